@@ -1,0 +1,21 @@
+"""The step of alternating minimisation."""
+
+from collections.abc import Iterator
+
+import numpy as np
+
+from itercast.algorithms.sensing import Batch, times
+from itercast.model.checks import Array
+
+
+def step(mu: Array, nu: Array, batches: Iterator[Batch], lam: float) -> tuple[Array, Array]:
+    """Least squares for μ with ν held, then for ν with the new μ held, each on its own batch. There is no λ."""
+    X, Z, y = next(batches)
+    mu = _least_squares(times(Z, nu)[..., None] * X, y, mu)
+    X, Z, y = next(batches)
+    return mu, _least_squares(times(X, mu)[..., None] * Z, y, nu)
+
+
+def _least_squares(A: Array, y: Array, guess: Array) -> Array:
+    """Solved for the change from `guess`, so that a noiseless run converges to rounding."""
+    return guess + np.linalg.solve(A.mT @ A, A.mT @ (y - times(A, guess))[..., None])[..., 0]

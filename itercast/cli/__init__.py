@@ -1,0 +1,27 @@
+"""The command line: arguments in, one library call, print. Commands import what they need, so --help is instant."""
+
+import sys
+
+import typer
+
+from itercast.cli import checking, curves
+from itercast.cli.output import BAD_INPUT, terminal
+
+app = typer.Typer(
+    help="Predict what a stochastic algorithm will do, check it against real runs, and tune from it.",
+    epilog="Exit status: 0 done or agrees, 1 disagrees, 2 bad input, 3 inconclusive.",
+    no_args_is_help=True,
+    add_completion=False,
+    pretty_exceptions_enable=False,
+)
+for command in (checking.verify, curves.predict, curves.simulate, checking.compare):
+    app.command()(command)
+
+
+def main() -> None:
+    try:
+        with terminal():
+            app()
+    except (ValueError, OSError, MemoryError) as error:
+        print(f"itercast: {str(error) or 'out of memory'}", file=sys.stderr)
+        sys.exit(BAD_INPUT)

@@ -1,0 +1,59 @@
+"""The commands that give verdicts."""
+
+from pathlib import Path
+from typing import Annotated
+
+from typer import Argument, Option
+
+from itercast.cli import options as o
+from itercast.cli.output import Output, exit_with, print_json
+
+
+def verify(
+    names: Annotated[list[str] | None, Argument(metavar="[CLAIM]...", help="Claims to check.", show_default="all")] = None,
+    out: o.Out = Path("reports"),
+    thorough: Annotated[bool, Option("--thorough", help="Wider designs, long runs at large d, and more trials.")] = False,
+    list_claims: Annotated[bool, Option("--list", help="List the claims and check none.")] = False,
+    figures: o.Figures = None, seed: o.Seed = None, workers: o.Workers = None, as_json: o.Json = False,
+) -> None:  # fmt: skip
+    """Check the theory's claims against simulated runs, and write a report."""
+    from itercast import validate
+
+    if list_claims:
+        statements = {name: claim.statement for name, claim in validate.claims().items()}
+        return (
+            print_json(statements)
+            if as_json
+            else print(*(f"{name}\n  {text}" for name, text in statements.items()), sep="\n")
+        )
+    output = Output(as_json, out, figures)
+    verdicts = validate.verify(names, rng=seed, thorough=thorough, workers=workers)
+    status, used = validate.overall(each.status for each in verdicts), verdicts[0].settings["seed"]
+    data = {"status": status, "seed": used, "verdicts": [each.to_dict() for each in verdicts]}
+    output.finish(verdicts, "The theory’s claims, against simulated runs", used if seed is None else None, data)
+    return exit_with(status)
+
+
+def compare(
+    d: o.D = 200, d_tilde: o.DTilde = None, sigma: o.Sigma = 0.1, method: o.MethodName = "prox_linear", m: o.M = 32,
+    lam: o.Lam = None, start: o.Start = "0.9", steps: o.Steps = 100,
+    margin: Annotated[float | None, Option(help="Allowed |ln(mean / prediction)|.", show_default="0.02 + (4 + 3F)/d")] = None,
+    trials: Annotated[int | None, o.counted(help="Run exactly this many, instead of adding them until it is decided.")] = None,
+    max_trials: Annotated[int | None, o.counted(help="Stop adding trials at this many.")] = None,
+    engine: o.Engine = "auto", design: o.DesignName = "gaussian", seed: o.Seed = None, workers: o.Workers = None,
+    out: o.Out = None, figures: o.Figures = None, csv: o.Csv = None, as_json: o.Json = False,
+) -> None:  # fmt: skip
+    """Test the recursion against runs of one setting."""
+    from itercast import validate
+    from itercast.data.writing import write_csv
+
+    setting = o.setting(d, d_tilde, sigma, method, m, lam, start)
+    output = Output(as_json, out, figures, [csv])
+    verdict = validate.compare(
+        *setting, steps, rng=seed, margin=margin, trials=trials, max_trials=max_trials, engine=engine, design=design,
+        workers=workers,
+    )  # fmt: skip
+    if csv:
+        write_csv(verdict.curves().to_dataframe().reset_index(), csv)
+    output.finish([verdict], "Prediction against runs", verdict.settings["seed"] if seed is None else None)
+    exit_with(verdict.status)

@@ -1,0 +1,81 @@
+"""The commands that give curves."""
+
+import json
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+from typer import Option
+
+from itercast.cli import options as o
+from itercast.cli.output import Output, print_json, print_table
+
+if TYPE_CHECKING:
+    import xarray as xr
+
+
+def predict(
+    d: o.D = 200, d_tilde: o.DTilde = None, sigma: o.Sigma = 0.1, method: o.MethodName = "prox_linear", m: o.M = 32,
+    lam: o.Lam = None, start: o.Start = "0.9", steps: o.Steps = 100,
+    band: Annotated[float | None, Option(help="Add a band that holds this share of runs, such as 0.9.")] = None,
+    csv: o.Csv = None, as_json: o.Json = False,
+) -> None:  # fmt: skip
+    """Compute the deterministic recursion."""
+    from itercast import predictions
+    from itercast.model.problem import COORDINATES
+
+    setting = o.setting(d, d_tilde, sigma, method, m, lam, start)
+    Output(as_json, files=[csv])
+    theory = predictions.predict(*setting, steps, band=band)
+    _deliver(theory, csv, as_json)
+    if not as_json:
+        print(*setting, sep=", ")
+        _print_steps(theory[[name for name in theory if "sq_error" in str(name) or name in COORDINATES]])
+        print(f"This setting lies {'in' if theory['in_proven_range'] else 'outside'} the proven range.")
+        if theory["diverged"]:
+            print("The prediction diverges.")
+
+
+def simulate(
+    d: o.D = 200, d_tilde: o.DTilde = None, sigma: o.Sigma = 0.1, method: o.MethodName = "prox_linear", m: o.M = 32,
+    lam: o.Lam = None, start: o.Start = "0.9", steps: o.Steps = 100,
+    trials: Annotated[int, o.counted(help="Number of independent runs.")] = 100,
+    engine: o.Engine = "auto", design: o.DesignName = "gaussian", seed: o.Seed = None, workers: o.Workers = None,
+    csv: o.Csv = None, as_json: o.Json = False,
+) -> None:  # fmt: skip
+    """Run independent trials of the method."""
+    from itercast import simulate as library
+    from itercast.model.panels import summary_of
+
+    setting = o.setting(d, d_tilde, sigma, method, m, lam, start)
+    Output(as_json, files=[csv])
+    runs = library.simulate(*setting, steps, trials=trials, rng=seed, workers=workers, engine=engine, design=design)
+    _deliver(runs, csv, as_json)
+    if not as_json:
+        print(*setting, f"seed {json.loads(runs.attrs['settings'])['seed']}", sep=", ")
+        print(
+            f"Squared error over {trials:,} trials on the {runs.engine} engine, of which "
+            f"{int(runs['diverged'].sum()):,} diverged:"
+        )
+        _print_steps(summary_of(_few_steps(runs))["sq_error"].to_dataset("statistic"))
+
+
+def _deliver(curves: "xr.Dataset", csv: Path | None, as_json: bool) -> None:
+    from itercast.data.writing import write_csv
+
+    if csv:
+        write_csv(curves.to_dataframe().reset_index(), csv)
+    if as_json:
+        print_json(
+            {"settings": json.loads(curves.attrs["settings"])}
+            | {name: x.values for name, x in curves.variables.items()}
+        )
+
+
+def _few_steps(curves: "xr.Dataset") -> "xr.Dataset":
+    last = curves.sizes["step"] - 1
+    return curves.isel(step=sorted({round(last * tenth / 10) for tenth in range(11)}))
+
+
+def _print_steps(curves: "xr.Dataset") -> None:
+    frame = _few_steps(curves)[[name for name in curves if curves[name].dims]].to_dataframe()
+    print_table(frame.reset_index().to_dict("records"))

@@ -1,0 +1,123 @@
+"""What commands print and write."""
+
+import json
+import logging
+import shlex
+import sys
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import typer
+from rich.console import Console
+from rich.table import Table
+from rich.text import Text
+
+from itercast.progress import listener
+
+if TYPE_CHECKING:
+    from itercast.model.results import Result
+
+BAD_INPUT = 2
+EXIT = {"agrees": 0, "disagrees": 1, "inconclusive": 3, "failed": 3}
+_COLOURS = {"agrees": "blue", "disagrees": "red", "failed": "red", "inconclusive": "yellow"}
+
+
+@contextmanager
+def terminal() -> Iterator[None]:
+    """Send the library's notices to standard error, and its progress too if that is a terminal."""
+    logging.basicConfig(format="%(message)s")
+    logging.getLogger("itercast").setLevel(logging.INFO)
+    token = listener.set(_progress_bar if sys.stderr.isatty() else None)
+    try:
+        yield
+    finally:
+        listener.reset(token)
+
+
+def _progress_bar(items: Iterable[Any], total: int, label: str) -> Iterator[Any]:
+    from rich.progress import track
+
+    token = listener.set(None)  # one bar at a time: the outermost
+    try:
+        yield from track(items, label, total, console=Console(stderr=True), transient=True)
+    finally:
+        listener.reset(token)
+
+
+@dataclass(frozen=True)
+class Output:
+    """Where a command's results go. Every place is checked on creation, before the work starts."""
+
+    as_json: bool
+    report: Path | None = None
+    figures: str | None = None
+    files: Sequence[Path | None] = ()
+
+    def __post_init__(self) -> None:
+        from itercast.data.writing import require_file
+
+        if self.figures and not self.report:
+            raise ValueError("--figures needs --out, the folder to save them in")
+        if self.report:
+            from itercast.model.checks import choose
+            from itercast.reports.drawing import FORMATS
+            from itercast.reports.page import require_report
+
+            choose("figure format", self.figures or "svg", FORMATS)
+            require_report(self.report)
+        for file in filter(None, self.files):
+            require_file(file)
+
+    def finish(
+        self, results: "Sequence[Result]", title: str, seed: int | None = None, data: dict[str, Any] | None = None
+    ) -> None:
+        """Write the report, and print the results, or `data` for JSON. `seed` is for a run that drew its own."""
+        page = None
+        if self.report:
+            from itercast.reports import save_figures, write_report
+
+            command = shlex.join(["itercast", *sys.argv[1:], *(["--seed", str(seed)] if seed is not None else [])])
+            page = write_report(results, self.report, title=title, command=command)
+            if self.figures:
+                save_figures(results, page.parent / "figures", self.figures)
+        if self.as_json:
+            print_json((data or results[0].to_dict()) | {"report": page and str(page)})
+            return
+        for result in results[:1] if data and "cells" in data else results:
+            _show(result, brief=len(results) > 1 and bool(result.status))
+        if page:
+            print(f"Report: {page}")
+
+
+def _show(result: "Result", brief: bool) -> None:
+    status = (f"{result.status}: ", _COLOURS[result.status]) if result.status else ""
+    Console(highlight=False).print(Text.assemble(status, (result.title, "bold")), soft_wrap=True)
+    print(*(f"  {line}" for line in [result.summary, *([] if brief else result.notes)]), sep="\n")
+    if result.table and not result.status:
+        print_table(result.table)
+
+
+def print_json(data: Any) -> None:
+    from itercast.model.results import plain
+
+    print(json.dumps(plain(data), allow_nan=False))
+
+
+def print_table(rows: Sequence[Any], most: int = 24) -> None:
+    table = Table(box=None)
+    for name, value in rows[0].items():
+        table.add_column(Text(name), justify="left" if isinstance(value, str) else "right", overflow="fold")
+    for row in rows[:most]:
+        table.add_row(
+            *(Text(f"{x:.5g}" if isinstance(x, float) else "–" if x is None else str(x)) for x in row.values())
+        )
+    Console(width=None if sys.stdout.isatty() else 200).print(table)
+    if len(rows) > most:
+        print(f"… and {len(rows) - most:,} more rows")
+
+
+def exit_with(status: str | None) -> None:
+    raise typer.Exit(EXIT[status or "agrees"])

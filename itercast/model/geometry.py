@@ -1,0 +1,40 @@
+"""The geometry of a move, for kernels. It works on numbers and on lanes alike; a trailing t stands for a tilde."""
+
+from typing import Any, NamedTuple, TypeAlias
+
+import numpy as np
+
+from itercast.compiled import inline
+from itercast.model.methods import Method
+from itercast.model.problem import Problem, sq_error
+
+Point: TypeAlias = tuple[Any, Any, Any, Any]  # α, β, α̃, β̃
+
+inline(sq_error)
+
+
+class Sizes(NamedTuple):
+    """A problem and a batch size, as kernels take them."""
+
+    d: float
+    dt: float
+    m: float
+    sigma: float
+
+
+def sizes_of(problem: Problem, method: Method) -> Sizes:
+    return Sizes(float(problem.d), float(problem.d_tilde), float(method.m), problem.sigma)
+
+
+@inline
+def polar(alpha: Any, beta: Any) -> tuple[Any, Any, Any]:
+    """The norm L, and the cosine c and sine s of the angle to the truth."""
+    L = np.sqrt(alpha**2 + beta**2)
+    return L, alpha / L, beta / L
+
+
+@inline
+def moved(alpha: Any, beta: Any, du: Any, dw: Any, eta2: Any) -> tuple[Any, Any]:
+    """α and β after a move of δu along the iterate, δw towards the truth, and η into all other directions."""
+    _, c, s = polar(alpha, beta)
+    return alpha + c * du + s * dw, np.sqrt((beta + s * du - c * dw) ** 2 + eta2)

@@ -1,0 +1,71 @@
+"""The figure of a predicted curve over a band of runs."""
+
+import json
+from itertools import product
+
+import numpy as np
+import xarray as xr
+
+from itercast.model.checks import Array
+from itercast.model.curves import spaced_steps
+from itercast.model.results import Panel, Series
+
+LABELS = {"sq_error": "squared error", "alpha": "α", "beta": "β", "alpha_tilde": "α̃", "beta_tilde": "β̃"}
+_SYMBOLS = {"lam": "λ", "m": "m", "sigma": "σ"}
+_MOST_POINTS = 400
+
+
+def curve_panel(quantity: str, *datasets: xr.Dataset, title: str = "") -> Panel:
+    """One quantity from any mix of predictions, runs and summaries of runs."""
+    series: list[Series] = []
+    for data in datasets:
+        data = data.isel(step=spaced_steps(data.sizes["step"] - 1, _MOST_POINTS))
+        data = summary_of(data) if "trial" in data.dims else data
+        series += _run_series(quantity, data) if "statistic" in data.dims else _predicted_series(quantity, data)
+    values = np.concatenate([np.ravel(each.y) for each in series if each.y is not None])
+    values = values[np.isfinite(values) & (values > 0)]
+    wide = not quantity.startswith("alpha") and values.size > 0 and values.max() > 2 * values.min()
+    return Panel(title or LABELS[quantity], "step", LABELS[quantity], series, "y" if wide else "")
+
+
+def summary_of(runs: xr.Dataset) -> xr.Dataset:
+    """The mean, median, 5% and 95% points of each quantity at each step. Diverged trials count."""
+
+    def statistics(values: Array) -> Array:
+        with np.errstate(all="ignore"):
+            return np.vstack([values.mean(axis=0), np.quantile(values, [0.5, 0.05, 0.95], axis=0, method="nearest")])
+
+    variables = {name: (("statistic", "step"), statistics(runs[name].values)) for name in LABELS}
+    counts = {"trials": runs.sizes["trial"], "diverged": int(runs["diverged"].values.sum())}
+    return xr.Dataset(
+        {**variables, **counts}, {"statistic": ["mean", "median", "q05", "q95"], "step": runs["step"].values}
+    )
+
+
+def _run_series(quantity: str, summary: xr.Dataset) -> list[Series]:
+    step, (mean, _, low, high) = summary["step"].values, summary[quantity].values
+    diverged = f", {int(summary['diverged']):,} diverged" if summary["diverged"] else ""
+    return [
+        Series("band", "runs, 5% to 95%", step, low=low, high=high),
+        Series("line", f"mean of {int(summary['trials']):,} runs{diverged}", step, mean),
+    ]
+
+
+def _predicted_series(quantity: str, theory: xr.Dataset) -> list[Series]:
+    step = theory["step"].values
+    axes = [str(name) for name in theory[quantity].dims if name != "step"]
+    if axes:
+        cells = product(*(theory[name].values for name in axes))
+        labels = [
+            ", ".join(f"{_SYMBOLS[name]} = {x:.4g}" for name, x in zip(axes, cell, strict=True)) for cell in cells
+        ]
+        rows = theory[quantity].values.reshape(len(labels), -1)
+        return [
+            Series("line", label, step, row, group=i) for i, (label, row) in enumerate(zip(labels, rows, strict=True))
+        ]
+    series = [Series("guide", "predicted", step, theory[quantity].values, group=-1)]
+    if f"{quantity}_low" in theory:
+        level = json.loads(theory.attrs["settings"])["band"]
+        low, high = theory[f"{quantity}_low"].values, theory[f"{quantity}_high"].values
+        series.append(Series("edges", f"predicted {100 * level:g}% band", step, low=low, high=high, group=1))
+    return series

@@ -1,0 +1,49 @@
+"""Threads."""
+
+from collections.abc import Callable, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import AbstractContextManager
+from functools import cache
+from typing import Any, TypeVar
+
+import numpy as np
+import psutil
+from threadpoolctl import ThreadpoolController
+
+from itercast.model.checks import Array, whole
+from itercast.progress import track
+
+Item = TypeVar("Item")
+
+
+def worker_count(workers: int | None) -> int:
+    """`workers`, checked. None means every core that this process may use."""
+    return _cores() if workers is None else whole("workers", workers, 1, 1024)
+
+
+def in_threads(work: Callable[[Item, Array], None], items: Sequence[Item], workers: int, label: str) -> None:
+    """Call `work(item, stop)` on each item. Long work polls `stop[0]`, which is set on an error or an interrupt."""
+    stop = np.zeros(1, dtype=bool)
+    pool = ThreadPoolExecutor(workers)
+    try:
+        for _ in track(pool.map(lambda item: work(item, stop), items), len(items), label):
+            pass
+    finally:
+        stop[0] = True
+        pool.shutdown(cancel_futures=True)
+
+
+def one_blas_thread() -> AbstractContextManager[Any]:
+    """Inside this, BLAS neither competes with the workers nor changes its rounding with their number."""
+    return _thread_pools().limit(limits=1, user_api="blas")  # type: ignore[no-any-return]
+
+
+@cache
+def _thread_pools() -> Any:
+    return ThreadpoolController()
+
+
+@cache
+def _cores() -> int:
+    process = psutil.Process()
+    return len(process.cpu_affinity()) if hasattr(process, "cpu_affinity") else psutil.cpu_count() or 1

@@ -1,0 +1,73 @@
+"""Run any method's recursion.
+
+A method's file supplies two compiled functions of (state, λ, batch, sizes, work), where `batch` counts the batches
+within a step. `advance` returns the next state. `noise` fills `work.mean` and `work.covariance`.
+"""
+
+from importlib import import_module
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from itercast.compiled import bind, inline, inner
+from itercast.model import Method, Problem, State, sq_error
+from itercast.model.checks import Array
+from itercast.model.geometry import Point, Sizes, sizes_of
+from itercast.predictions.saddle import Work, workspace
+
+
+class Course(NamedTuple):
+    """A trajectory to compute, as kernels take it."""
+
+    sizes: Sizes
+    start: Point
+    lam: Array
+    batches: int
+    work: Work
+    out: Array
+
+
+def course_of(problem: Problem, method: Method, start: State, lam: Array, out: Array) -> Course:
+    return Course(
+        sizes_of(problem, method),
+        start.coordinates,
+        np.require(lam, float, ["C", "W"]),
+        method.batches,
+        workspace(),
+        out,
+    )
+
+
+def theory_of(method: Method) -> Any:
+    return import_module(f"itercast.predictions.{method.name}")
+
+
+def trajectory(problem: Problem, method: Method, start: State, steps: int, out: Array | None = None) -> Array:
+    """α, β, α̃, β̃ and the squared error, of shape (5, steps + 1). After an overflow the error is infinite."""
+    out = np.empty((5, steps + 1)) if out is None else out
+    bind(_trajectory, theory_of(method).advance)(course_of(problem, method, start, method.schedule(steps), out))
+    return out
+
+
+@inline
+def one_step(advance: Any, state: Point, lam: float, course: Course) -> Point:
+    for batch in range(course.batches):
+        state = advance(state, lam, batch, course.sizes, course.work)
+    return state
+
+
+@inline
+def error_of(state: Point) -> float:
+    error: float = sq_error(state[0], state[1], state[2], state[3])
+    return error if error < np.inf else np.inf
+
+
+@inner
+def _trajectory(advance: Any, course: Course) -> None:
+    state = course.start
+    for t in range(len(course.lam) + 1):
+        if t:
+            state = one_step(advance, state, course.lam[t - 1], course)
+        for i in range(4):
+            course.out[i, t] = state[i]
+        course.out[4, t] = error_of(state)

@@ -1,0 +1,157 @@
+"""Panels onto matplotlib axes."""
+
+import io
+import re
+from collections.abc import Iterable
+from os import PathLike
+from pathlib import Path
+from typing import Any
+
+import matplotlib as mpl
+import numpy as np
+import xarray as xr
+from matplotlib.axes import Axes
+from matplotlib.axis import Axis
+from matplotlib.colors import LogNorm
+from matplotlib.figure import Figure
+from matplotlib.ticker import FuncFormatter, LogLocator, NullLocator
+
+from itercast.data.writing import replacing
+from itercast.model.checks import choose, whole
+from itercast.model.panels import LABELS, curve_panel
+from itercast.model.results import Panel, Result, Series
+
+# Okabe and Ito's palette, which stays distinct under the common colour blindnesses. Markers and dashes vary too.
+COLOURS = "#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#7F7F7F"
+MARKERS = "o", "s", "^", "D", "v", "P", "X"
+DASHES = "-", "-.", ":"
+FORMATS = {"svg": {"Date": None}, "pdf": {"CreationDate": None}, "png": {}}
+STYLE: Any = {
+    "font.family": ["DejaVu Sans", "sans-serif"], "font.size": 9, "axes.titlesize": 10, "axes.titlelocation": "left",
+    "axes.spines.top": False, "axes.spines.right": False, "svg.hashsalt": "itercast", "svg.fonttype": "none",
+    "pdf.fonttype": 42, "text.parse_math": False,
+}  # fmt: skip
+_MOST_LABELS = 14
+_SUPERSCRIPTS = str.maketrans("-0123456789", "⁻⁰¹²³⁴⁵⁶⁷⁸⁹")
+
+
+def plot(result: Result | xr.Dataset, ax: Axes | None = None, panel: int | str = 0) -> Axes:
+    """Draw one panel of a result on `ax`, or on a new figure, and return the axes.
+
+    result: a verdict, plan or fit, or a Dataset from `predict` or `simulate`.
+    panel: its number or title. For a Dataset, the name of a quantity; the default is the squared error.
+    """
+    if isinstance(result, xr.Dataset):
+        quantities = dict(zip(LABELS, LABELS, strict=True))
+        chosen = curve_panel(choose("quantity", panel or "sq_error", quantities), result)
+    elif isinstance(panel, str):
+        chosen = choose("panel", panel, {each.title: each for each in result.panels})
+    else:
+        chosen = result.panels[whole("panel", panel, 0, len(result.panels) - 1)]
+    if ax is None:
+        import matplotlib.pyplot as plt  # starts a backend, which reports do without
+
+        ax = plt.subplots(layout="constrained")[1]
+    _draw(chosen, ax)
+    return ax
+
+
+def save_figures(results: Result | Iterable[Result], folder: str | PathLike[str], format: str = "pdf") -> list[Path]:
+    """Write each panel to a file of its own: "pdf", "svg" or "png"."""
+    choose("format", format, FORMATS)
+    paths = []
+    for i, result in enumerate([results] if isinstance(results, Result) else results, 1):
+        for j, panel in enumerate(result.panels, 1):
+            name = re.sub(r"[^a-z0-9]+", "-", result.title.lower())[:60].strip("-")
+            paths.append(Path(folder, f"{i:02}-{name}-{j}.{format}"))
+            with replacing(paths[-1]) as draft:
+                draft.write_bytes(render(panel, format))
+    return paths
+
+
+def render(panel: Panel, format: str) -> bytes:
+    with mpl.rc_context(STYLE):
+        figure = Figure(figsize=(4.3, 3.2))
+        _draw(panel, figure.add_axes((0.195, 0.14, 0.765, 0.77)))
+        buffer = io.BytesIO()
+        figure.savefig(buffer, format=format, dpi=300, metadata=FORMATS[format])
+    return buffer.getvalue()
+
+
+def _draw(panel: Panel, ax: Axes) -> None:
+    with np.errstate(over="ignore", invalid="ignore"):
+        for series in panel.series:
+            if (artist := _draw_series(series, ax, "y" in panel.log)) and series.label:
+                artist.set_label(series.label)
+        ax.set_title(panel.title, parse_math=False, y=1)
+        ax.set_xlabel(panel.xlabel, parse_math=False)
+        ax.set_ylabel(panel.ylabel, parse_math=False)
+        for name, axis in (("x", ax.xaxis), ("y", ax.yaxis)):
+            if name in panel.log:
+                ax.set(**{f"{name}scale": "log"})
+                _label_decades(axis)
+    if not panel.xlabel:
+        ax.set_xticks([])
+    ax.grid(alpha=0.25, linewidth=0.5)
+    named = list(zip(*ax.get_legend_handles_labels(), strict=True))  # with whatever was drawn here before
+    if len(named) > _MOST_LABELS:
+        named = [named[round(i)] for i in np.linspace(0, len(named) - 1, _MOST_LABELS)]
+    if named:
+        columns = 1 + (len(named) > 8)
+        legend = ax.legend(
+            *zip(*named, strict=True), fontsize="small" if columns == 1 else "x-small", ncols=columns, edgecolor="none"
+        )
+        for text in legend.get_texts():
+            text.set_parse_math(False)
+
+
+def _draw_series(series: Series, ax: Axes, log: bool) -> Any:
+    colour = COLOURS[series.group % len(COLOURS)] if series.group >= 0 else "black"
+    x = np.asarray(series.x)
+    y, low, high = (_drawable(values, log) for values in (series.y, series.low, series.high))
+    match series.kind:
+        case "line":
+            return ax.plot(
+                x, y, DASHES[max(series.group, 0) // len(COLOURS) % len(DASHES)], color=colour, linewidth=1.5
+            )[0]
+        case "guide":
+            return ax.plot(x, y, "--", color=colour, linewidth=1.1, zorder=3)[0]
+        case "edges":
+            return ax.plot(x, low, x, high, color=colour, linewidth=0.9, linestyle=(0, (1, 1)), zorder=3)[0]
+        case "band":
+            return ax.fill_between(x, low, high, color=colour, alpha=0.25 if series.group >= 0 else 0.08, linewidth=0)
+        case "points":
+            if series.low is not None:
+                ax.vlines(x, low, high, color=colour, linewidth=0.9)
+            marker = MARKERS[max(series.group, 0) % len(MARKERS)]
+            return ax.plot(x, y, marker, color=colour, markersize=4 if x.size < 60 else 1.5, zorder=4)[0]
+        case "map":
+            mesh = ax.pcolormesh(
+                x, y, _drawable(series.values, True), norm=LogNorm(), cmap="viridis_r", rasterized=True
+            )
+            ax.figure.colorbar(
+                mesh, ax=ax, label=series.label, pad=0.03, format=FuncFormatter(_power_label)
+            ).minorticks_off()
+            return None
+
+
+def _drawable(values: Any, log: bool) -> Any:
+    """A curve leaves the plot where no axis can follow: at overflow, and at zero on a log scale."""
+    values = np.asarray(np.nan if values is None else values, dtype=float)
+    return np.where((np.abs(values) < 1e150) & ((values > 1e-150) | (not log)), values, np.nan)
+
+
+def _label_decades(axis: Axis) -> None:
+    low, high = axis.get_view_interval()
+    subs = (1,) if high > 60 * low else (1, 2, 5) if high > 5 * low else (1, 1.5, 2, 3, 4, 6, 8)
+    axis.set_major_locator(LogLocator(subs=subs, numticks=8))
+    axis.set_major_formatter(FuncFormatter(_power_label))
+    axis.set_minor_locator(NullLocator())
+
+
+def _power_label(value: float, _: Any) -> str:
+    """Plain text, which draws far faster than mathtext."""
+    if 1e-3 <= value < 1e4:
+        return f"{value:.3g}" if value < 100 else f"{value:.0f}"
+    digits, exponent = f"{value:.1e}".split("e")
+    return ("" if digits == "1.0" else f"{float(digits):g}×") + "10" + str(int(exponent)).translate(_SUPERSCRIPTS)

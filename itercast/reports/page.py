@@ -1,0 +1,65 @@
+"""One HTML file that needs no network."""
+
+import json
+from collections.abc import Iterable
+from os import PathLike
+from pathlib import Path
+from typing import Any
+
+from jinja2 import Environment, PackageLoader, StrictUndefined
+from markupsafe import Markup
+
+from itercast.data.writing import replacing, require_file
+from itercast.model.curves import versions
+from itercast.model.results import Panel, Result, plain
+from itercast.reports.drawing import render
+
+_MARK = b'<meta name="generator" content="itercast">'
+
+
+def write_report(
+    results: Result | Iterable[Result], path: str | PathLike[str], *, title: str = "itercast report", command: str = ""
+) -> Path:
+    """Write verdicts, plans or fits to `path`, or to index.html inside it unless it ends in .html. Returns the file.
+
+    An earlier report stays whole until the new one is complete. `command` is shown as the way to repeat the results.
+    """
+    file, sections = require_report(path), [results] if isinstance(results, Result) else list(results)
+    environment = Environment(
+        loader=PackageLoader(__package__, ""), autoescape=True, undefined=StrictUndefined, trim_blocks=True
+    )
+    environment.filters |= {"svg": _svg, "cell": _cell}
+    statuses = [result.status for result in sections if result.status]
+    counts = {status: statuses.count(status) for status in sorted(set(statuses))}
+    page = environment.get_template("page.html").render(
+        title=title, results=sections, counts=counts, command=command, versions=versions()
+    )
+    with replacing(file) as draft:
+        draft.write_text(page, encoding="utf-8")
+    return file
+
+
+def require_report(path: str | PathLike[str]) -> Path:
+    """The report's file, once it is known that writing it will work and will destroy nobody else's page."""
+    file = Path(path) if Path(path).suffix == ".html" else Path(path, "index.html")
+    require_file(file)
+    if file.exists() and file.stat().st_size and _MARK not in file.read_bytes():
+        raise ValueError(f"{file} is not an itercast report, so it was left alone: move it, or choose another place")
+    return file
+
+
+def _svg(panel: Panel) -> Markup:
+    """Matplotlib has escaped the text in it."""
+    svg = render(panel, "svg").decode()
+    start, metadata, rest = svg[svg.index("<svg") :].partition("<metadata>")
+    return Markup(start + rest.partition("</metadata>")[2] if metadata else start)
+
+
+def _cell(value: Any) -> str:
+    if isinstance(value, float):
+        return f"{value:.4g}".replace("inf", "∞").replace("nan", "–")
+    if isinstance(value, dict):
+        return ", ".join(f"{key} = {_cell(item)}" for key, item in value.items())
+    if isinstance(value, list | tuple):
+        return json.dumps(plain(value), ensure_ascii=False)
+    return "–" if value is None else str(value)

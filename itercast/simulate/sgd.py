@@ -1,0 +1,27 @@
+"""One exact SGD step at a cost free of d: v = r/(λm), and xᵀWx is ‖x‖² times a χ²."""
+
+from itercast.compiled import inner
+from itercast.compiled.lanes import spread
+from itercast.model import State
+from itercast.model.geometry import Point, Sizes
+from itercast.simulate.batch import BATCH_SLOTS, draw_batch, move_by
+from itercast.simulate.vectors import Space, draw_chi_square, summed
+
+SLOTS = BATCH_SLOTS
+
+
+def iterations(sizes: Sizes, start: State, lam: float) -> float:
+    return 0
+
+
+@inner
+def step(state: Point, lam: float, sizes: Sizes, space: Space) -> tuple[Point, bool]:
+    G, Gt, _, _, v = draw_batch(state, sizes.sigma, space)
+    size = sizet = spread(0.0)
+    for i in range(len(v)):
+        v[i] *= 1 / (lam * sizes.m)
+        size += (Gt[i] * v[i]) ** 2
+        sizet += (G[i] * v[i]) ** 2
+    eta2 = summed(size, space) * draw_chi_square(sizes.d - 2, space)
+    eta2t = summed(sizet, space) * draw_chi_square(sizes.dt - 2, space)
+    return move_by(state, v, eta2, eta2t, space), True

@@ -1,0 +1,25 @@
+"""Assertions for pytest. They are plain functions, so installing itercast adds nothing to pytest's start."""
+
+from typing import Any
+
+from itercast.validate.catalogue import verify
+from itercast.validate.trajectory import compare
+from itercast.validate.verdict import Verdict
+
+
+def assert_agrees(*args: Any, **options: Any) -> Verdict:
+    """Fail unless a verdict agrees. Give the verdict, or else the arguments of `compare`. Inconclusive fails too."""
+    __tracebackhide__ = True
+    given = len(args) == 1 and isinstance(args[0], Verdict) and not options
+    verdict: Verdict = args[0] if given else compare(*args, **options)
+    if not verdict:
+        raise AssertionError(
+            f"{verdict}\nRepeat it with rng={verdict.settings['seed']}; draw it with itercast.reports.write_report."
+        )
+    return verdict
+
+
+def assert_claim(name: str, **options: Any) -> Verdict:
+    """Fail unless the named claim agrees. The options are those of `verify`."""
+    __tracebackhide__ = True
+    return assert_agrees(*verify(name, **options))

@@ -1,0 +1,1 @@
+"""The claims themselves. Every module here is read into the catalogue."""

@@ -1,0 +1,206 @@
+"""Claims that the recursion, and its band, describe whole runs."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from itercast.model import SGD, AltMin, Problem, ProxLinear, State
+from itercast.model.curves import QUANTITIES
+from itercast.model.panels import LABELS, curve_panel
+from itercast.model.results import Panel, Series
+from itercast.predictions import one_step_spread, predict
+from itercast.validate import trajectory
+from itercast.validate.catalogue import claim
+from itercast.validate.evidence import Evidence, Finding
+from itercast.validate.figures import power_law, range_panel
+from itercast.validate.lab import Lab, Setting
+from itercast.validate.statistics import Estimates, deviation_of, exponents_of, mean_of
+
+UNEVEN, NEAR = State(0.9, 0.5, 1.2, 0.3), State.from_overlap(0.9)
+
+
+def _tracks(lab: Lab, n: int, setting: Setting) -> Evidence:
+    return trajectory.tracking(setting, trajectory.predicted(setting), lab.runs(setting, n))
+
+
+def _all_track(lab: Lab, n: int, settings: dict[str, Setting], subject: str) -> Evidence:
+    parts = {label: _tracks(lab, n, setting) for label, setting in settings.items()}
+    findings = [replace(f, measure=f"{f.measure}, {label}") for label, part in parts.items() for f in part.findings]
+    used = max(np.max(np.abs(f.estimates.value) / f.high) for f in findings)
+    return Evidence(
+        findings,
+        f"{subject} follow their recursions in every quantity, using at most {used:.0%} of the margin.",
+        lambda: [replace(part.panels()[0], title=label) for label, part in parts.items()],
+        [part.notes[0] for part in parts.values()],
+        "".join(part.doubt for part in parts.values()),
+        next((part.refuted for part in parts.values() if part.refuted), None),
+    )
+
+
+@claim("The recursion tracks the runs", trials=512)
+def tracking(lab: Lab, n: int) -> Evidence:
+    """At every step, the runs' mean squared error and mean coordinates lie within a margin of the four-dimensional
+    recursion. The margin is 0.02 + (4 + 3F)/d on a log scale, after a descent of F e-foldings."""
+    return _tracks(lab, n, Setting(Problem(400, 0.1), ProxLinear(32, 50), UNEVEN, 400))
+
+
+@claim("It tracks noiseless runs down to rounding", trials=256)
+def noiseless_tracking(lab: Lab, n: int) -> Evidence:
+    """The same holds at σ = 0, where the error falls through thirty orders of magnitude."""
+    evidence = _tracks(lab, n, Setting(Problem(400), ProxLinear(64, 8), NEAR, 1300))
+    return replace(evidence, panels=lambda: evidence.panels()[:2])
+
+
+@claim("The reduced engine draws the real iteration's law", trials=4096)
+def engines(lab: Lab, n: int) -> Evidence:
+    """The reduced engine and the real iteration give each quantity the same mean, to 0.1 standard deviations, and the
+    same standard deviation, to 15%. So no verdict here rests on the shortcut alone."""
+    settings = [
+        Setting(Problem(20, 0.1), ProxLinear(8, 5), UNEVEN, 10),
+        Setting(Problem(12, 0.0, 30), ProxLinear(12, 2), UNEVEN, 5),
+        Setting(Problem(6, 0.3), ProxLinear(20, 1), NEAR, 3),
+    ] + [Setting(Problem(200, 0.1), ProxLinear(32, 10), UNEVEN, 10)] * lab.thorough
+    shifts, ratios = [], []
+    for setting in settings:
+        dense, reduced = (lab.runs(setting, n, engine=name).values[:, :, -1].T.copy() for name in ("dense", "reduced"))
+        dense[:, -1], reduced[:, -1] = np.log(dense[:, -1]), np.log(reduced[:, -1])
+        shift = (mean_of(reduced) - mean_of(dense)) / dense.std(axis=0)
+        ratio = deviation_of(reduced).log() - deviation_of(dense).log()
+        shifts += [shift[i] for i in range(5)]
+        ratios += [ratio[i] for i in range(5)]
+    places = [f"{LABELS[name]} with {setting.problem}" for setting in settings for name in QUANTITIES]
+    means = Finding("the difference of means, in standard deviations", places, Estimates.stack(shifts), -0.1, 0.1)
+    spreads = Finding("ln(ratio of standard deviations)", places, Estimates.stack(ratios), -0.15, 0.15)
+
+    def panels() -> list[Panel]:
+        levels, series = np.linspace(0.01, 0.99, 25), []
+        for group, setting in enumerate(settings):
+            x, y = (
+                np.quantile(lab.runs(setting, n, engine=name).sq_error[:, -1], levels) for name in ("dense", "reduced")
+            )
+            series += [
+                Series("points", f"{setting.problem}, m = {setting.method.m}", x, y, group=group),
+                Series("guide", "", x, x, group=-1),
+            ]
+        return [Panel("quantiles of the final squared error", "real iteration", "reduced engine", series, "xy")]
+
+    summary = (
+        f"Over {len(settings)} settings and {n:,} trials of each engine, means differ by at most "
+        f"{np.abs(means.estimates.value).max():.3f} standard deviations, and standard deviations by at most "
+        f"{np.abs(spreads.estimates.value).max():.1%}."
+    )
+    return Evidence([means, spreads], summary, panels, [f"Settings: {'; '.join(map(str, settings))}."])
+
+
+@claim("The gap shrinks as d grows", trials=1024)
+def gap(lab: Lab, n: int) -> Evidence:
+    """The mean squared error's gap from the recursion falls as 1/d, and one run's scatter as 1/√d. The exponents are
+    fitted for d from 64 to 1,024, after a noiseless descent with m = d/8 and λ = 8."""
+    sizes = [64, 128, 256, 512, 1024]
+    gaps, scatters, offsets = [], [], []
+    for d in sizes:
+        setting = Setting(Problem(d), ProxLinear(d // 8, 8), NEAR, 300)
+        theory = predict(*setting, band=0.9)
+        ratio = lab.runs(setting, n, np.array([setting.steps])).sq_error[:, 0] / theory["sq_error"].values[-1]
+        gaps.append(mean_of(ratio).log())
+        scatters.append(deviation_of(np.log(ratio)))
+        offsets.append(np.log(theory["sq_error_mean"].values[-1] / theory["sq_error"].values[-1]))
+    mean_gap, scatter = Estimates.stack(gaps), Estimates.stack(scatters)
+    (slope, fitted), (scatter_slope, scatter_fitted) = exponents_of(mean_gap, sizes), exponents_of(scatter, sizes)
+    findings = [
+        Finding("the exponent of the mean's gap", ["d = 64 to 1,024"], slope, -1.4, -0.6),
+        Finding("the exponent of one run's scatter", ["d = 64 to 1,024"], scatter_slope, -0.6, -0.4),
+    ]
+    series = [
+        *power_law(sizes, mean_gap, slope, fitted, "mean's gap"),
+        Series("line", "predicted offset of the mean", sizes, offsets, group=-1),
+        *power_law(sizes, scatter, scatter_slope, scatter_fitted, "one run's scatter", 1),
+    ]
+    summary = (
+        f"The mean's gap falls from {mean_gap.value[0]:.1%} at d = 64 to {mean_gap.value[-1]:.1%} at d = 1,024, with "
+        f"exponent {findings[0].span()}. One run's scatter has exponent {findings[1].span()}."
+    )
+    return Evidence(
+        findings, summary, lambda: [Panel("after 300 noiseless steps", "d", "gap in ln(squared error)", series, "xy")]
+    )
+
+
+@claim("It holds up to d = 10⁶", trials=512)
+def large_d(lab: Lab, n: int) -> Evidence:
+    """With m = d/100 and λ = 100, one step's deviation from the recursion falls as 1/√d, for d from 10³ to 10⁶, and
+    is within 25% of its predicted size. Only the thorough setting follows whole runs at these sizes."""
+    sizes = [10**3, 10**4, 10**5, 10**6]
+    settings = [Setting(Problem(d, 0.1), ProxLinear(d // 100, 100), UNEVEN, 1) for d in sizes]
+    squares = [
+        mean_of((lab.runs(each, n).sq_error[:, 1] - predict(*each)["sq_error"].values[1]) ** 2) for each in settings
+    ]
+    deviation = Estimates.stack(squares).sqrt()
+    slope, fitted = exponents_of(deviation, sizes)
+    finding = Finding("the exponent of the deviation", ["d = 10³ to 10⁶"], slope, -0.6, -0.4)
+    expected = [one_step_spread(each.problem, each.method, each.start)[1][-1] for each in settings]
+    size = Finding(
+        "the deviation over its predicted size", [f"d = {d:,}" for d in sizes], deviation / expected, 0.75, 1.25
+    )
+    panel = Panel(
+        "one step", "d", "RMS deviation of the squared error", power_law(sizes, deviation, slope, fitted), "xy"
+    )
+    summary = (
+        f"One step's RMS deviation falls to {deviation.value[-1]:.1e} at d = 10⁶, with exponent {finding.span()}. It "
+        f"is {size.span()} times its predicted size."
+    )
+    if not lab.thorough:
+        return Evidence([finding, size], summary, lambda: [panel])
+    long = _all_track(
+        lab, n // 32, {f"d = {each.problem.d:,}": replace(each, steps=600) for each in settings[1:]}, "Whole runs"
+    )
+    return replace(
+        long,
+        findings=[finding, size, *long.findings],
+        summary=f"{summary} {long.summary}",
+        panels=lambda: [panel, *long.panels()],
+    )
+
+
+@claim("Predicted bands cover the runs", trials=2048)
+def band_coverage(lab: Lab, n: int) -> Evidence:
+    """A predicted 90% band for the squared error holds 87% to 93% of the runs, early, midway and late. This is claimed
+    for d ≥ 200, m ≤ d/4, a starting overlap of 0.5 or more, and from 100 samples on."""
+    settings = {
+        "σ = 0.1": Setting(Problem(200, 0.1), ProxLinear(32, 10), UNEVEN, 150),
+        "σ = 0": Setting(Problem(200), ProxLinear(50, 4), State.from_overlap(0.6), 180),
+        "σ = 1, from β = 0": Setting(Problem(400, 1.0), ProxLinear(8, 100), State(1, 0, 1, 0), 300),
+    } | ({"d ≠ d̃": Setting(Problem(2000, 0.3, 500), ProxLinear(200, 10), NEAR, 200)} if lab.thorough else {})
+    shares, places, progress, labels, bands = [], [], [], [], {}
+    for label, setting in settings.items():
+        bands[label], runs = trajectory.predicted(setting), lab.runs(setting, n)
+        inside = (bands[label]["sq_error_low"].values <= runs.sq_error) & (
+            runs.sq_error <= bands[label]["sq_error_high"].values
+        )
+        for step in (-(-100 // setting.method.m), setting.steps // 2, setting.steps):
+            column = np.searchsorted(runs.step, step)
+            shares.append(mean_of(inside[:, column]))
+            places.append(f"step {runs.step[column]} with {label}")
+            progress.append(runs.step[column] * setting.method.m)
+            labels.append(label)
+    finding = Finding("the share of runs in the band", places, Estimates.stack(shares), 0.87, 0.93)
+
+    def panels() -> list[Panel]:
+        label, setting = list(settings.items())[2]
+        example = curve_panel("sq_error", lab.runs(setting, n).dataset(), bands[label], title=label)
+        return [
+            range_panel("coverage of the 90% band", "samples drawn", "share of runs", progress, finding, labels),
+            example,
+        ]
+
+    summary = (
+        f"The 90% bands hold {finding.span('.1%')} of {n:,} runs, over {len(places)} steps of {len(settings)} settings."
+    )
+    return Evidence([finding], summary, panels, [f"Settings: {'; '.join(map(str, settings.values()))}."])
+
+
+@claim("SGD and alternating minimisation follow their recursions", trials=128)
+def other_methods(lab: Lab, n: int) -> Evidence:
+    """The neighbouring methods' recursions track their runs, within the same margin."""
+    problem = Problem(200, 0.1)
+    settings = [Setting(problem, SGD(32, 30), UNEVEN, 200), Setting(problem, AltMin(800), UNEVEN, 4)]
+    return _all_track(lab, n, {setting.method.title: setting for setting in settings}, "Both")

@@ -1,0 +1,93 @@
+"""The trials behind a check, kept from one stage to the next."""
+
+from collections.abc import Callable, Hashable
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+import xarray as xr
+
+from itercast.model import Method, Problem, State
+from itercast.model.checks import Array
+from itercast.model.curves import QUANTITIES, spaced_steps
+from itercast.model.seeds import subseed
+from itercast.simulate import Design, simulate
+
+MOST_STEPS = 200  # a longer trajectory is judged at this many of its steps
+
+
+@dataclass(frozen=True)
+class Setting:
+    """What `predict` and `simulate` take first. Unpack it with a star."""
+
+    problem: Problem
+    method: Method
+    start: State
+    steps: int
+
+    def __iter__(self) -> Any:
+        return iter((self.problem, self.method, self.start, self.steps))
+
+    def __str__(self) -> str:
+        return f"{self.problem}, {self.method}, {self.start}, {self.steps:,} step{'s' * (self.steps != 1)}"
+
+    @property
+    def kept(self) -> Array:
+        return spaced_steps(self.steps, MOST_STEPS)
+
+
+@dataclass(frozen=True)
+class Runs:
+    step: Array
+    values: Array  # (quantity, trial, step), with the quantities of QUANTITIES
+    diverged: Array
+
+    @property
+    def sq_error(self) -> Array:
+        return self.values[-1]  # type: ignore[no-any-return]
+
+    def dataset(self) -> xr.Dataset:
+        variables = {name: (("trial", "step"), values) for name, values in zip(QUANTITIES, self.values, strict=True)}
+        return xr.Dataset({**variables, "diverged": ("trial", self.diverged)}, {"step": self.step})
+
+
+@dataclass
+class Lab:
+    seed: int
+    workers: int | None = None
+    thorough: bool = False
+    simulate: Callable[..., xr.Dataset] = simulate
+    engines: set[str] = field(default_factory=set)  # those that have run
+    _kept: dict[Hashable, Any] = field(default_factory=dict)
+
+    def runs(
+        self,
+        setting: Setting,
+        n: int,
+        keep: Array | None = None,
+        engine: str = "reduced",
+        design: Design | str = "gaussian",
+    ) -> Runs:
+        """The first n trials of a setting, recorded at the steps `keep`. Only new trials are simulated."""
+        step = setting.kept if keep is None else keep
+        key = setting, engine, design
+        old = self._kept.get(key) or Runs(step, np.empty((5, 0, len(step))), np.empty(0, dtype=bool))
+        if len(old.diverged) < n:
+            options = {"workers": self.workers, "engine": engine, "design": design, "keep": step}
+            seed = subseed(self.seed, repr(setting.problem), str(setting.method), repr(setting.start), engine)
+            new = self.simulate(
+                *setting, trials=n - len(old.diverged), first_trial=len(old.diverged), rng=seed, **options
+            )
+            self.engines.add(new.attrs["engine"])
+            values = np.concatenate([old.values, [new[name].values for name in QUANTITIES]], axis=1)
+            self._kept[key] = old = Runs(step, values, np.concatenate([old.diverged, new["diverged"].values]))
+        return old
+
+    def samples(self, name: str, n: int, draw: Callable[[int, int], Array]) -> Array:
+        """The first n rows of any other experiment. `draw(count, seed)` gives that many new ones."""
+        old: Array | None = self._kept.get(name)
+        have = 0 if old is None else len(old)
+        if have < n:
+            new = draw(n - have, subseed(self.seed, name, have))
+            self._kept[name] = new if old is None else np.concatenate([old, new])
+        return self._kept[name]  # type: ignore[no-any-return]

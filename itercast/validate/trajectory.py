@@ -1,0 +1,211 @@
+"""Does a recursion track the runs?"""
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+import xarray as xr
+
+from itercast.model import Method, Problem, State
+from itercast.model.checks import Array, number, probability, require_memory, whole
+from itercast.model.curves import QUANTITIES, checked_steps, divergence_level, settings_of
+from itercast.model.panels import LABELS, curve_panel, summary_of
+from itercast.model.results import Panel, Series
+from itercast.model.seeds import Rng, as_seed
+from itercast.predictions import predict
+from itercast.simulate import Design, seconds_per_trial, simulate
+from itercast.validate.evidence import ERROR_RATE, Evidence, Finding, decide, stages
+from itercast.validate.lab import MOST_STEPS, Lab, Runs, Setting
+from itercast.validate.statistics import Estimates, mean_of
+from itercast.validate.verdict import Departure, Verdict
+
+FIRST_TRIALS, MOST_TRIALS = 128, 16_384
+_BUDGET_SECONDS = 30
+_EPS = float(np.finfo(float).eps)
+
+
+@dataclass(frozen=True, kw_only=True, repr=False, eq=False)
+class Comparison(Verdict):
+    """A verdict, with the two things compared, at the steps where they were compared."""
+
+    theory: xr.Dataset
+    runs: xr.Dataset
+
+    def curves(self) -> xr.Dataset:
+        """The prediction beside the runs' mean, median and 5% and 95% points, all over `step`."""
+        summary = summary_of(self.runs)
+        columns = {
+            f"{name}_runs_{each}": summary[name].sel(statistic=each, drop=True)
+            for name in LABELS
+            for each in summary["statistic"].values
+        }
+        return self.theory.assign(columns)
+
+
+def compare(
+    problem: Problem,
+    method: Method,
+    start: State,
+    steps: int,
+    *,
+    rng: Rng = None,
+    theory: xr.Dataset | None = None,
+    margin: float | None = None,
+    trials: int | None = None,
+    max_trials: int | None = None,
+    error_rate: float = ERROR_RATE,
+    engine: str = "auto",
+    design: Design | str = "gaussian",
+    workers: int | None = None,
+    runner: Callable[..., xr.Dataset] = simulate,
+) -> Comparison:
+    """Test that the mean of the runs stays within a margin of the prediction, at every step and in every quantity.
+
+    theory: a curve to test in place of the method's own, as `predict` returns it. It may hold only some quantities.
+    margin: the allowed |ln(mean / prediction)|. By default 0.02 + (4 + 3F)/d after a descent of F e-foldings.
+    trials: run exactly this many. By default they double from 128 until the verdict is decided, up to `max_trials`,
+        which is 16,384 or about half a minute of one core's work, whichever is less.
+    error_rate: bounds the chance of a false "agrees", and that of a false "disagrees".
+    runner: a function to call in place of `simulate`.
+    """
+    setting = Setting(problem, method, start, checked_steps(problem, method, start, steps))
+    lab = Lab(as_seed(rng), workers, simulate=runner)
+    affordable = _BUDGET_SECONDS / seconds_per_trial(problem, method, start, setting.steps, engine, design)
+    counts = _trial_counts(trials, max_trials, affordable)
+    require_memory(15.0 * counts[-1] * len(setting.kept), f"{counts[-1]:,} trials", "run fewer")
+    margin = None if margin is None else number("margin", margin, 1e-9, 100)
+    error_rate = probability("error_rate", error_rate)
+    curve = predicted(setting) if theory is None else _checked_theory(theory, setting)
+
+    def runs(n: int) -> Runs:
+        return lab.runs(setting, n, engine=engine, design=design)
+
+    title = "The recursion against the runs"
+    verdict = decide(title, lambda n: tracking(setting, curve, runs(n), margin), counts, error_rate, lab.seed)
+    used = {"margin": margin or "default", "engine": ", ".join(sorted(lab.engines)), "design": str(design)}
+    verdict = replace(verdict, settings={**settings_of(*setting), **used, **verdict.settings})
+    return Comparison(**vars(verdict), theory=curve, runs=runs(verdict.trials).dataset())
+
+
+def predicted(setting: Setting) -> xr.Dataset:
+    """The recursion at the steps that are judged, with its band unless that would be slow."""
+    return predict(*setting, band=0.9 if setting.steps <= 10**5 else None).isel(step=setting.kept)
+
+
+def rounding_floor(method: Method, steps: int) -> float:
+    """The squared error below which rounding, and no longer the method, shapes a curve."""
+    return float(100 * (_EPS * max(method.schedule(steps).max(initial=0), 1)) ** 2)
+
+
+def tracking(setting: Setting, theory: xr.Dataset, runs: Runs, margin: float | None = None) -> Evidence:
+    floor, level = rounding_floor(setting.method, setting.steps), divergence_level(setting.problem, setting.start)
+    curve = theory["sq_error"].values
+    bounded = np.logical_and.accumulate(curve <= level)
+    descent = np.cumsum(np.fmax(-np.diff(np.log(np.maximum(curve, floor)), prepend=-np.inf), 0))
+    smaller = min(setting.problem.d, setting.problem.d_tilde)
+    allowed = 0.02 + (4 + 3 * descent) / smaller if margin is None else np.full(len(curve), margin)
+
+    findings, resolved = [], np.ones(len(curve), dtype=bool)
+    for name in (name for name in LABELS if name in theory):
+        measure, gap, visible = _gap(name, theory, runs, floor)
+        resolved = visible if name == "sq_error" else resolved
+        judged = visible & resolved & bounded & (runs.step > 0)
+        findings.append(Finding(measure, runs.step[judged], gap[judged], -allowed[judged], allowed[judged], name))
+
+    def panels() -> list[Panel]:
+        data = runs.dataset()
+        drawn = [curve_panel(finding.quantity, data, theory) for finding in findings]
+        return [drawn[0], _margin_panel(findings[0], theory), *drawn[1:]]
+
+    notes = [f"Setting: {setting}.", *_notes(setting, resolved, floor)]
+    return Evidence(findings, _summary(findings, len(runs.diverged)), panels, notes, *_divergence(runs, bounded, level))
+
+
+def _gap(name: str, theory: xr.Dataset, runs: Runs, floor: float) -> tuple[str, Estimates, Array]:
+    """A quantity's gap from the prediction, on the margin's scale, and the steps where it stands above rounding."""
+    index = QUANTITIES.index(name)
+    values, curve, label = runs.values[index], theory[name].values, LABELS[name]
+    norm2 = 1.0 if name == "sq_error" else np.mean(runs.values[index & 2] ** 2 + runs.values[index | 1] ** 2, axis=0)
+    if name.startswith("alpha"):  # a length, where the others are squares: hence the 2
+        return (
+            f"2(mean {label} − prediction)/norm",
+            (mean_of(values) - curve) / (np.sqrt(norm2) / 2),
+            np.ones(len(curve), bool),
+        )
+    if name.startswith("beta"):
+        values, curve, label = values**2, curve**2, f"{label}²"
+    mean, floors = mean_of(values), floor * norm2
+    gap = (replace(mean, value=np.maximum(mean.value, floors)) / np.maximum(curve, floors)).log()
+    return f"ln(mean {label} / prediction)", gap, ~(np.maximum(mean.value, curve) <= floors)
+
+
+def _summary(findings: list[Finding], trials: int) -> str:
+    error = findings[0]
+    if not len(error.places):
+        return ""
+    i = int(np.argmax(np.abs(error.estimates.value)))
+    used = max(np.max(np.abs(each.estimates.value) / each.high, initial=0) for each in findings)
+    return (
+        f"The mean of {trials:,} runs follows the prediction at all {len(error.places):,} steps judged. The squared "
+        f"error's largest gap is {np.expm1(error.estimates.value[i]):+.1%}, at {error.where(i)}, where the margin on "
+        "its "
+        f"logarithm is ±{error.limits()[1][i]:.2g}. No quantity uses more than {used:.0%} of its margin."
+    )
+
+
+def _divergence(runs: Runs, bounded: Array, level: float) -> tuple[str, Departure | None]:
+    """A doubt if the prediction blows up, and a disagreement if only the runs do."""
+    count = f"{runs.diverged.sum():,} of {len(runs.diverged):,} runs"
+    if not bounded.all():
+        step = runs.step[np.argmin(bounded)]
+        return f"the prediction diverges by step {step:,}, as do {count}, so compare fewer steps or raise λ", None
+    if not runs.diverged.any():
+        return "", None
+    seen = (runs.sq_error > level).any(axis=0)
+    step = int(runs.step[np.argmax(seen)]) if seen.any() else None
+    when = f", the first by step {step:,}," if step else ""
+    return "", Departure("sq_error", step, np.inf, f"{count} diverged{when} and the prediction does not.")
+
+
+def _notes(setting: Setting, resolved: Array, floor: float) -> list[str]:
+    notes = []
+    if not setting.method.in_proven_range(setting.problem, setting.steps):
+        notes.append("This setting lies outside the proven range.")
+    if setting.steps >= MOST_STEPS:
+        notes.append(f"It was judged at {len(setting.kept) - 1} steps spread over the trajectory.")
+    if not resolved[1:].all():
+        notes.append(f"Steps with a squared error below {floor:.0e} are drawn but not judged: rounding governs them.")
+    return notes
+
+
+def _margin_panel(finding: Finding, theory: xr.Dataset) -> Panel:
+    bars = finding.estimates.bars()
+    series = [
+        Series("band", "margin", finding.places, low=finding.low, high=finding.high, group=-1),
+        Series("band", "95% interval", finding.places, low=bars["low"], high=bars["high"]),
+        Series("line", "measured", finding.places, bars["y"]),
+    ]
+    if "sq_error_mean" in theory:
+        offset = np.log((theory["sq_error_mean"] / theory["sq_error"]).sel(step=finding.places).values)
+        series.append(Series("guide", "predicted 1/d offset", finding.places, offset, group=-1))
+    return Panel("gap against the margin", "step", "ln(mean / prediction)", series)
+
+
+def _trial_counts(trials: int | None, max_trials: int | None, affordable: float) -> list[int]:
+    if trials is not None:
+        return [whole("trials", trials, 32)]
+    most = int(np.clip(affordable, 64, MOST_TRIALS)) if max_trials is None else whole("max_trials", max_trials, 32)
+    return stages(FIRST_TRIALS, most)
+
+
+def _checked_theory(theory: Any, setting: Setting) -> xr.Dataset:
+    if not isinstance(theory, xr.Dataset) or "sq_error" not in theory or theory["sq_error"].dims != ("step",):
+        raise ValueError("theory must be an xarray Dataset with sq_error over step, as predict returns")
+    if theory.sizes["step"] != setting.steps + 1:
+        raise ValueError(
+            f"theory has {theory.sizes['step']:,} steps, but 0 to {setting.steps:,} makes {setting.steps + 1:,}"
+        )
+    if np.isnan(theory["sq_error"].values).any():
+        raise ValueError(f"theory's sq_error is NaN at step {np.argmax(np.isnan(theory['sq_error'].values)):,}")
+    return theory.isel(step=setting.kept).assign_coords(step=setting.kept)

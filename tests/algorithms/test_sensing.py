@@ -1,0 +1,44 @@
+import numpy as np
+import pytest
+
+from itercast.algorithms import Batch, alt_min, prox_linear, sgd
+
+
+def problem(rng, m, d, dt, trials=()):
+    batch = Batch(rng.normal(size=(*trials, m, d)), rng.normal(size=(*trials, m, dt)), rng.normal(size=(*trials, m)))
+    return rng.normal(size=(*trials, d)), rng.normal(size=(*trials, dt)), batch
+
+
+@pytest.mark.parametrize(("m", "d", "dt"), [(1, 3, 3), (5, 8, 4), (11, 8, 4), (12, 8, 4), (40, 5, 5)])
+@pytest.mark.parametrize("lam", [1e-3, 1, 100])
+def test_prox_linear_is_the_published_formula(m, d, dt, lam, seed):
+    mus, nus, batch = problem(np.random.default_rng(seed), m, d, dt, trials=(3,))
+    stepped = np.concatenate(prox_linear.step(mus, nus, iter([batch]), lam), axis=1)
+    for mu, nu, X, Z, y, result in zip(mus, nus, *batch, stepped, strict=True):
+        G, Gt = X @ mu, Z @ nu
+        A = np.hstack([np.diag(Gt) @ X, np.diag(G) @ Z])
+        published = np.linalg.inv(A.T @ A + lam * m * np.eye(d + dt)) @ (A.T @ (y + G * Gt) + lam * m * np.r_[mu, nu])
+        np.testing.assert_allclose(result, published, atol=1e-8)
+
+
+def test_a_vanishing_lam_gives_the_shortest_gauss_newton_step(seed):
+    mu, nu, (X, Z, y) = mu_nu_batch = problem(np.random.default_rng(seed), 40, 5, 5)
+    A = np.hstack([(Z @ nu)[:, None] * X, (X @ mu)[:, None] * Z])
+    expected = np.r_[mu, nu] + np.linalg.pinv(A, rcond=1e-10) @ (y - (X @ mu) * (Z @ nu))
+    np.testing.assert_allclose(
+        np.concatenate(prox_linear.step(mu, nu, iter(mu_nu_batch[2:]), 1e-15)), expected, atol=1e-9
+    )
+
+
+def test_sgd_is_prox_linear_at_large_lam(seed):
+    mu, nu, batch = problem(np.random.default_rng(seed), 6, 4, 5)
+    moves = [np.concatenate(method.step(mu, nu, iter([batch]), 1e7)) - np.r_[mu, nu] for method in (sgd, prox_linear)]
+    np.testing.assert_allclose(*moves, atol=1e-4 * np.abs(moves[0]).max())
+
+
+def test_alt_min_solves_two_least_squares_problems(seed):
+    rng = np.random.default_rng(seed)
+    (mu, nu, first), second = problem(rng, 20, 4, 5), problem(rng, 20, 4, 5)[2]
+    new_mu, new_nu = alt_min.step(mu, nu, iter([first, second]), 0)
+    np.testing.assert_allclose(new_mu, np.linalg.lstsq((first.Z @ nu)[:, None] * first.X, first.y)[0])
+    np.testing.assert_allclose(new_nu, np.linalg.lstsq((second.X @ new_mu)[:, None] * second.Z, second.y)[0])
