@@ -4,7 +4,7 @@ import sys
 
 import typer
 
-from itercast.cli import checking, curves
+from itercast.cli import checking, curves, fitting, tuning
 from itercast.cli.output import BAD_INPUT, terminal
 
 app = typer.Typer(
@@ -14,7 +14,15 @@ app = typer.Typer(
     add_completion=False,
     pretty_exceptions_enable=False,
 )
-for command in (checking.verify, curves.predict, curves.simulate, checking.compare):
+for command in (
+    checking.verify,
+    curves.predict,
+    curves.simulate,
+    checking.compare,
+    tuning.tune,
+    tuning.methods,
+    fitting.fit,
+):
     app.command()(command)
 
 

@@ -10,12 +10,19 @@ from itercast.cli.output import Output, exit_with, print_json
 
 
 def verify(
-    names: Annotated[list[str] | None, Argument(metavar="[CLAIM]...", help="Claims to check.", show_default="all")] = None,
+    names: Annotated[
+        list[str] | None, Argument(metavar="[CLAIM]...", help="Claims to check.", show_default="all")
+    ] = None,
     out: o.Out = Path("reports"),
-    thorough: Annotated[bool, Option("--thorough", help="Wider designs, long runs at large d, and more trials.")] = False,
+    thorough: Annotated[
+        bool, Option("--thorough", help="Wider designs, long runs at large d, and more trials.")
+    ] = False,
     list_claims: Annotated[bool, Option("--list", help="List the claims and check none.")] = False,
-    figures: o.Figures = None, seed: o.Seed = None, workers: o.Workers = None, as_json: o.Json = False,
-) -> None:  # fmt: skip
+    figures: o.Figures = None,
+    seed: o.Seed = None,
+    workers: o.Workers = None,
+    as_json: o.Json = False,
+) -> None:
     """Check the theory's claims against simulated runs, and write a report."""
     from itercast import validate
 
@@ -35,14 +42,31 @@ def verify(
 
 
 def compare(
-    d: o.D = 200, d_tilde: o.DTilde = None, sigma: o.Sigma = 0.1, method: o.MethodName = "prox_linear", m: o.M = 32,
-    lam: o.Lam = None, start: o.Start = "0.9", steps: o.Steps = 100,
-    margin: Annotated[float | None, Option(help="Allowed |ln(mean / prediction)|.", show_default="0.02 + (4 + 3F)/d")] = None,
-    trials: Annotated[int | None, o.counted(help="Run exactly this many, instead of adding them until it is decided.")] = None,
+    d: o.D = 200,
+    d_tilde: o.DTilde = None,
+    sigma: o.Sigma = 0.1,
+    method: o.MethodName = "prox_linear",
+    m: o.M = 32,
+    lam: o.Lam = None,
+    start: o.Start = "0.9",
+    steps: o.Steps = 100,
+    plan: o.PlanFile = None,
+    margin: Annotated[
+        float | None, Option(help="Allowed |ln(mean / prediction)|.", show_default="0.02 + (4 + 3F)/d")
+    ] = None,
+    trials: Annotated[
+        int | None, o.counted(help="Run exactly this many, instead of adding them until it is decided.")
+    ] = None,
     max_trials: Annotated[int | None, o.counted(help="Stop adding trials at this many.")] = None,
-    engine: o.Engine = "auto", design: o.DesignName = "gaussian", seed: o.Seed = None, workers: o.Workers = None,
-    out: o.Out = None, figures: o.Figures = None, csv: o.Csv = None, as_json: o.Json = False,
-) -> None:  # fmt: skip
+    engine: o.Engine = "auto",
+    design: o.DesignName = "gaussian",
+    seed: o.Seed = None,
+    workers: o.Workers = None,
+    out: o.Out = None,
+    figures: o.Figures = None,
+    csv: o.Csv = None,
+    as_json: o.Json = False,
+) -> None:
     """Test the recursion against runs of one setting."""
     from itercast import validate
     from itercast.data.writing import write_csv

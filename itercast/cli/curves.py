@@ -14,11 +14,19 @@ if TYPE_CHECKING:
 
 
 def predict(
-    d: o.D = 200, d_tilde: o.DTilde = None, sigma: o.Sigma = 0.1, method: o.MethodName = "prox_linear", m: o.M = 32,
-    lam: o.Lam = None, start: o.Start = "0.9", steps: o.Steps = 100,
+    d: o.D = 200,
+    d_tilde: o.DTilde = None,
+    sigma: o.Sigma = 0.1,
+    method: o.MethodName = "prox_linear",
+    m: o.M = 32,
+    lam: o.Lam = None,
+    start: o.Start = "0.9",
+    steps: o.Steps = 100,
+    plan: o.PlanFile = None,
     band: Annotated[float | None, Option(help="Add a band that holds this share of runs, such as 0.9.")] = None,
-    csv: o.Csv = None, as_json: o.Json = False,
-) -> None:  # fmt: skip
+    csv: o.Csv = None,
+    as_json: o.Json = False,
+) -> None:
     """Compute the deterministic recursion."""
     from itercast import predictions
     from itercast.model.problem import COORDINATES
@@ -36,12 +44,23 @@ def predict(
 
 
 def simulate(
-    d: o.D = 200, d_tilde: o.DTilde = None, sigma: o.Sigma = 0.1, method: o.MethodName = "prox_linear", m: o.M = 32,
-    lam: o.Lam = None, start: o.Start = "0.9", steps: o.Steps = 100,
+    d: o.D = 200,
+    d_tilde: o.DTilde = None,
+    sigma: o.Sigma = 0.1,
+    method: o.MethodName = "prox_linear",
+    m: o.M = 32,
+    lam: o.Lam = None,
+    start: o.Start = "0.9",
+    steps: o.Steps = 100,
+    plan: o.PlanFile = None,
     trials: Annotated[int, o.counted(help="Number of independent runs.")] = 100,
-    engine: o.Engine = "auto", design: o.DesignName = "gaussian", seed: o.Seed = None, workers: o.Workers = None,
-    csv: o.Csv = None, as_json: o.Json = False,
-) -> None:  # fmt: skip
+    engine: o.Engine = "auto",
+    design: o.DesignName = "gaussian",
+    seed: o.Seed = None,
+    workers: o.Workers = None,
+    csv: o.Csv = None,
+    as_json: o.Json = False,
+) -> None:
     """Run independent trials of the method."""
     from itercast import simulate as library
     from itercast.model.panels import summary_of

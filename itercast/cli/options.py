@@ -1,9 +1,10 @@
 """Options that several commands share, and the model objects that they stand for."""
 
+import json
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
-from typer import Option
+from typer import Context, Option
 
 if TYPE_CHECKING:
     from itercast.model import Method, Problem, State
@@ -19,6 +20,25 @@ def counted(*names: str, help: str) -> Any:
     return Option(*names, help=help, parser=count, metavar="N")
 
 
+def _use_plan(context: Context, path: Path | None) -> None:
+    """Make a saved plan's settings the defaults, so that other options still override them."""
+    if path is None:
+        return
+    try:
+        plan = json.loads(path.read_bytes())
+        if plan["format"] != 1:
+            raise ValueError(f"its format is {plan['format']}, so it needs a newer itercast")
+        settings, lam = plan["settings"], plan["lam"]
+        start = ",".join(map(str, settings["start"].values()))
+        chosen = {"method": settings["method"]["name"], "m": plan["m"], "steps": plan["steps"], "start": start}
+        context.default_map = settings["problem"] | chosen | {"lam": lam and str(lam).strip("[]")}
+    except (ValueError, KeyError, TypeError, AttributeError) as error:
+        raise ValueError(f"{path} is not a plan as `itercast tune --save` writes it ({error})") from None
+
+
+PlanFile = Annotated[
+    Path | None, Option("--plan", help="Take the settings from a saved plan.", callback=_use_plan, is_eager=True)
+]
 D = Annotated[int, counted("--d", help="Dimension of μ.")]
 DTilde = Annotated[int | None, counted(help="Dimension of ν, if not d.")]
 Sigma = Annotated[float, Option(help="Standard deviation of the noise.")]
@@ -34,6 +54,8 @@ Seed = Annotated[int | None, Option("--seed", "--rng", help="Repeats a result.",
 Workers = Annotated[int | None, Option(help="Cores to use. Results do not depend on it.", show_default="all")]
 Engine = Annotated[str, Option(help="auto, dense (the real iteration) or reduced (the same law, at any d).")]
 DesignName = Annotated[str, Option("--design", help="Law of the data: gaussian, rademacher, student or correlated.")]
+Decimal = Annotated[str | None, Option(help="A table's decimal mark, . or ,", show_default="detected")]
+Encoding = Annotated[str, Option(help="A table's text encoding.")]
 Json = Annotated[bool, Option("--json", help="Print JSON alone on standard output.")]
 Csv = Annotated[Path | None, Option(help="Write the curves to this CSV file.")]
 Out = Annotated[Path | None, Option(help="Write an HTML report, index.html, to this folder.")]

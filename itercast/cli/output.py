@@ -55,6 +55,7 @@ class Output:
     report: Path | None = None
     figures: str | None = None
     files: Sequence[Path | None] = ()
+    source: Path | None = None  # the user's data
 
     def __post_init__(self) -> None:
         from itercast.data.writing import require_file
@@ -70,6 +71,8 @@ class Output:
             require_report(self.report)
         for file in filter(None, self.files):
             require_file(file)
+            if self.source and file.resolve() == self.source.resolve():
+                raise ValueError(f"writing to {file} would destroy the data")
 
     def finish(
         self, results: "Sequence[Result]", title: str, seed: int | None = None, data: dict[str, Any] | None = None

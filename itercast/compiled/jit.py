@@ -31,11 +31,16 @@ def inline(function: Function) -> Function:
     return cast(Function, register_jitable(forceinline=True, **OPTIONS)(function))
 
 
+def reducing(function: Function) -> Function:
+    """As `inner`, for loops whose sums may be reordered, which lets LLVM vectorise them."""
+    return cast(Function, register_jitable(**OPTIONS | {"fastmath": {"contract", "reassoc"}})(function))
+
+
 def kernel(function: Function, *callees: Callable[..., Any]) -> Function:
     """Compile a function that Python calls. It releases the GIL, and is cached wherever a folder is writable."""
     compiled = numba.njit(nogil=True, **OPTIONS)(function)
     # Numba checks only the kernel's own file for changes, so the cache folder's name has to cover what it calls.
-    folders = {Path(each.__code__.co_filename).parent for each in [function, *callees]}
+    folders = {Path(each.__code__.co_filename).parent for each in (compiled.py_func, *callees)}
     chosen = numba.config.CACHE_DIR
     root = Path(chosen) if chosen else user_cache_path("itercast")
     numba.config.CACHE_DIR = str(root / _fingerprint(*sorted(folders | {PACKAGE / "compiled", PACKAGE / "model"})))

@@ -1,1 +1,5 @@
 """Users' files in, checked arrays out; and files out, whole or not at all."""
+
+from itercast.data.reading import Samples, read_rows, read_samples
+
+__all__ = ["Samples", "read_rows", "read_samples"]

@@ -129,9 +129,7 @@ def _draw_series(series: Series, ax: Axes, log: bool) -> Any:
             mesh = ax.pcolormesh(
                 x, y, _drawable(series.values, True), norm=LogNorm(), cmap="viridis_r", rasterized=True
             )
-            ax.figure.colorbar(
-                mesh, ax=ax, label=series.label, pad=0.03, format=FuncFormatter(_power_label)
-            ).minorticks_off()
+            ax.figure.colorbar(mesh, ax=ax, pad=0.03, format=FuncFormatter(_power_label)).minorticks_off()
             return None
 
 
@@ -143,6 +141,9 @@ def _drawable(values: Any, log: bool) -> Any:
 
 def _label_decades(axis: Axis) -> None:
     low, high = axis.get_view_interval()
+    if high < 1.6 * low:  # too narrow to hold two ticks
+        low, high = low / 1.3, high * 1.3
+        axis.set_view_interval(low, high)
     subs = (1,) if high > 60 * low else (1, 2, 5) if high > 5 * low else (1, 1.5, 2, 3, 4, 6, 8)
     axis.set_major_locator(LogLocator(subs=subs, numticks=8))
     axis.set_major_formatter(FuncFormatter(_power_label))

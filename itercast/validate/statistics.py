@@ -34,6 +34,9 @@ class Estimates:
             return Estimates.stack([self, other]).combine(np.array([1.0, -1.0]))
         return Estimates(self.value - other, self.error, self.dof)
 
+    def flat(self) -> "Estimates":
+        return Estimates(self.value.ravel(), self.error.ravel(), self.dof.ravel())
+
     def log(self) -> "Estimates":
         return Estimates(np.log(self.value), self.error / np.abs(self.value), self.dof)
 

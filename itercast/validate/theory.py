@@ -164,8 +164,12 @@ def _extrapolate(
         fits.append((np.abs(residuals.value) <= slack).all(axis=0))
     chosen, any_fits = limits[0], np.array(np.any(fits, axis=0))
     for limit, fit in reversed(list(zip(limits, fits, strict=True))):
-        chosen = _where(fit, limit, chosen)
-    return chosen, [_where(fit | ~any_fits, limit, chosen) for limit, fit in zip(limits, fits, strict=True)], any_fits
+        chosen = _where(np.asarray(fit), limit, chosen)
+    return (
+        chosen,
+        [_where(np.asarray(fit | ~any_fits), limit, chosen) for limit, fit in zip(limits, fits, strict=True)],
+        any_fits,
+    )
 
 
 def _where(mask: Array, a: Estimates, b: Estimates) -> Estimates:

@@ -9,7 +9,9 @@ def problem(rng, m, d, dt, trials=()):
     return rng.normal(size=(*trials, d)), rng.normal(size=(*trials, dt)), batch
 
 
-@pytest.mark.parametrize(("m", "d", "dt"), [(1, 3, 3), (5, 8, 4), (11, 8, 4), (12, 8, 4), (40, 5, 5)])
+@pytest.mark.parametrize(
+    ("m", "d", "dt"), [(1, 3, 3), (5, 8, 4), (11, 8, 4), (12, 8, 4), (40, 5, 5), (33, 70, 9), (260, 150, 140)]
+)
 @pytest.mark.parametrize("lam", [1e-3, 1, 100])
 def test_prox_linear_is_the_published_formula(m, d, dt, lam, seed):
     mus, nus, batch = problem(np.random.default_rng(seed), m, d, dt, trials=(3,))

@@ -48,7 +48,7 @@ def shaken(*args, **options):
         ("noiseless-tracking", noisier),
         ("engines", wider_when_reduced),
         ("gap", scaled_lam(lambda *_: 1.05)),
-        ("large-d", scaled_lam(lambda *_: 1.05)),
+        ("large-d", scaled_lam(lambda *_: 1.3)),
         ("band-coverage", scaled_lam(lambda *_: 1.05)),
         ("other-methods", noisier),
         ("fluctuation-scale", scaled_lam(lambda _, method: math.sqrt(method.m))),

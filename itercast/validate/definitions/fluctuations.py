@@ -48,7 +48,7 @@ def _after_one_step(lab: Lab, n: int, setting: Setting) -> Array:
     return runs.values[:, :, 0].T ** _SQUARED  # type: ignore[no-any-return]
 
 
-def _rms_deviations(lab: Lab, n: int, settings: list[Setting]) -> Estimates:
+def rms_deviations(lab: Lab, n: int, settings: list[Setting]) -> Estimates:
     """(setting, quantity), from the recursion."""
     gaps = (_after_one_step(lab, n, each) - trajectory(*each)[:, 1] ** _SQUARED for each in settings)
     return Estimates.stack([mean_of(gap**2) for gap in gaps]).sqrt()
@@ -71,7 +71,7 @@ def fluctuation_scale(lab: Lab, n: int, claimed: tuple[float, float, float] = (-
     is claimed only for λm/d ≥ 30: below that, the proximal term damps the step and the scale is just an upper bound."""
     levels = (0.5, 0.0), (0.005, 0.0), (0.05, 0.02), (0.003, 0.3)
     settings = [_setting(200, m, lam, *level) for m, lam, level in product((8, 32, 128), (750, 3000, 12_000), levels)]
-    factors, deviation = _factors(settings), _rms_deviations(lab, n, settings)[:, 0]
+    factors, deviation = _factors(settings), rms_deviations(lab, n, settings)[:, 0]
     exponents, _ = exponents_of(deviation, *factors)
     findings = [
         Finding(f"the exponent of {name}", ["λm/d ≥ 30"], exponents[i : i + 1], claimed[i] - 0.1, claimed[i] + 0.1)
@@ -115,7 +115,7 @@ def fluctuation_bound(lab: Lab, n: int) -> Evidence:
     """As an upper bound only, for unit vectors: the RMS deviation of α after one step is at most 3(err + σ)/(λ√m), and
     that of β² at most 5(err + σ)²/(λ√m)."""
     settings = _proven_range(lab)
-    (lam, m, size), deviation = _factors(settings), _rms_deviations(lab, n, settings)
+    (lam, m, size), deviation = _factors(settings), rms_deviations(lab, n, settings)
     scale = size / (lam * np.sqrt(m))
     alpha = Finding("α's RMS deviation over its scale", _places(settings), deviation[:, 0] / scale, -np.inf, 3)
     beta = Finding("β²'s RMS deviation over its scale", _places(settings), deviation[:, 1] / (size * scale), -np.inf, 5)

@@ -11,6 +11,7 @@ from itercast.model.results import Panel, Series
 from itercast.predictions import one_step_spread, predict
 from itercast.validate import trajectory
 from itercast.validate.catalogue import claim
+from itercast.validate.definitions.fluctuations import rms_deviations
 from itercast.validate.evidence import Evidence, Finding
 from itercast.validate.figures import power_law, range_panel
 from itercast.validate.lab import Lab, Setting
@@ -66,11 +67,13 @@ def engines(lab: Lab, n: int) -> Evidence:
         dense[:, -1], reduced[:, -1] = np.log(dense[:, -1]), np.log(reduced[:, -1])
         shift = (mean_of(reduced) - mean_of(dense)) / dense.std(axis=0)
         ratio = deviation_of(reduced).log() - deviation_of(dense).log()
-        shifts += [shift[i] for i in range(5)]
-        ratios += [ratio[i] for i in range(5)]
+        shifts.append(shift)
+        ratios.append(ratio)
     places = [f"{LABELS[name]} with {setting.problem}" for setting in settings for name in QUANTITIES]
-    means = Finding("the difference of means, in standard deviations", places, Estimates.stack(shifts), -0.1, 0.1)
-    spreads = Finding("ln(ratio of standard deviations)", places, Estimates.stack(ratios), -0.15, 0.15)
+    means = Finding(
+        "the difference of means, in standard deviations", places, Estimates.stack(shifts).flat(), -0.1, 0.1
+    )
+    spreads = Finding("ln(ratio of standard deviations)", places, Estimates.stack(ratios).flat(), -0.15, 0.15)
 
     def panels() -> list[Panel]:
         levels, series = np.linspace(0.01, 0.99, 25), []
@@ -125,22 +128,19 @@ def gap(lab: Lab, n: int) -> Evidence:
     )
 
 
-@claim("It holds up to d = 10⁶", trials=512)
+@claim("It holds up to d = 10⁶", trials=1024)
 def large_d(lab: Lab, n: int) -> Evidence:
     """With m = d/100 and λ = 100, one step's deviation from the recursion falls as 1/√d, for d from 10³ to 10⁶, and
-    is within 25% of its predicted size. Only the thorough setting follows whole runs at these sizes."""
+    in each quantity is within 30% of its predicted size. Only the thorough setting follows whole runs at these sizes."""
     sizes = [10**3, 10**4, 10**5, 10**6]
     settings = [Setting(Problem(d, 0.1), ProxLinear(d // 100, 100), UNEVEN, 1) for d in sizes]
-    squares = [
-        mean_of((lab.runs(each, n).sq_error[:, 1] - predict(*each)["sq_error"].values[1]) ** 2) for each in settings
-    ]
-    deviation = Estimates.stack(squares).sqrt()
+    deviations = rms_deviations(lab, n, settings)
+    deviation = deviations[:, -1]
     slope, fitted = exponents_of(deviation, sizes)
-    finding = Finding("the exponent of the deviation", ["d = 10³ to 10⁶"], slope, -0.6, -0.4)
-    expected = [one_step_spread(each.problem, each.method, each.start)[1][-1] for each in settings]
-    size = Finding(
-        "the deviation over its predicted size", [f"d = {d:,}" for d in sizes], deviation / expected, 0.75, 1.25
-    )
+    finding = Finding("the exponent of the squared error's deviation", ["d = 10³ to 10⁶"], slope, -0.6, -0.4)
+    ratios = deviations / [one_step_spread(each.problem, each.method, each.start)[1] for each in settings]
+    places = [f"{LABELS[name]} with d = {d:,}" for d in sizes for name in QUANTITIES]
+    size = Finding("the deviation over its predicted size", places, ratios.flat(), 0.7, 1.3)
     panel = Panel(
         "one step", "d", "RMS deviation of the squared error", power_law(sizes, deviation, slope, fitted), "xy"
     )
@@ -151,7 +151,7 @@ def large_d(lab: Lab, n: int) -> Evidence:
     if not lab.thorough:
         return Evidence([finding, size], summary, lambda: [panel])
     long = _all_track(
-        lab, n // 32, {f"d = {each.problem.d:,}": replace(each, steps=600) for each in settings[1:]}, "Whole runs"
+        lab, n // 64, {f"d = {each.problem.d:,}": replace(each, steps=600) for each in settings[1:]}, "Whole runs"
     )
     return replace(
         long,

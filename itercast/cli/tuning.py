@@ -1,0 +1,97 @@
+"""The commands that choose settings."""
+
+from pathlib import Path
+from typing import Annotated, Any
+
+from typer import Option
+
+from itercast.cli import options as o
+from itercast.cli.output import Output
+
+
+def tune(
+    d: o.D = 200,
+    d_tilde: o.DTilde = None,
+    sigma: o.Sigma = 0.1,
+    start: o.Start = "0.9",
+    method: o.MethodName = "prox_linear",
+    m: Annotated[
+        str | None, Option("--m", help="Batch size, a list 8,32,128 or a range 8:128.", show_default="any")
+    ] = None,
+    samples: Annotated[int | None, o.counted(help="Budget of samples. With no budget and no target, 100d.")] = None,
+    steps: Annotated[int | None, o.counted(help="Budget of steps.")] = None,
+    seconds: Annotated[float | None, Option(help="Budget of time.")] = None,
+    target: Annotated[float | None, Option(help="Squared error to reach as cheaply as possible.")] = None,
+    probability: Annotated[float | None, Option(help="Reach the target with this probability.")] = None,
+    minimise: Annotated[
+        str | None, Option(help="What a target should cost least in: samples, steps or seconds.")
+    ] = None,
+    cost: Annotated[
+        str | None, Option(help="Seconds a step: a,b,c means a + bm + cm².", show_default="measured")
+    ] = None,
+    schedule: Annotated[str, Option(help="free, simple (constant, then growing), constant or greedy.")] = "free",
+    sigma_range: Annotated[str | None, Option(help="low,high: hold up for any σ between.")] = None,
+    overlap_range: Annotated[str | None, Option(help="low,high: hold up for any starting overlap between.")] = None,
+    proven: Annotated[bool, Option("--proven/--unproven", help="Keep m and λ in the proven range.")] = True,
+    confirm: Annotated[bool, Option("--confirm", help="Simulate 1,000 runs of the plan.")] = False,
+    seed: o.Seed = None,
+    save: Annotated[Path | None, Option(help="Write the plan to this JSON file, for --plan.")] = None,
+    csv: Annotated[Path | None, Option(help="Write the schedule to this CSV file.")] = None,
+    out: o.Out = None,
+    figures: o.Figures = None,
+    as_json: o.Json = False,
+) -> None:
+    """Choose λ and m for a budget or a target, without running the method."""
+    from numpy.polynomial import Polynomial
+
+    from itercast import tune as library
+    from itercast.model import Problem
+
+    problem, output = Problem(d, sigma, d_tilde), Output(as_json, out, figures, [save, csv])
+    if samples is None and steps is None and seconds is None and target is None:
+        samples = 100 * problem.d_max
+    given = {"sigma_range": sigma_range, "overlap_range": overlap_range}
+    extra: dict[str, Any] = {name: o.numbers(name.replace("_", "-"), text) for name, text in given.items() if text}
+    extra |= {"cost": Polynomial(o.numbers("cost", cost))} if cost else {}
+    plan = library.tune(
+        problem, o.state(start), m=_batch_sizes(m), samples=samples, steps=steps, seconds=seconds, target=target,
+        probability=probability, minimise=minimise, schedule=schedule, method=method, proven=proven, confirm=confirm,
+        rng=seed, **extra,
+    )  # fmt: skip
+    if save:
+        plan.to_json(save)
+    if csv:
+        plan.to_csv(csv)
+    output.finish([plan], "Tuning", plan.settings.get("seed") if seed is None else None)
+    if plan.method.has_lam and not (plan.formula or save or csv or as_json):
+        print("Add --csv FILE for the schedule, or --schedule simple for one that you can type.")
+
+
+def methods(
+    d: o.D = 200,
+    d_tilde: o.DTilde = None,
+    sigma: o.Sigma = 0.1,
+    start: o.Start = "0.9",
+    m: o.M = 32,
+    samples: Annotated[int, o.counted(help="Samples for each method.")] = 32_000,
+    seed: o.Seed = None,
+    out: o.Out = None,
+    figures: o.Figures = None,
+    as_json: o.Json = False,
+) -> None:
+    """Set prox-linear, SGD and alternating minimisation side by side at equal samples."""
+    from itercast.model import Problem
+    from itercast.tune import compare_methods
+
+    output = Output(as_json, out, figures)
+    result = compare_methods(Problem(d, sigma, d_tilde), o.state(start), m=m, samples=samples, rng=seed)
+    output.finish([result], "Three methods", result.settings["seed"] if seed is None else None)
+
+
+def _batch_sizes(text: str | None) -> Any:
+    from itercast.model.checks import whole
+
+    if text is None:
+        return None
+    sizes = [whole("m", size, 1) for size in o.numbers("m", text.replace(":", ",", 1))]
+    return range(sizes[0], sizes[-1] + 1) if ":" in text else sizes

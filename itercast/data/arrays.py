@@ -1,0 +1,38 @@
+"""Checks on a user's arrays that do not copy them."""
+
+from typing import Any
+
+import numpy as np
+
+from itercast.model.checks import Array
+
+
+def real_array(name: str, values: Any, ndim: int) -> Array:
+    """`values` as an array of real numbers with this many axes. A single column passes as a vector."""
+    if np.ma.is_masked(values):
+        raise ValueError(
+            f"{name} has masked entries, the first at {np.argwhere(np.ma.getmaskarray(values))[0].tolist()}"
+        )
+    array = np.asarray(values)
+    if array.dtype.kind == "O" and array.ndim:
+        try:
+            array = array.astype(float)
+        except (TypeError, ValueError):
+            place, cell = next((i, x) for i, x in np.ndenumerate(array) if not isinstance(x, int | float | np.number))
+            raise ValueError(f"{name}{list(place)} is {cell!r}, which is not a number") from None
+    if array.dtype.kind not in "biuf":
+        raise ValueError(f"{name} must be a dense array of real numbers, got {type(values).__name__} of {array.dtype}")
+    array = array[:, 0] if ndim == 1 and array.shape[1:] == (1,) else array
+    if array.ndim != ndim or not array.size:
+        raise ValueError(f"{name} must be a non-empty {'vector' if ndim == 1 else 'matrix'}, got shape {array.shape}")
+    return array
+
+
+def require_finite(name: str, block: Array, rows: Array | None = None) -> None:
+    """`rows` are the numbers of the block's rows, if it was cut from a larger array."""
+    if not np.isfinite(block).all():
+        place = np.argwhere(~np.isfinite(block))[0]
+        value, column = block[tuple(place)], f", column {place[1]}" if block.ndim > 1 else ""
+        raise ValueError(
+            f"{name} holds {value} at row {place[0] if rows is None else rows[place[0]]}{column} (counting from 0)"
+        )

@@ -1,0 +1,84 @@
+"""Find the table in a text file: its separator, its header and its decimal mark."""
+
+import csv
+import re
+from dataclasses import dataclass
+from statistics import median_low
+
+SEPARATORS = "\t;|, "  # a tie goes to the earlier, since a comma may also be a decimal mark
+_NUMBER = re.compile(r"[-+−]?[\d.,]*\d[\d.,' \u00a0\u202f]*([eE][-+−]?\d+)?")
+_MARKS = {  # numbers that can only be read with this decimal mark
+    mark: re.compile(
+        rf"[-+−]?(0?{m}\d+|\d{{4,}}{m}\d+|\d+{m}(\d{{1,2}}|\d{{4,}})|\d+{m}\d+[eE].*|.*\d[{other}' ]\d{{3}}{m}\d+)"
+    )
+    for mark, m, other in ((".", r"\.", ","), (",", ",", "."))
+}
+
+
+@dataclass(frozen=True)
+class Layout:
+    separator: str
+    names: list[str]  # empty without a header
+    first_line: int  # of the data, from 0
+    width: int
+    decimal: str
+
+
+def find_layout(lines: list[str], decimal: str | None) -> Layout:
+    """From the first lines of a file. Titles and empty rows may stand above the header."""
+    separator = max(SEPARATORS, key=lambda each: _numeric_share(_split(lines, each)))
+    rows = _split(lines, separator)
+    counts = [sum(map(_is_number, row)) for _, row in rows]
+    if not any(counts):
+        raise ValueError("it holds no numbers near its top. If it is not UTF-8 text, give its encoding")
+    typical = median_low(count for count in counts if count)
+    first = next(i for i, count in enumerate(counts) if 2 * count > typical)
+    filled = sum(map(bool, rows[first][1]))
+    # The header is the last row of words above the numbers that has about as many cells as they do.
+    header = next(
+        (i for i in reversed(range(first)) if not counts[i] and sum(map(bool, rows[i][1])) > filled / 2), None
+    )
+    labels = [cell for cell in rows[first][1] if cell]
+    if (
+        header is None
+        and len(labels) > 2
+        and labels in ([str(i + shift) for i in range(len(labels))] for shift in (0, 1))
+    ):
+        header = first  # columns named by their numbers
+    body = rows[first:] if header is None else rows[header + 1 :]
+    names = [] if header is None else rows[header][1]
+    first_line = rows[first - 1][0] * bool(first) if header is None else rows[header][0]
+    width = max([len(names), *(len(row) for _, row in body)])
+    return Layout(separator, names, first_line, width, decimal or _decimal_mark(body))
+
+
+def _split(lines: list[str], separator: str) -> list[tuple[int, list[str]]]:
+    """Each row's cells, with the number of the line that it ends on."""
+    reader = csv.reader((line.strip(" ") for line in lines), delimiter=separator, skipinitialspace=True)
+    try:
+        return [(reader.line_num, [cell.strip() for cell in row]) for row in reader]
+    except csv.Error:
+        return []
+
+
+def _is_number(cell: str) -> bool:
+    return bool(_NUMBER.fullmatch(cell)) and not re.search(
+        r"[.,]\d*[.,]\d*[.,]\d*[.,]|\..*[ ,].*\.|,\d{0,2},| \d{1,2}\b", cell
+    )
+
+
+def _numeric_share(rows: list[tuple[int, list[str]]]) -> tuple[bool, float]:
+    cells = [cell for _, row in rows if len(row) > 1 for cell in row if cell]
+    several = 2 * sum(len(row) > 1 for _, row in rows) > sum(any(row) for _, row in rows)
+    return several, sum(map(_is_number, cells)) / max(len(cells), 1)
+
+
+def _decimal_mark(rows: list[tuple[int, list[str]]]) -> str:
+    cells = [(line, cell) for line, row in rows for cell in row if _is_number(cell)]
+    votes = {mark: sum(bool(pattern.fullmatch(cell)) for _, cell in cells) for mark, pattern in _MARKS.items()}
+    doubtful = next(((line, cell) for line, cell in cells if "," in cell), None)
+    if doubtful and not any(votes.values()):
+        raise ValueError(
+            f"the comma in {doubtful[1]!r} on line {doubtful[0]} may mark decimals or thousands: give the decimal mark"
+        )
+    return max(votes, key=votes.__getitem__)

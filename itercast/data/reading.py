@@ -1,0 +1,102 @@
+"""Arrays from a user's files. Nothing is ever unpickled."""
+
+import zipfile
+import zlib
+from collections.abc import Iterator
+from contextlib import contextmanager
+from os import PathLike
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+
+from itercast.data.tables import Columns, Table
+from itercast.model.checks import Array, require_memory
+
+
+class Samples(NamedTuple):
+    X: Array
+    Z: Array
+    y: Array
+    names: tuple[list[str], list[str]] | None = None  # of the columns of X and Z
+
+
+def read_samples(
+    path: str | PathLike[str],
+    *,
+    x: Columns = "x",
+    z: Columns = "z",
+    y: str = "y",
+    decimal: str | None = None,
+    encoding: str = "utf-8-sig",
+) -> Samples:
+    """X, Z and y from a .npz file, from a folder of .npy files, which are memory-mapped, or from a table.
+
+    `x`, `z` and `y` name the arrays, or pick the table's columns: by names, by a prefix, or by a pattern with *.
+    """
+    with _reading(path) as file:
+        if file.is_dir() or file.suffix.lower() == ".npz":
+            return Samples(_array(file, str(x)), _array(file, str(z)), _array(file, y))
+        if file.suffix.lower() == ".npy":
+            raise ValueError(
+                "it is one array, and a fit needs three: give the folder that holds X.npy, Z.npy and y.npy"
+            )
+        table = Table(file, decimal, encoding)
+        xs, zs, ys = table.pick("X", x), table.pick("Z", z), table.pick("y", y)
+        if len(ys) > 1 or ys[0] in xs + zs:
+            raise ValueError(
+                f"y must be one column that is in neither X nor Z, but {y!r} picks {[table.label(i) for i in ys]}"
+            )
+        names = [table.label(i) for i in xs], [table.label(i) for i in zs]
+        return Samples(table.numbers(xs), table.numbers(zs), table.numbers(ys)[:, 0], names)
+
+
+def read_rows(
+    path: str | PathLike[str],
+    *,
+    columns: Columns | None = None,
+    decimal: str | None = None,
+    encoding: str = "utf-8-sig",
+) -> tuple[Array, list[str] | None]:
+    """One matrix from any of the same kinds of file, and its columns' names if it has any."""
+    with _reading(path) as file:
+        if file.is_dir() or file.suffix.lower() in (".npz", ".npy"):
+            return _array(file, None if columns is None else str(columns)), None
+        table = Table(file, decimal, encoding)
+        picked = table.pick("the rows", columns)
+        return table.numbers(picked), [table.label(i) for i in picked]
+
+
+@contextmanager
+def _reading(path: str | PathLike[str]) -> Iterator[Path]:
+    file = Path(path)
+    try:
+        if file.suffix.lower() in (".xlsx", ".xls", ".ods", ".pkl", ".mat", ".parquet"):
+            raise ValueError("save it as CSV or .npz first")
+        yield file
+    except OSError as error:
+        raise ValueError(f"cannot read {file}: {error.strerror or error}") from None
+    except (ValueError, LookupError, EOFError, zipfile.BadZipFile, zlib.error) as error:
+        raise ValueError(f"cannot read {file}: {str(error).strip()}") from None
+
+
+def _array(file: Path, name: str | None) -> Array:
+    """The array of this name in any case, or else the only one, or else X."""
+
+    def pick(available: list[str]) -> str:
+        wanted = name or (available[0] if len(available) == 1 else "X")
+        found = [each for each in available if each == wanted] or [
+            each for each in available if each.casefold() == wanted.casefold()
+        ]
+        if len(found) != 1:
+            raise ValueError(f"it should hold one array named {wanted!r}, but it holds {sorted(available)}")
+        return found[0]
+
+    if file.is_dir():
+        file /= pick([each.stem for each in file.glob("*.npy")]) + ".npy"
+    if file.suffix.lower() == ".npy":
+        return np.lib.format.open_memmap(file, mode="r")
+    with zipfile.ZipFile(file) as archive:
+        entry = archive.getinfo(pick([each.removesuffix(".npy") for each in archive.namelist()]) + ".npy")
+        require_memory(entry.file_size / 4, entry.filename, "save it as a .npy file, which is read in pieces")
+        return np.lib.format.read_array(archive.open(entry), allow_pickle=False)

@@ -1,0 +1,72 @@
+"""Ways in which a user's data differs from the model, so that the predicted error would not apply.
+
+Each test needs both significance, at five standard errors, and an effect large enough to matter.
+"""
+
+import numpy as np
+
+from itercast.algorithms import Batch
+from itercast.fit.run import Run
+from itercast.fit.spectral import top_pair
+from itercast.model.checks import Array
+
+_SURE = 5
+
+
+def concerns_about(
+    run: Run, sample: Batch, held_out: Batch, count: int, found: bool, settled: bool, rng: np.random.Generator
+) -> list[str]:
+    few = Batch(*(part[: max(512, 2**19 // (len(run.mu) + len(run.nu)))] for part in sample))
+    residual = run.residual(sample).astype(float)
+    G, Gt = sample.X @ run.mu.astype(np.float32), sample.Z @ run.nu.astype(np.float32)
+    noisy = np.mean(residual**2) > 1e-10  # or else single precision's rounding is all that is left
+    tests = {
+        "no rank-one signal stands out from the noise": not found and run.checks[-1][1] > 0.9 * np.mean(held_out.y**2),
+        "the held-out loss was still falling when the descent was stopped": not settled,
+        "there are fewer than 10 rows for each coefficient": count < 10 * (len(run.mu) + len(run.nu)),
+        "X has heavy tails": _heavy(few.X),
+        "Z has heavy tails": _heavy(few.Z),
+        "X and Z are dependent": _dependent(few) or _related(np.abs(G), np.abs(Gt)),
+        "the noise has heavy tails": noisy and _kurtosis(residual) > 6 + 40 / np.sqrt(len(residual)),
+        "the signal is not rank one": noisy and _unexplained(run, sample._replace(y=residual), held_out, G, Gt, rng),
+    }
+    return [concern for concern, holds in tests.items() if holds]
+
+
+def _kurtosis(x: Array) -> float:
+    squares = x * x
+    return float(np.mean(squares * squares) / np.mean(squares) ** 2)
+
+
+def _heavy(X: Array) -> bool:
+    """Whitening mixes the columns, so look at the rows' lengths as well as at the entries."""
+    n, d = X.shape
+    lengths = np.einsum("ij,ij->i", X, X)
+    spread = np.var(lengths) / np.mean(lengths) ** 2 * d / 2
+    return bool(_kurtosis(X) > 4 + _SURE * np.sqrt(24 / X.size) or spread > 1.5 + _SURE * np.sqrt((2 + 12 / d) / n))
+
+
+def _related(a: Array, b: Array) -> bool:
+    a, b = a - a.mean(), b - b.mean()
+    return bool(abs(a @ b) > max(_SURE * np.linalg.norm(a * b), 0.1 * np.linalg.norm(a) * np.linalg.norm(b)))
+
+
+def _dependent(batch: Batch) -> bool:
+    """By ‖E xzᵀ‖², estimated from pairs of different rows, or by the rows' lengths."""
+    X, Z = batch.X[:512], batch.Z[:512]
+    products = np.tril((X @ X.T) * (Z @ Z.T), -1)
+    mean = products.sum() / (len(X) * (len(X) - 1) / 2)
+    skew = 1 + 4 / np.sqrt(X.shape[1] * Z.shape[1])  # with few columns the statistic is a χ², far from normal
+    linear = products.sum() > _SURE * skew * np.linalg.norm(products) and mean > 0.02 * np.sqrt(X.shape[1] * Z.shape[1])
+    return bool(linear) or _related(np.linalg.norm(batch.X, axis=1), np.linalg.norm(batch.Z, axis=1))
+
+
+def _unexplained(run: Run, residuals: Batch, held_out: Batch, G: Array, Gt: Array, rng: np.random.Generator) -> bool:
+    """Whether the residuals hold a second rank-one term, a constant, a term in one side alone, or a bend."""
+    r = residuals.y
+    features = np.ones(len(r)), G, Gt, np.abs(G * Gt), np.tanh(G * Gt / run.signal)
+    if any(
+        abs(f @ r) > max(_SURE * np.linalg.norm(f * r), 0.1 * np.linalg.norm(f) * np.linalg.norm(r)) for f in features
+    ):
+        return True
+    return top_pair(residuals, held_out._replace(y=run.residual(held_out)), rng).score > _SURE

@@ -1,0 +1,103 @@
+"""Coordinates in which the rows look standard normal. Full whitening is paid for only where the data needs it."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+from scipy.linalg.lapack import spotrf
+
+from itercast.compiled import kernel
+from itercast.fit.rows import Rows
+from itercast.model.checks import Array
+
+_NARROW = 128  # up to this width, whitening costs less than deciding whether to
+
+
+@dataclass(frozen=True)
+class Frame:
+    """x ↦ (x·scale) @ rotation, where a missing rotation is the identity."""
+
+    scale: Array
+    rotation: Array | None = None
+    note: str = ""
+
+    @property
+    def width(self) -> int:
+        return len(self.scale) if self.rotation is None else self.rotation.shape[1]
+
+    def apply(self, X: Array, rows: Array, buffer: Array | None) -> Array:
+        out = np.empty((len(rows), len(self.scale))) if buffer is None else buffer[: len(rows)]
+        if X.dtype == float and X.flags.c_contiguous:
+            _gather(X, rows, self.scale, out)
+        else:
+            np.multiply(X[rows], self.scale, out=out)
+        return out if self.rotation is None else out @ self.rotation
+
+    def restore(self, vector: Array) -> Array:
+        """The coefficients in the data's own units."""
+        return self.scale * (vector if self.rotation is None else self.rotation @ vector)
+
+
+@kernel
+def _gather(X: Array, rows: Array, scale: Array, out: Array) -> None:
+    """Copy and scale. Reading scattered rows is much of a fit's time, and memory serves four at once faster."""
+    last = len(rows) - 1
+    for i in range(0, len(rows), 4):
+        j, k, n = min(i + 1, last), min(i + 2, last), min(i + 3, last)
+        sources, targets = (X[rows[i]], X[rows[j]], X[rows[k]], X[rows[n]]), (out[i], out[j], out[k], out[n])
+        for column in range(len(scale)):
+            for row in range(4):
+                targets[row][column] = sources[row][column] * scale[column]
+
+
+def frame_for(rows: Rows, side: int, sample: Array, names: Sequence[str]) -> Frame:
+    """For X (side 0) or Z (side 1), given some of its rows."""
+    d = sample.shape[1]
+    scale = _inverse_size(sample)
+    if d > _NARROW and len(sample) >= 2 * d and _looks_white(sample[: 2 * d], scale):
+        return Frame(scale)
+    values, vectors, scale = _spectrum(rows, side, scale, min(rows.count, max(50 * d, 20_000)))
+    if values[0] < 1e-4 * values[-1] < np.inf and rows.count > max(
+        50 * d, 20_000
+    ):  # a rare value may be missing so far
+        values, vectors, scale = _spectrum(rows, side, scale, rows.count)
+    if not values[-1] > 0:
+        raise ValueError(f"{'XZ'[side]} is all zeros")
+    kept = values > 1e-11 * values[-1]
+    idle = [names[j] for j in np.flatnonzero((vectors[:, ~kept] ** 2).sum(axis=1) > 1e-6).tolist()]
+    listed = ", ".join(idle[:12]) + f" and {len(idle) - 12} more" * (len(idle) > 12)
+    note = (
+        f"The columns {listed} of {'XZ'[side]} are zero or collinear, so the data cannot fix their coefficients. Those "
+        "given are the smallest that fit, for columns scaled alike."
+    )
+    return Frame(scale, vectors[:, kept] / np.sqrt(values[kept]), note if idle else "")
+
+
+def _inverse_size(X: Array) -> Array:
+    squares = np.einsum("ij,ij->j", X, X) / len(X)
+    if not np.isfinite(squares).all():
+        raise ValueError(
+            f"column {np.argmax(~np.isfinite(squares))} holds values above 1e150, whose squares overflow: rescale it"
+        )
+    return 1 / np.sqrt(np.where(squares > 0, squares, 1))
+
+
+def _spectrum(rows: Rows, side: int, scale: Array, count: int) -> tuple[Array, Array, Array]:
+    """Of the second moments of the first `count` rows, with a scale that makes their diagonal 1."""
+    gram = np.zeros((len(scale), len(scale)))
+    for piece in rows.pieces(0, count, least=512):
+        scaled = piece[side] * scale
+        gram += scaled.T @ scaled
+    again = 1 / np.sqrt(np.where(gram.diagonal() > 0, gram.diagonal() / count, 1))
+    values, vectors = np.linalg.eigh(gram * np.outer(again, again) / count)
+    return values, vectors, scale * again
+
+
+def _looks_white(sample: Array, scale: Array) -> bool:
+    """Whether the correlation matrix's eigenvalues spread no more than sampling explains, and none is too small."""
+    n, d = sample.shape
+    X = np.multiply(sample, scale, out=np.empty((n, d), np.float32))
+    C = X.T @ X / np.float32(n)
+    excess = (np.vdot(C, C) - np.sum(C.diagonal() ** 2)) / d - (d - 1) / n
+    np.einsum("ii->i", C)[...] -= 0.75 * (1 - np.sqrt(d / n)) ** 2  # Marchenko and Pastur's lower edge
+    return bool(excess < 0.03 and spotrf(C.T, overwrite_a=True, clean=False)[1] == 0)

@@ -1,0 +1,8 @@
+"""Step sizes and batch sizes, chosen from predicted curves."""
+
+from itercast.tune.cost import measure_cost
+from itercast.tune.methods import compare_methods
+from itercast.tune.plan import Plan
+from itercast.tune.planner import tune
+
+__all__ = ["Plan", "compare_methods", "measure_cost", "tune"]

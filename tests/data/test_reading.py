@@ -1,0 +1,91 @@
+import re
+
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from itercast.data import read_rows, read_samples
+
+CLEAN = "id,x1,x2,xylophone,z1,y\na,1.5,-2,p,1200.25,0.5\nb,3e-2,4,q,6,7\nc,8,9,r,10,11\n"
+VALUES = [[1.5, -2, 1200.25, 0.5], [0.03, 4, 6, 7], [8, 9, 10, 11]]
+
+
+def read(tmp_path, text, **options):
+    (tmp_path / "data.csv").write_bytes(text if isinstance(text, bytes) else text.encode())
+    return np.column_stack(read_samples(tmp_path / "data.csv", **options)[:3])
+
+
+@given(
+    separator=st.sampled_from([",", ";", "\t", "|", ", "]),
+    newline=st.sampled_from(["\n", "\r\n", "\r"]),
+    above=st.sampled_from(["", "\ufeff", "Results, 2026\n\n", "Trial 3\nExported,12\n,,,,,\n"]),
+    flags=st.sets(st.sampled_from(["comma", "quotes", "upper", "gaps", "trailing", "grouped", "minus"])),
+)
+def test_a_table_as_people_save_it_reads_like_the_clean_one(tmp_path, separator, newline, above, flags):
+    text = CLEAN.replace("1200", "1'200") if "grouped" in flags else CLEAN
+    text = text.replace("-2,p", "−2,p") if "minus" in flags else text
+    rows = [line.split(",") for line in (text.upper() if "upper" in flags else text).splitlines()]
+    rows = [[cell.replace(".", ",") for cell in row] for row in rows] if "comma" in flags else rows
+    quote = "quotes" in flags or ("comma" in flags and "," in separator)
+    lines = [
+        separator.join(f'"{cell}"' if quote else cell for cell in row) + separator * ("trailing" in flags)
+        for row in rows
+    ]
+    gap = f"\n\n{separator * 5}\n" if "gaps" in flags else "\n"
+    np.testing.assert_array_equal(
+        read(tmp_path, (above.replace(",", separator) + gap.join(lines)).replace("\n", newline)), VALUES
+    )
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        (CLEAN.replace(",4,", ",,"), "line 3, column 'x2' is empty"),
+        ("Title\n" + CLEAN.replace(",10,", ",n/a,"), "line 5, column 'z1' holds 'n/a'"),
+        (CLEAN.replace("1.5,-2,p,1200.25", "?,?,p,?"), "line 2, column 'x1' holds '?'"),
+        (CLEAN.replace(",11", ""), "line 4, column 'y' is empty"),
+        (CLEAN.replace(",7", ",7,1"), "line 3 has more cells"),
+        (CLEAN.replace("x2", "X1"), "'x1' appears twice"),
+        (CLEAN.replace("z1", "w1"), "no column for Z is named or starts with 'z'"),
+        (CLEAN + "Total,9.53,11,,1216.25,18.5\n", "line 5 is a row of 'Total'"),
+        ("x1;z1;y\n1,234;2;3\n", "'1,234' on line 2 may mark decimals or thousands"),
+        ("1,2,3\n4,5,7\n"[::-1], "no header row"),
+        (CLEAN.encode("utf-16"), "give its encoding"),
+        ("", "no numbers"),
+    ],
+)
+def test_a_doubtful_table_is_refused_with_its_cause(tmp_path, text, message):
+    with pytest.raises(ValueError, match=re.escape(message)):
+        read(tmp_path, text)
+
+
+def test_options_settle_what_is_ambiguous(tmp_path):
+    assert read(tmp_path, "x1;z1;y\n1,234;2;3\n", decimal=",")[0, 0] == 1.234
+    assert read(tmp_path, "x1;z1;y\n1,234;2;3\n", decimal=".")[0, 0] == 1234
+    np.testing.assert_array_equal(
+        read(tmp_path, CLEAN.encode("utf-16"), encoding="utf-16", x="x2,x1"), np.array(VALUES)[:, [1, 0, 2, 3]]
+    )
+
+
+@pytest.mark.parametrize(
+    "text", ["5 2.5\n3 4\n", "a,b\n5,2.5\n3,4\n", ",a,b,note\n0,5,2.5,x\n1,3,4,y\n", "Title\n5;2,5\n3;4"]
+)
+def test_rows_need_no_header_and_skip_an_index_and_words(tmp_path, text):
+    (tmp_path / "rows.txt").write_text(text)
+    np.testing.assert_array_equal(read_rows(tmp_path / "rows.txt")[0], [[5, 2.5], [3, 4]])
+
+
+def test_arrays_are_found_in_any_case_mapped_and_never_unpickled(tmp_path):
+    arrays = {"X": np.eye(3), "z": np.ones((3, 2)), "Y": np.arange(3)}
+    np.savez_compressed(tmp_path / "data.npz", **arrays)
+    for name, array in arrays.items():
+        np.save(tmp_path / name, array)
+    for path in (tmp_path / "data.npz", tmp_path):
+        np.testing.assert_equal(read_samples(path)[:3], tuple(arrays.values()))
+    assert isinstance(read_samples(tmp_path).X, np.memmap)
+    np.savez(tmp_path / "data.npz", **arrays | {"X": np.array([{}])})
+    np.save(tmp_path / "X", np.array([{}]))
+    for path in (tmp_path / "data.npz", tmp_path):
+        with pytest.raises(ValueError, match=r"(?i)object"):
+            read_samples(path)

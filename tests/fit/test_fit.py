@@ -1,0 +1,180 @@
+import json
+import re
+import tracemalloc
+
+import numpy as np
+import pandas as pd
+import pytest
+from sklearn.datasets import load_digits
+
+from benchmarks.least_squares import converged, planted
+from itercast.fit import StreamingFit, fit
+
+
+def error(result, truth):
+    return np.sum((np.outer(result.mu, result.nu) - truth) ** 2)
+
+
+@pytest.mark.parametrize(
+    ("d", "d_tilde", "noise", "scale", "correlated"),
+    [
+        (30, 30, 0.01, 1e3, False),
+        (10, 40, 1, 1e-3, False),
+        (25, 15, 0.1, 1, True),
+        (30, 20, 1, 1e3, True),
+        (130, 130, 0.3, 1, False),
+    ],
+)
+def test_defaults_come_close_to_least_squares(d, d_tilde, noise, scale, correlated, seed):
+    rng, errors = np.random.default_rng(seed), []
+    for _ in range(3 if d > 100 else 15):
+        X, Z, y, truth = planted(rng, 100 * max(d, d_tilde), d, d_tilde, noise, scale, correlated)
+        result = fit(X, Z, y, rng=rng)
+        actual = np.mean((result.predict(X, Z) - np.einsum("ij,ij->i", X @ truth, Z)) ** 2)
+        errors.append(
+            (
+                error(result, truth),
+                np.sum((converged(X, Z, y, result.nu) - truth) ** 2),
+                result.predicted_error / actual,
+            )
+        )
+        assert result.sigma == pytest.approx(noise * scale, rel=0.1)
+        assert result.settings["whitened"] == [d <= 128] * 2
+    ours, least_squares, predicted = np.median(errors, axis=0)
+    assert ours < 1.5 * least_squares
+    assert 0.7 < predicted < 1.7
+
+
+def test_noiseless_rows_sorted_by_y_are_fitted_to_rounding_and_left_unchanged(seed):
+    X, Z, y, truth = planted(np.random.default_rng(seed), 1000, 10, 12, 0)
+    data = [part[np.argsort(y)] for part in (X, Z, y)]
+    assert error(fit(*data, rng=seed), truth) < 1e-24
+    np.testing.assert_array_equal(data[0], X[np.argsort(y)])
+
+
+def test_one_nearly_collinear_pair_among_many_columns_is_whitened(seed):
+    X, Z, _, truth = planted(np.random.default_rng(seed), 15_000, 150, 150, 0)
+    X[:, 1] = X[:, 0] + 0.05 * X[:, 1]
+    result = fit(X, Z, np.einsum("ij,ij->i", X @ truth, Z), rng=seed)
+    assert result.settings["whitened"] == [True, False]
+    assert error(result, truth) < 1e-18
+
+
+def test_constant_zero_and_collinear_columns(seed):
+    X, Z, _, truth = planted(np.random.default_rng(seed), 2000, 6, 5, 0)
+    X[:, 0], X[:, 1], X[:, 5] = 1, 0, X[:, 3] - 2 * X[:, 4]
+    y = np.einsum("ij,ij->i", X @ truth, Z)
+    result = fit(pd.DataFrame(X, columns=list("abcdef")), pd.DataFrame(Z), y, rng=seed)
+    np.testing.assert_allclose(result.predict(X, Z), y, atol=1e-9)
+    assert result.notes[0].startswith("The columns b, d, e, f of X are zero or collinear")
+
+
+def test_what_the_user_fixes_is_used(seed):
+    X, Z, y, truth = planted(np.random.default_rng(seed), 5000, 30, 30, 0.2, 50)
+    free, fixed = fit(X, Z, y, rng=seed), fit(X, Z, y, m=10, lam=20, sigma=10, rng=seed)
+    assert (fixed.settings["m"], fixed.sigma, fixed.concerns) == (10, pytest.approx(10), [])
+    assert fixed.predicted_error == pytest.approx(error(fixed, truth), rel=1)
+    assert fixed.predicted_error > 5 * free.predicted_error
+    assert "not the 30 that was given" in fit(X, Z, y, sigma=30, rng=seed).summary
+
+
+def model_breakers(rng, n=6000, d=20):
+    X, Z, (a, b, c, e) = rng.normal(size=(n, d)), rng.normal(size=(n, d)), rng.normal(size=(4, d)) / np.sqrt(d)
+
+    def data(X=X, Z=Z, extra=0):
+        return X, Z, (X @ a) * (Z @ b) + extra + 0.1 * rng.normal(size=n)
+
+    return [
+        ("X has heavy tails", data(X=rng.standard_t(4, (n, d)))),
+        ("X and Z are dependent", data(Z=0.6 * X + 0.8 * Z)),
+        ("X and Z are dependent", data(Z=X)),
+        ("not rank one", data(extra=0.2 * (X @ c) * (Z @ e))),
+        ("not rank one", data(extra=0.3)),
+        ("the noise has heavy tails", data(extra=0.2 * rng.standard_t(2, n))),
+        ("no rank-one signal", (X, Z, rng.normal(size=n))),
+    ]
+
+
+@pytest.mark.parametrize("case", range(7))
+def test_no_error_is_predicted_for_data_unlike_the_model(case, seed):
+    concern, data = model_breakers(np.random.default_rng(seed))[case]
+    result = fit(*data, rng=seed)
+    assert concern in result.summary
+    assert result.predicted_error is None
+
+
+def test_a_signal_planted_on_the_digits_is_found(seed):
+    rng, pixels = np.random.default_rng(seed), load_digits().data
+    X, Z = pixels, rng.permutation(pixels)
+    signal = (X @ rng.normal(size=64)) * (Z @ rng.normal(size=64))
+    result = fit(X, Z, signal + 0.1 * signal.std() * rng.normal(size=len(X)), rng=seed)
+    assert np.mean((result.predict(X, Z) - signal) ** 2) < 0.003 * signal.var()
+    assert "X has heavy tails" in result.concerns
+
+
+def with_nan(data, which, place):
+    data[which][place] = np.nan
+    return data
+
+
+@pytest.mark.parametrize(
+    ("spoil", "message"),
+    [
+        (lambda data: with_nan(data, 1, (29_000, 2)), "Z holds nan at row 29000, column 2"),
+        (lambda data: with_nan(data, 2, 7), "y holds nan at row 7"),
+        (lambda data: (data[0][1:], *data[1:]), "got 29,999, 30,000 and 30,000"),
+        (lambda data: [part[:20] for part in data], "needs at least 30 rows, got 20"),
+        (lambda data: (*data[:2], 0 * data[2]), "y is all zeros"),
+        (lambda data: (0 * data[0], *data[1:]), "X is all zeros"),
+        (lambda data: (pd.DataFrame(data[0]).assign(note="n/a"), *data[1:]), "X[0, 3] is 'n/a'"),
+    ],
+)
+def test_bad_data_is_named(spoil, message):
+    with pytest.raises(ValueError, match=re.escape(message)):
+        fit(*spoil(list(planted(np.random.default_rng(0), 30_000, 3, 4, 0.1)[:3])), rng=0)
+
+
+def test_memory_does_not_grow_with_memory_mapped_rows(tmp_path):
+    def peak(rows):
+        for name, array in zip("XZy", planted(np.random.default_rng(0), rows, 40, 40, 0.1), strict=False):
+            np.save(tmp_path / f"{name}{rows}", array)
+        tracemalloc.start()
+        fit(*(np.load(tmp_path / f"{name}{rows}.npy", mmap_mode="r") for name in "XZy"), rng=0)
+        try:
+            return tracemalloc.get_traced_memory()[1]
+        finally:
+            tracemalloc.stop()
+
+    peak(3000)  # loads the kernels
+    assert peak(400_000) < 1.1 * peak(140_000)
+
+
+def test_a_stream_does_as_well_and_survives_a_bad_batch(seed):
+    X, Z, y, truth = planted(np.random.default_rng(seed), 30_000, 40, 30, 0.2, 7, correlated=True)
+    stream = StreamingFit(rng=seed)
+    for rows in np.array_split(np.arange(30_000), 811):
+        stream.update(X[rows], Z[rows], y[rows])
+    with pytest.raises(ValueError, match=r"y holds -?inf"):
+        stream.update(X[:500], Z[:500], y[:500] * np.inf)
+    result = stream.result()
+    actual = np.mean((result.predict(X, Z) - np.einsum("ij,ij->i", X @ truth, Z)) ** 2)
+    assert (result.sigma, result.predicted_error) == (
+        pytest.approx(1.4, rel=0.1),
+        pytest.approx(1.4**2 * 69 / 30_000, rel=0.3),
+    )
+    assert 0.4 < actual / result.predicted_error < 2
+    stream.update(X[:3000], Z[:3000], -y[:3000])
+    assert "the latest rows do not fit" in stream.result().summary
+
+
+def test_the_command_fits_a_table_and_keeps_its_text_as_text(itercast, tmp_path):
+    X, Z, y, truth = planted(np.random.default_rng(0), 600, 3, 2, 0.01)
+    pd.DataFrame(np.column_stack([y, X, Z]), columns=["Yield", "=a", "<b>", "c", "Z_1", "Z_2"]).to_csv(
+        "data.csv", sep=";", decimal=","
+    )
+    words = "fit", "data.csv", "--x", "=a,<b>,c", "--y", "yield"
+    result = json.loads(itercast(*words, "--json", "--save", "out.csv", "--out", "report").stdout)
+    np.testing.assert_allclose(np.outer(result["mu"], result["nu"]), truth, atol=0.01)
+    assert pd.read_csv("out.csv")["column"][0] == "'=a"
+    assert "<td>&lt;b&gt;</td>" in (tmp_path / "report/index.html").read_text()
+    assert "would destroy the data" in itercast(*words, "--save", "data.csv").stderr
