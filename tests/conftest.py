@@ -2,12 +2,21 @@ import subprocess
 import sys
 
 import pytest
+import scipy.linalg  # noqa: F401 (so that its BLAS is loaded before the limit is set)
 from hypothesis import HealthCheck, settings
+from threadpoolctl import threadpool_limits
 
 settings.register_profile(
     "seeded", derandomize=True, deadline=None, max_examples=60, suppress_health_check=list(HealthCheck)
 )
 settings.load_profile("seeded")
+
+
+@pytest.fixture(autouse=True, scope="session")
+def _one_blas_thread():
+    """Test processes share the cores, and BLAS threads that wait by spinning would slow them all."""
+    with threadpool_limits(1):
+        yield
 
 
 def pytest_addoption(parser):

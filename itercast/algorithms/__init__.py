@@ -1,21 +1,40 @@
-"""The real iterations, on real arrays."""
+"""The real iterations, on real arrays: the matrix-sensing steps, and the online eigenvector learners."""
 
-from collections.abc import Iterator
 from importlib import import_module
-from typing import Protocol, cast
+from typing import TYPE_CHECKING, Any
 
-from itercast.algorithms.sensing import Batch
-from itercast.model import Method
-from itercast.model.checks import Array
+from itercast.algorithms.sensing import Batch, step_of
 
-__all__ = ["Batch", "Step", "step_of"]
+if TYPE_CHECKING:
+    from itercast.algorithms.eigen.learners import (
+        FTCL,
+        FTPL,
+        LEARNERS,
+        MMWU,
+        Factor,
+        FollowTheLeader,
+        Learner,
+        Oja,
+        Sketch,
+    )
+
+__all__ = [
+    "FTCL",
+    "FTPL",
+    "LEARNERS",
+    "MMWU",
+    "Batch",
+    "Factor",
+    "FollowTheLeader",
+    "Learner",
+    "Oja",
+    "Sketch",
+    "step_of",
+]
 
 
-class Step(Protocol):
-    """One step from (μ, ν), on as many fresh batches as it needs. Leading axes of the arrays are separate trials."""
-
-    def __call__(self, mu: Array, nu: Array, batches: Iterator[Batch], lam: float) -> tuple[Array, Array]: ...
-
-
-def step_of(method: Method) -> Step:
-    return cast(Step, import_module(f"{__name__}.{method.name}").step)
+def __getattr__(name: str) -> Any:
+    """The learners load on first use, since they bring in much of SciPy."""
+    if name in __all__:
+        return getattr(import_module("itercast.algorithms.eigen.learners"), name)
+    raise AttributeError(f"module {__name__!r} has no attribute {name!r}")

@@ -1,7 +1,10 @@
 """What the matrix-sensing methods share."""
 
-from typing import NamedTuple
+from collections.abc import Iterator
+from importlib import import_module
+from typing import NamedTuple, Protocol, cast
 
+from itercast.model import Method
 from itercast.model.checks import Array
 
 
@@ -11,6 +14,16 @@ class Batch(NamedTuple):
     X: Array
     Z: Array
     y: Array
+
+
+class Step(Protocol):
+    """One step from (μ, ν), on as many fresh batches as it needs. Leading axes of the arrays are separate trials."""
+
+    def __call__(self, mu: Array, nu: Array, batches: Iterator[Batch], lam: float) -> tuple[Array, Array]: ...
+
+
+def step_of(method: Method) -> Step:
+    return cast(Step, import_module(f"itercast.algorithms.{method.name}").step)
 
 
 def times(matrix: Array, vector: Array) -> Array:

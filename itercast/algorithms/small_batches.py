@@ -3,6 +3,7 @@
 import math
 
 from itercast.compiled import inner, kernel, reducing
+from itercast.compiled.loops import add_multiple, dot
 from itercast.model.checks import Array
 
 
@@ -27,7 +28,7 @@ def run(mu: Array, nu: Array, X: Array, Z: Array, y: Array, lams: Array, m: int,
 def _step(mu: Array, nu: Array, X: Array, Z: Array, y: Array, ridge: float, work: Array) -> None:
     G, Gt, v, K = work[0], work[1], work[2], work[3:]
     for i in range(len(y)):
-        G[i], Gt[i] = _dot(X[i], mu, len(mu)), _dot(Z[i], nu, len(nu))
+        G[i], Gt[i] = dot(X[i], mu, len(mu)), dot(Z[i], nu, len(nu))
         v[i] = y[i] - G[i] * Gt[i]
         for j in range(i + 1):
             K[i, j] = 0.0
@@ -35,8 +36,8 @@ def _step(mu: Array, nu: Array, X: Array, Z: Array, y: Array, ridge: float, work
     _add_gram(Z, G, K)
     _solve(K, ridge, v, len(y))
     for i in range(len(y)):
-        _add(Gt[i] * v[i], X[i], mu)
-        _add(G[i] * v[i], Z[i], nu)
+        add_multiple(Gt[i] * v[i], X[i], mu)
+        add_multiple(G[i] * v[i], Z[i], nu)
 
 
 @reducing
@@ -63,24 +64,10 @@ def _solve(K: Array, ridge: float, v: Array, m: int) -> None:
     """v ← (K + ridge·I)⁻¹v, by Cholesky's method. No pivot is below the ridge, whatever rounding says."""
     for i in range(m):
         for j in range(i):
-            K[i, j] = (K[i, j] - _dot(K[i], K[j], j)) * K[j, j]
-        K[i, i] = 1 / math.sqrt(max(K[i, i] - _dot(K[i], K[i], i), 0.0) + ridge)
-        v[i] = (v[i] - _dot(K[i], v, i)) * K[i, i]
+            K[i, j] = (K[i, j] - dot(K[i], K[j], j)) * K[j, j]
+        K[i, i] = 1 / math.sqrt(max(K[i, i] - dot(K[i], K[i], i), 0.0) + ridge)
+        v[i] = (v[i] - dot(K[i], v, i)) * K[i, i]
     for i in range(m - 1, -1, -1):
         v[i] *= K[i, i]
         for j in range(i):
             v[j] -= K[i, j] * v[i]
-
-
-@reducing
-def _dot(x: Array, y: Array, n: int) -> float:
-    total = 0.0
-    for k in range(n):
-        total += x[k] * y[k]
-    return total
-
-
-@inner
-def _add(factor: float, x: Array, out: Array) -> None:
-    for k in range(len(out)):
-        out[k] += factor * x[k]

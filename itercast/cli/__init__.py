@@ -4,7 +4,7 @@ import sys
 
 import typer
 
-from itercast.cli import checking, curves, fitting, tuning
+from itercast.cli import checking, curves, fitting, learning, sweeps, tuning
 from itercast.cli.output import BAD_INPUT, terminal
 
 app = typer.Typer(
@@ -22,6 +22,9 @@ for command in (
     tuning.tune,
     tuning.methods,
     fitting.fit,
+    learning.eigen,
+    sweeps.run,
+    sweeps.report,
 ):
     app.command()(command)
 

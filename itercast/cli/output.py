@@ -89,7 +89,7 @@ class Output:
         if self.as_json:
             print_json((data or results[0].to_dict()) | {"report": page and str(page)})
             return
-        for result in results[:1] if data and "cells" in data else results:
+        for result in results:
             _show(result, brief=len(results) > 1 and bool(result.status))
         if page:
             print(f"Report: {page}")

@@ -64,7 +64,7 @@ def save_figures(results: Result | Iterable[Result], folder: str | PathLike[str]
         for j, panel in enumerate(result.panels, 1):
             name = re.sub(r"[^a-z0-9]+", "-", result.title.lower())[:60].strip("-")
             paths.append(Path(folder, f"{i:02}-{name}-{j}.{format}"))
-            with replacing(paths[-1]) as draft:
+            with replacing(paths[-1], ours=True) as draft:
                 draft.write_bytes(render(panel, format))
     return paths
 
@@ -99,7 +99,7 @@ def _draw(panel: Panel, ax: Axes) -> None:
     if named:
         columns = 1 + (len(named) > 8)
         legend = ax.legend(
-            *zip(*named, strict=True), fontsize="small" if columns == 1 else "x-small", ncols=columns, edgecolor="none"
+            *zip(*named, strict=True), fontsize="small" if columns == 1 else "x-small", ncols=columns, edgecolor="0.8"
         )
         for text in legend.get_texts():
             text.set_parse_math(False)

@@ -10,6 +10,7 @@ import xarray as xr
 from itercast.model import Method, Problem, State
 from itercast.model.checks import Array
 from itercast.model.curves import QUANTITIES, spaced_steps
+from itercast.model.parallel import one_blas_thread
 from itercast.model.seeds import subseed
 from itercast.simulate import Design, simulate
 
@@ -41,6 +42,15 @@ class Runs:
     step: Array
     values: Array  # (quantity, trial, step), with the quantities of QUANTITIES
     diverged: Array
+
+    @classmethod
+    def of(cls, runs: xr.Dataset) -> "Runs":
+        return cls(runs["step"].values, np.array([runs[name].values for name in QUANTITIES]), runs["diverged"].values)
+
+    @classmethod
+    def joined(cls, parts: list["Runs"]) -> "Runs":
+        values = np.concatenate([part.values for part in parts], axis=1)
+        return cls(parts[0].step, values, np.concatenate([part.diverged for part in parts]))
 
     @property
     def sq_error(self) -> Array:
@@ -79,15 +89,15 @@ class Lab:
                 *setting, trials=n - len(old.diverged), first_trial=len(old.diverged), rng=seed, **options
             )
             self.engines.add(new.attrs["engine"])
-            values = np.concatenate([old.values, [new[name].values for name in QUANTITIES]], axis=1)
-            self._kept[key] = old = Runs(step, values, np.concatenate([old.diverged, new["diverged"].values]))
+            self._kept[key] = old = Runs.joined([old, Runs.of(new)])
         return old
 
-    def samples(self, name: str, n: int, draw: Callable[[int, int], Array]) -> Array:
-        """The first n rows of any other experiment. `draw(count, seed)` gives that many new ones."""
+    def samples(self, name: str, n: int, draw: Callable[[int, np.random.Generator], Array]) -> Array:
+        """The first n rows of any other experiment. `draw(count, rng)` gives that many new ones."""
         old: Array | None = self._kept.get(name)
         have = 0 if old is None else len(old)
         if have < n:
-            new = draw(n - have, subseed(self.seed, name, have))
+            with one_blas_thread():
+                new = draw(n - have, np.random.default_rng(subseed(self.seed, name, have)))
             self._kept[name] = new if old is None else np.concatenate([old, new])
         return self._kept[name]  # type: ignore[no-any-return]

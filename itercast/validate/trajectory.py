@@ -1,6 +1,5 @@
 """Does a recursion track the runs?"""
 
-from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -14,7 +13,7 @@ from itercast.model.panels import LABELS, curve_panel, summary_of
 from itercast.model.results import Panel, Series
 from itercast.model.seeds import Rng, as_seed
 from itercast.predictions import predict
-from itercast.simulate import Design, seconds_per_trial, simulate
+from itercast.simulate import Design, seconds_per_trial
 from itercast.validate.evidence import ERROR_RATE, Evidence, Finding, decide, stages
 from itercast.validate.lab import MOST_STEPS, Lab, Runs, Setting
 from itercast.validate.statistics import Estimates, mean_of
@@ -58,7 +57,6 @@ def compare(
     engine: str = "auto",
     design: Design | str = "gaussian",
     workers: int | None = None,
-    runner: Callable[..., xr.Dataset] = simulate,
 ) -> Comparison:
     """Test that the mean of the runs stays within a margin of the prediction, at every step and in every quantity.
 
@@ -67,10 +65,9 @@ def compare(
     trials: run exactly this many. By default they double from 128 until the verdict is decided, up to `max_trials`,
         which is 16,384 or about half a minute of one core's work, whichever is less.
     error_rate: bounds the chance of a false "agrees", and that of a false "disagrees".
-    runner: a function to call in place of `simulate`.
     """
     setting = Setting(problem, method, start, checked_steps(problem, method, start, steps))
-    lab = Lab(as_seed(rng), workers, simulate=runner)
+    lab = Lab(as_seed(rng), workers)
     affordable = _BUDGET_SECONDS / seconds_per_trial(problem, method, start, setting.steps, engine, design)
     counts = _trial_counts(trials, max_trials, affordable)
     require_memory(15.0 * counts[-1] * len(setting.kept), f"{counts[-1]:,} trials", "run fewer")
@@ -114,7 +111,7 @@ def tracking(setting: Setting, theory: xr.Dataset, runs: Runs, margin: float | N
         findings.append(Finding(measure, runs.step[judged], gap[judged], -allowed[judged], allowed[judged], name))
 
     def panels() -> list[Panel]:
-        data = runs.dataset()
+        data = summary_of(runs.dataset())
         drawn = [curve_panel(finding.quantity, data, theory) for finding in findings]
         return [drawn[0], _margin_panel(findings[0], theory), *drawn[1:]]
 

@@ -1,12 +1,16 @@
 import math
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 import pytest
 
 from itercast import Problem
+from itercast.algorithms import FTCL, FTPL, MMWU, Oja
+from itercast.predictions.regret import oja_overlap
 from itercast.simulate import simulate
 from itercast.validate import assert_claim, claims, verify
+from itercast.validate.definitions import eigenvectors
 from itercast.validate.evidence import decide
 from itercast.validate.lab import Lab
 
@@ -68,6 +72,39 @@ def test_the_claim_fails_in_a_world_where_it_is_false(name, runner, seed):
         decide(name, lambda n: claim.look(lab, n), [claim.first_trials, 4 * claim.first_trials], 1e-3, seed).status
         == "disagrees"
     )
+
+
+def mistuned(kind, factor):
+    return lambda d, T, **options: kind(d, T, eta=factor * kind(d, T).eta, **options)
+
+
+class Forgetful(Oja):
+    def _absorb(self, reward):
+        if self.rounds % 2:
+            super()._absorb(reward)
+
+
+@pytest.mark.parametrize(
+    ("name", "part", "wrong"),
+    [
+        ("leader-regret", "FollowTheLeader", MMWU),
+        ("mmwu-regret", "MMWU", mistuned(MMWU, 100)),
+        ("mmwu-alternating", "MMWU", mistuned(MMWU, 1.5)),
+        ("regret-in-t", "FTPL", partial(FTPL, c=0)),
+        ("regret-in-d", "FTPL", partial(FTPL, c=0)),
+        ("ftcl-regret", "FTCL", mistuned(FTCL, 100)),
+        ("ftcl-regret", "FTCL", mistuned(FTCL, 0.01)),
+        ("ftcl-cost", "FTCL", lambda d, T, **options: FTCL(d, T, **options | {"eta": 1 / T})),
+        ("fresh-noise", "FTPL", partial(FTPL, c=0)),
+        ("oja", "oja_overlap", lambda time, start, theta, tau: oja_overlap(time, start, theta, 1.2 * tau)),
+        ("shortcuts", "Oja", Forgetful),
+    ],
+)
+def test_the_claim_fails_for_a_wrong_learner(name, part, wrong, monkeypatch, seed):
+    monkeypatch.setattr(eigenvectors, part, wrong)
+    if part in eigenvectors.RANDOMISED:
+        monkeypatch.setitem(eigenvectors.RANDOMISED, part, wrong)
+    assert verify(name, rng=seed)[0].status == "disagrees"
 
 
 def test_an_unknown_claim_is_refused_before_any_is_checked():

@@ -1,0 +1,71 @@
+import io
+import os
+from pathlib import Path
+
+import numpy as np
+import pytest
+from matplotlib.figure import Figure
+
+from benchmarks.conftest import in_own_process
+from benchmarks.least_squares import planted
+from itercast import Problem, ProxLinear, State
+from itercast.reports import write_report
+from itercast.validate import check_theory, compare
+
+STUDY = Path(__file__).parents[1] / "reports/step-size.toml"
+
+
+@pytest.mark.parametrize(
+    "command",
+    ["--help", "predict", "simulate", "compare", "tune", "methods", "fit data.npz", "eigen", f"run {STUDY}", "verify"],
+)
+def bench_cold_and_warm(note, tmp_path, command):
+    def time(folder):
+        (tmp_path / folder).mkdir()
+        np.savez(
+            tmp_path / folder / "data",
+            **dict(zip("XZy", planted(np.random.default_rng(0), 5000, 30, 30, 0.1), strict=False)),
+        )
+        code = f"import sys\nfrom itercast.cli import main\nsys.argv[1:] = {command.split(' ', 1)}\nmain()"
+        return in_own_process(
+            code, cwd=tmp_path / folder, env=os.environ | {"NUMBA_CACHE_DIR": str(tmp_path / "compiled")}
+        )[0]
+
+    note(
+        f"`itercast {command.replace(str(STUDY), STUDY.name)}`: first use, and after",
+        f"{time('cold'):.1f} s, {min(time('a'), time('b')):.1f} s",
+    )
+
+
+def bench_drawing(race, tmp_path):
+    verdict = compare(Problem(200, 0.1), ProxLinear(32, 10), State.from_overlap(0.9), 100, rng=0)
+
+    def plain():
+        for panel in verdict.panels:
+            ax = Figure(layout="constrained").add_subplot(
+                title=panel.title, xlabel=panel.xlabel, yscale="log" if panel.log else "linear"
+            )
+            for each in panel.series:
+                ax.plot(each.x, each.y, label=each.label) if each.low is None else ax.fill_between(
+                    each.x, each.low, each.high, label=each.label
+                )
+            ax.legend()
+            ax.figure.savefig(io.BytesIO(), format="svg")
+
+    race("`write_report`, six figures", lambda: write_report(verdict, tmp_path), "the same in plain matplotlib", plain)
+
+
+def bench_check_theory(race):
+    def trial(d, rng):
+        return np.sum(rng.standard_normal((10, 20, d)) ** 2, axis=(1, 2)) / (20 * d)
+
+    def check():
+        return check_theory(lambda d: np.ones(10), trial, rng=0)
+
+    rng, trials = np.random.default_rng(0), check().trials
+    race(
+        "`check_theory`",
+        check,
+        "the same trials in a bare loop",
+        lambda: [trial(d, rng) for d in (50, 100, 200) for _ in range(trials)],
+    )

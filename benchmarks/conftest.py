@@ -1,0 +1,73 @@
+"""`pytest benchmarks` times itercast beside the best simple alternative, in turns and on one thread, and prints a table."""
+
+import subprocess
+import sys
+import time
+
+import pytest
+import scipy.linalg  # noqa: F401 (so that its BLAS is loaded before the limit is set)
+from threadpoolctl import threadpool_limits
+
+RATIOS, FIGURES = [], []
+
+
+def seconds(call):
+    began = time.perf_counter()
+    call()
+    return time.perf_counter() - began
+
+
+def in_own_process(code, **options):
+    """Seconds, and the peak memory in MB."""
+    code = (
+        "import atexit, re\natexit.register(lambda: print(re.search(r'VmHWM:\\s*(\\d+)', "
+        f"open('/proc/self/status').read())[1]))\n{code}"
+    )
+    began = time.perf_counter()
+    done = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, check=True, **options)
+    return time.perf_counter() - began, int(done.stdout.split()[-1]) / 1000
+
+
+def _duration(value):
+    unit, scale = next(
+        ((unit, scale) for unit, scale in (("s", 1), ("ms", 1e-3), ("µs", 1e-6)) if value >= scale), ("ns", 1e-9)
+    )
+    return f"{float(f'{value / scale:.3g}'):g} {unit}"
+
+
+@pytest.fixture(autouse=True)
+def _one_thread():
+    with threadpool_limits(1):
+        yield
+
+
+@pytest.fixture
+def race(benchmark):
+    """Time two calls in turns, after one untimed call of ours. `per` is how many units of work each call does."""
+
+    def run(what, ours, against, theirs, per=(1, 1), rounds=5):
+        ours()
+        times = []
+        benchmark.pedantic(ours, setup=lambda: times.append(seconds(theirs)), rounds=rounds)
+        mine, other = benchmark.stats["min"] / per[0], min(times) / per[1]
+        benchmark.extra_info["ratio"] = ratio = other / mine
+        RATIOS.append(
+            (what, _duration(mine), against, _duration(other), f"{ratio:,.0f}×" if ratio > 20 else f"{ratio:.2f}×")
+        )
+
+    return run
+
+
+@pytest.fixture
+def note():
+    return lambda *row: FIGURES.append(row)
+
+
+def pytest_terminal_summary(terminalreporter):
+    for header, rows in (
+        (("What", "itercast", "Against", "Its time", "Ratio"), RATIOS),
+        (("What", "Measured"), FIGURES),
+    ):
+        terminalreporter.write_line("")
+        for row in (header, ["---"] * len(header), *rows):
+            terminalreporter.write_line(f"| {' | '.join(row)} |")

@@ -1,0 +1,109 @@
+"""The sum S of past rewards, kept in whichever forms make its products cheapest."""
+
+from typing import Any
+
+import numpy as np
+from scipy.linalg.blas import dsymv, dsyrk
+from scipy.linalg.lapack import dsyevr
+from scipy.sparse.linalg import ArpackNoConvergence, LinearOperator, eigsh
+
+from itercast.algorithms.eigen.rewards import Factor, Reward
+from itercast.model.checks import Array, require_memory
+
+DENSE_UP_TO = 3000  # above this d, sparse and low-rank rewards never make a d×d array
+_SMALL = 128  # up to this d, they always do
+_PENDING = 32  # rows of factors that wait to join the dense part together
+
+
+class History:
+    """S = dense + sparse + RᵀR. Only the lower triangle of the dense part is kept up to date."""
+
+    def __init__(self, d: int) -> None:
+        self.d, self.empty = d, True
+        self._dense: Array | None = None
+        self._sparse: Any = None
+        self._rows, self._rank = np.empty((0, d)), 0
+
+    @property
+    def may_be_dense(self) -> bool:
+        return self.d <= DENSE_UP_TO or self._dense is not None
+
+    @property
+    def entries(self) -> float:
+        """About how many numbers a product reads."""
+        sparse = 0 if self._sparse is None else 4 * self._sparse.nnz
+        return (0 if self._dense is None else self.d**2 / 2) + sparse + 2 * self._rank * self.d
+
+    def add(self, reward: Reward) -> None:
+        if isinstance(reward, np.ndarray):
+            self._dense_part()[...] += reward
+        elif not isinstance(reward, Factor):
+            self._sparse = reward.copy() if self._sparse is None else self._sparse + reward
+        elif self.d <= _SMALL:
+            self._add_gram(reward.F.T)
+        else:
+            self._append(reward.F.T)
+        self.empty = False
+        loose = self._rank > _PENDING or self._sparse is not None
+        if loose and self.may_be_dense and (self._dense is not None or self.entries > self.d**2 / 2):
+            self.dense()
+
+    def dense(self) -> Array:
+        """All of S, in the lower triangle."""
+        S = self._dense_part()
+        if self._sparse is not None:
+            cells, self._sparse = self._sparse.tocoo(), None
+            np.add.at(S, (cells.row, cells.col), cells.data)
+        if self._rank:
+            self._add_gram(self._rows[: self._rank])
+            self._rows, self._rank = np.empty((0, self.d)), 0
+        return S
+
+    def times(self, X: Array) -> Array:
+        """XS. A row at a time, since BLAS's matrix products are slow on so few."""
+        out, R = np.zeros_like(X), self._rows[: self._rank]
+        for x, image in zip(X, out, strict=True):
+            if self._dense is not None:
+                dsymv(1.0, self._dense.T, x, y=image, overwrite_y=True)
+            if self._sparse is not None:
+                image += self._sparse @ x
+            if self._rank:
+                image += (R @ x) @ R
+        return out
+
+    def top(self, guess: Array) -> tuple[float, Array]:
+        """The top eigenpair. `guess` is a unit vector that must have some part along it."""
+        if self.empty:
+            return 0.0, guess
+        if self.d <= _SMALL:
+            values, vectors, *_ = dsyevr(self.dense().T, range="I", il=self.d, iu=self.d)
+            return float(values[0]), vectors[:, 0]
+        if not self.times(guess[None]).any():
+            return 0.0, guess
+        operator = LinearOperator((self.d, self.d), lambda x: self.times(x.reshape(1, -1))[0], dtype=float)
+        try:
+            values, vectors = eigsh(operator, k=1, which="LA", v0=guess, tol=1e-10, ncv=12)
+        except ArpackNoConvergence:
+            raise ValueError("the search for the top eigenvector did not converge") from None
+        return float(values[0]), vectors[:, 0]
+
+    def _dense_part(self) -> Array:
+        if self._dense is None:
+            require_memory(
+                4.0 * self.d**2,
+                f"a dense {self.d:,}×{self.d:,} sum of rewards",
+                "give them as sparse matrices or factors",
+            )
+            self._dense = np.zeros((self.d, self.d))
+        return self._dense
+
+    def _add_gram(self, rows: Array) -> None:
+        dsyrk(1.0, rows.T, beta=1.0, c=self._dense_part().T, overwrite_c=True)
+
+    def _append(self, rows: Array) -> None:
+        rank = self._rank + len(rows)
+        if rank > len(self._rows):
+            require_memory(2.5 * rank * self.d, f"{rank:,} factors of length {self.d:,}", "Oja's rule keeps none")
+            old, self._rows = self._rows, np.empty((max(3 * rank // 2, 2 * _PENDING), self.d))
+            self._rows[: self._rank] = old[: self._rank]
+        self._rows[self._rank : rank], self._rank = rows, rank

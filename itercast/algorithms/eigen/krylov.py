@@ -1,0 +1,86 @@
+"""A block Krylov basis that shrinks its block, instead of breaking down, where S has low rank."""
+
+import math
+from collections.abc import Callable
+
+import numpy as np
+from scipy.linalg.lapack import dsyevd
+
+from itercast.compiled import inner, kernel
+from itercast.compiled.loops import add_multiple, dot
+from itercast.model.checks import Array
+
+
+def eigh(matrix: Array) -> tuple[Array, Array]:
+    """Ascending eigenvalues, and eigenvectors as columns, from the lower triangle. LAPACK without NumPy's overhead."""
+    values, vectors, info = dsyevd(matrix.T)
+    if info:
+        raise ValueError("the eigendecomposition did not converge")
+    return values, vectors
+
+
+class Krylov:
+    """Orthonormal rows that span X, XS, XS², …. The projection of S is known on the first `size` of them."""
+
+    def __init__(self, times: Callable[[Array], Array], start: Array, capacity: int) -> None:
+        self.times, self.capacity = times, capacity
+        self.basis, self._projection = np.empty((capacity + len(start), start.shape[1])), np.empty((0, 0))
+        self.start = np.zeros((len(start), len(start)))  # the starting rows' coordinates
+        self.ends = [0, _append(self.basis, 0, start.copy(), self.start, 0.0)]  # of the blocks
+        self._scale = 0.0
+
+    @property
+    def size(self) -> int:
+        return self.ends[-2]
+
+    @property
+    def exhausted(self) -> bool:
+        """Whether the span is invariant, so that functions of S are exact on it."""
+        return self.ends[-1] == self.ends[-2]
+
+    @property
+    def full(self) -> bool:
+        return self.ends[-1] > self.capacity
+
+    def grow(self) -> None:
+        first, last = self.ends[-2:]
+        if len(self._projection) < last + len(self.start):
+            old, self._projection = self._projection, np.zeros((2 * last + 32,) * 2)
+            self._projection[: len(old), : len(old)] = old
+        images = self.times(self.basis[first:last])
+        self._scale = max(self._scale, math.sqrt(np.vdot(images, images)))
+        self.ends.append(_append(self.basis, last, images, self._projection[first:last], 1e-13 * self._scale))
+
+    def ritz(self) -> tuple[Array, Array]:
+        return eigh(self._projection[: self.size, : self.size])
+
+
+@kernel
+def _append(basis: Array, count: int, rows: Array, coordinates: Array, negligible: float) -> int:
+    """Add to the basis what is new in each row, and note the rows' coordinates. Returns the new count."""
+    for i in range(len(rows)):
+        row = rows[i]
+        for j in range(
+            max(count - 2 * coordinates.shape[0], 0), count
+        ):  # Lanczos's own terms, which are the large ones
+            coordinates[i, j] += _remove(basis[j], row)
+        for _ in range(3):
+            before = math.sqrt(dot(row, row, len(row)))
+            for j in range(count):
+                coordinates[i, j] += _remove(basis[j], row)
+            length = math.sqrt(dot(row, row, len(row)))
+            if length > 0.5 * before:
+                break
+        if length > negligible and count < len(row):
+            for k in range(len(row)):
+                basis[count, k] = row[k] / length
+            coordinates[i, count] = length
+            count += 1
+    return count
+
+
+@inner
+def _remove(unit: Array, row: Array) -> float:
+    part = dot(unit, row, len(row))
+    add_multiple(-part, unit, row)
+    return part

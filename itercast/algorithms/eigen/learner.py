@@ -1,0 +1,104 @@
+"""What the learners share."""
+
+import math
+from abc import ABC, abstractmethod
+from typing import Any, ClassVar
+
+import numpy as np
+
+from itercast.algorithms.eigen.functions import SOLVERS, Solver
+from itercast.algorithms.eigen.history import History
+from itercast.algorithms.eigen.rewards import Reward, checked, times
+from itercast.model.checks import Array, choose, number, whole
+from itercast.model.seeds import Rng, as_seed
+
+MOST_D = 10**7
+
+
+class Learner(ABC):
+    """Call `play` for a unit vector, and then `update` with the round's reward.
+
+    d: the dimension.
+    horizon: the number of rounds, for the default tuning. Without it, each round is tuned as if it were the last.
+    bound: rewards must be symmetric with eigenvalues in [0, bound].
+    eta: the learning rate, for rewards as they are given.
+    """
+
+    name: ClassVar[str]
+    title: ClassVar[str]
+
+    def __init__(
+        self, d: int, horizon: int | None = None, *, bound: float = 1.0, eta: float | None = None, rng: Rng = None
+    ) -> None:
+        self.d, self.horizon = whole("d", d, 2, MOST_D), None if horizon is None else whole("horizon", horizon, 1)
+        self.bound = number("bound", bound, 1e-100, 1e100)
+        self._eta = None if eta is None else number("eta", eta, 0, 1e100)
+        self.rng, self.history, self.rounds = np.random.default_rng(as_seed(rng)), History(self.d), 0
+        self._mixture: Array | None = None
+
+    @property
+    def T(self) -> int:
+        return self.horizon or self.rounds + 1
+
+    @property
+    def eta(self) -> float:
+        return self._rate(math.sqrt(8 * math.log(self.d) / self.T)) if self._eta is None else self._eta
+
+    def play(self) -> Array:
+        Z = self._mixture = self._mix()
+        if len(Z) > 1:
+            cumulative = np.einsum("ij,ij->i", Z, Z).cumsum()
+            Z = Z[cumulative.searchsorted(self.rng.random() * cumulative[-1], "right") :]
+        return Z[0] / math.sqrt(Z[0] @ Z[0])  # type: ignore[no-any-return]
+
+    def update(self, reward: Reward) -> None:
+        """Take a d×d array, a SciPy sparse matrix, or `Factor(F)` for FFᵀ. A refused reward changes nothing."""
+        self._absorb(checked(reward, self.d, self.bound))
+        self.rounds += 1
+
+    def expected_gain(self, reward: Reward) -> float:
+        """⟨A, P⟩, where P is the mixture that the last play was picked from. Give a reward that `update` accepts."""
+        if self._mixture is None:
+            raise ValueError("there is no gain before the first play")
+        return float(np.vdot(times(reward, self._mixture), self._mixture) / np.vdot(self._mixture, self._mixture))
+
+    @abstractmethod
+    def _mix(self) -> Array:
+        """Rows to choose from, each with a chance in proportion to its squared length."""
+
+    def _absorb(self, reward: Reward) -> None:
+        self.history.add(reward)
+
+    def _rate(self, eta_star: float) -> float:
+        """The default η, given η★ = √(8 ln d / T)."""
+        return eta_star / self.bound
+
+
+class Perturbed(Learner):
+    """A learner that plays f(S) applied to Gaussian noise.
+
+    fresh_noise: draw it anew each round. Noise drawn once is safe only if the rewards ignore the plays.
+    solver: "auto", or else "krylov" or "dense" to force one way.
+    """
+
+    columns: ClassVar[int] = 1
+
+    def __init__(
+        self, d: int, horizon: int | None = None, *, fresh_noise: bool = True, solver: str = "auto", **options: Any
+    ) -> None:
+        super().__init__(d, horizon, **options)
+        choose("solver", solver, dict.fromkeys(SOLVERS))
+        self.solver, self.fresh_noise, self.noise = Solver(self.history, solver), fresh_noise, np.empty((self.d, 0))
+
+    @abstractmethod
+    def filter(self, distance: Array, energy: Array) -> Array:
+        """f, up to a factor, at eigenvalues this far below the top, where the noise has this squared length."""
+
+    def energy(self, multiplicity: Array, rng: np.random.Generator) -> Array:
+        """Draw the noise's squared length in eigenspaces of these dimensions."""
+        return rng.chisquare(self.columns * multiplicity)
+
+    def _mix(self) -> Array:
+        if self.fresh_noise or not self.noise.size:
+            self.noise = self.rng.standard_normal((self.d, self.columns))
+        return self.solver.apply(self.filter, self.noise.T)

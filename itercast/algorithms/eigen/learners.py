@@ -1,0 +1,151 @@
+"""The six learners. S is the sum of the past rewards, with top eigenvalue λ₁, and η★ = √(8 ln d / T)."""
+
+import math
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from itercast.algorithms.eigen.krylov import eigh
+from itercast.algorithms.eigen.learner import Learner, Perturbed
+from itercast.algorithms.eigen.resolvent import resolvent_power
+from itercast.algorithms.eigen.rewards import Factor, Reward, times
+from itercast.data.arrays import real_array
+from itercast.model.checks import Array, number, whole
+
+__all__ = ["FTCL", "FTPL", "LEARNERS", "MMWU", "Factor", "FollowTheLeader", "Learner", "Oja", "Sketch"]
+
+MOST_EXACT_D = 10_000
+
+
+class FollowTheLeader(Learner):
+    """Plays the top eigenvector of S. Its regret can be linear in T."""
+
+    name, title = "leader", "follow the leader"
+
+    def _mix(self) -> Array:
+        guess = self.rng.standard_normal(self.d)
+        if self._mixture is not None:  # a pure warm start would miss a new leader orthogonal to the old one
+            guess = self._mixture[0] + 0.01 / math.sqrt(self.d) * guess
+        return self.history.top(guess / math.sqrt(guess @ guess))[1][None]
+
+
+class MMWU(Learner):
+    """Matrix multiplicative weights: plays an eigenvector of S with probability ∝ exp(ηλⱼ), with η = η★.
+
+    Regret is at most ln d/η + ηT/8. Each round takes a full eigendecomposition.
+    """
+
+    name, title = "mmwu", "MMWU"
+
+    def __init__(self, d: int, horizon: int | None = None, **options: Any) -> None:
+        super().__init__(d, horizon, **options)
+        if self.d > MOST_EXACT_D:
+            raise ValueError(
+                f"MMWU decomposes a d×d matrix, so d is limited to {MOST_EXACT_D:,}, got {self.d:,}: use Sketch or FTCL"
+            )
+
+    def filter(self, distance: Array, energy: Array) -> Array:
+        return np.exp(-self.eta / 2 * distance)
+
+    def energy(self, multiplicity: Array, rng: np.random.Generator) -> Array:
+        return multiplicity
+
+    def _mix(self) -> Array:
+        values, vectors = eigh(self.history.dense())
+        vectors *= self.filter(values[-1] - values, values)
+        return vectors.T
+
+
+class Sketch(Perturbed):
+    """The rank-one sketch of MMWU, by Carmon, Duchi, Sidford and Tian: plays v ∝ exp(ηS/2)x, with η = η★."""
+
+    name, title = "sketch", "sketch"
+
+    def filter(self, distance: Array, energy: Array) -> Array:
+        return np.exp(-self.eta / 2 * distance)
+
+
+class FTPL(Perturbed):
+    """Follow the perturbed leader: plays the top eigenvector of S + cxxᵀ, with c = √(T/d). Regret is O(√(Td)).
+
+    That vector is (μI − S)⁻¹x, for the μ > λ₁ at which c·xᵀ(μI − S)⁻¹x = 1.
+    """
+
+    name, title = "ftpl", "FTPL"
+
+    def __init__(self, d: int, horizon: int | None = None, *, c: float | None = None, **options: Any) -> None:
+        if "eta" in options:
+            raise ValueError("FTPL has no eta: its parameter is the size c of the perturbation")
+        super().__init__(d, horizon, **options)
+        self._c = None if c is None else number("c", c, 0, 1e100)
+
+    @property
+    def c(self) -> float:
+        return self.bound * math.sqrt(self.T / self.d) if self._c is None else self._c
+
+    def filter(self, distance: Array, energy: Array) -> Array:
+        return resolvent_power(distance, self.c * energy, 1, 1)
+
+
+class FTCL(Perturbed):
+    """Follow the compressed leader, by Allen-Zhu and Li: MMWU's regret at the price of a few products with S.
+
+    With a d×3 normal u, it finds the c > ηλ₁ at which Z = (cI − ηS)^(−q/2)u/√3 has ‖Z‖ = 1, and plays column j with
+    probability ‖zⱼ‖². By default q = 2⌈ln(dT)/2⌉ and η = η★/q.
+    """
+
+    name, title, columns = "ftcl", "FTCL", 3
+
+    def __init__(self, d: int, horizon: int | None = None, *, q: int | None = None, **options: Any) -> None:
+        super().__init__(d, horizon, **options)
+        self._q = None if q is None else whole("q", q, 1, 1000)
+
+    @property
+    def q(self) -> int:
+        return self._q or 2 * math.ceil(math.log(self.d * self.T) / 2)
+
+    def filter(self, distance: Array, energy: Array) -> Array:
+        return resolvent_power(self.eta * distance, energy / 3, self.q, self.q / 2)
+
+    def _rate(self, eta_star: float) -> float:
+        return super()._rate(eta_star) / self.q
+
+
+class Oja(Learner):
+    """Oja's rule: plays w, and then moves it to w + ηAw, normalised, with η = η★/2. It keeps nothing but w.
+
+    Rewards need no upper bound. If one is given, it is checked and scales the default η.
+    """
+
+    name, title = "oja", "Oja's rule"
+
+    def __init__(
+        self,
+        d: int,
+        horizon: int | None = None,
+        *,
+        bound: float | None = None,
+        start: ArrayLike | None = None,
+        **options: Any,
+    ) -> None:
+        super().__init__(d, horizon, bound=1 if bound is None else bound, **options)
+        self._unit, self.bound = self.bound, math.inf if bound is None else self.bound
+        w = self.rng.standard_normal(self.d) if start is None else real_array("start", start, 1).astype(float)
+        if w.shape != (self.d,) or not 0 < np.linalg.norm(w) < np.inf:
+            raise ValueError(f"start must be a finite, non-zero vector of length {self.d}")
+        self._w = w[None] / np.linalg.norm(w)
+
+    def _mix(self) -> Array:
+        return self._w
+
+    def _absorb(self, reward: Reward) -> None:
+        w = self._w + self.eta * times(reward, self._w)
+        w /= np.abs(w).max()  # first, so that the squares of a huge reward cannot overflow
+        self._w = w / math.sqrt(np.vdot(w, w))
+
+    def _rate(self, eta_star: float) -> float:
+        return eta_star / (2 * self._unit)
+
+
+LEARNERS: dict[str, type[Learner]] = {each.name: each for each in (MMWU, FTCL, Sketch, FTPL, Oja, FollowTheLeader)}

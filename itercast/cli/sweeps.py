@@ -1,0 +1,74 @@
+"""The commands for studies."""
+
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+from typer import Argument, Option
+
+from itercast.cli import options as o
+from itercast.cli.output import Output, exit_with, print_json, print_table
+
+if TYPE_CHECKING:
+    from itercast.studies import StudyResults
+
+Tables = Annotated[bool, Option("--tables", help="Also write cells.csv and curves.csv beside the report.")]
+
+
+def run(
+    study: Annotated[Path, Argument(help="A TOML file. The repository's reports folder has examples.")],
+    out: Annotated[Path | None, Option(help="The folder for results and report.", show_default="reports/NAME")] = None,
+    dry_run: Annotated[bool, Option("--dry-run", help="List the cells, with estimates of time and memory.")] = False,
+    workers: o.Workers = None,
+    scheduler: Annotated[str | None, Option(help="The address of a Dask scheduler to run on.")] = None,
+    figures: o.Figures = None,
+    tables: Tables = False,
+    as_json: o.Json = False,
+) -> None:
+    """Run a grid of settings. The same command resumes it, and computes only what is new."""
+    from itercast import studies
+
+    grid, folder = studies.read_study(study), out or Path("reports", study.stem)
+    if dry_run:
+        estimate = studies.dry_run(grid, folder, workers=workers)
+        if as_json:
+            return print_json(estimate.to_dict())
+        print_table(estimate.table, most=len(estimate.table))
+        return print(estimate.summary)
+    Output(as_json, folder, figures)
+    results = studies.run_study(grid, folder, workers=workers, scheduler=scheduler)
+    _report(results, folder, figures, tables, as_json)
+    return exit_with(results.status)
+
+
+def report(
+    results: Annotated[Path, Argument(help="A study's results.nc, or its folder.")],
+    out: Annotated[Path | None, Option(help="The folder for the report.", show_default="beside the results")] = None,
+    figures: o.Figures = None,
+    tables: Tables = False,
+    as_json: o.Json = False,
+) -> None:
+    """Redraw stored results without recomputing them, and export figures and tables."""
+    from itercast.studies import open_results
+
+    stored = open_results(results)
+    Output(as_json, out or stored.path.parent, figures)
+    _report(stored, out, figures, tables, as_json)
+
+
+def _report(results: "StudyResults", folder: Path | None, figures: str | None, tables: bool, as_json: bool) -> None:
+    from itercast.reports import report_study
+
+    page, cells = report_study(results, folder, figures=figures, tables=tables), results.cells.reset_index()
+    if as_json:
+        return print_json(
+            {
+                "status": results.status,
+                "results": str(results.path),
+                "report": str(page),
+                "cells": cells.to_dict("records"),
+            }
+        )
+    print(results)
+    for cell in cells[cells["status"] != "agrees"].head(10).itertuples():
+        print(f"  Cell {cell.cell}, {cell.status}: {cell.summary}")
+    return print(f"Results: {results.path}\nReport: {page}")

@@ -1,0 +1,20 @@
+"""Short loops over plain arrays, for kernels."""
+
+from typing import Any
+
+from itercast.compiled.jit import inner, reducing
+
+
+@reducing
+def dot(x: Any, y: Any, n: int) -> float:
+    """Of the first n entries."""
+    total = 0.0
+    for k in range(n):
+        total += x[k] * y[k]
+    return total
+
+
+@inner
+def add_multiple(factor: float, x: Any, out: Any) -> None:
+    for k in range(len(out)):
+        out[k] += factor * x[k]

@@ -1,0 +1,142 @@
+"""Sequences of rewards for the eigenvector learners. All have eigenvalues in [0, 1] unless they say otherwise."""
+
+import math
+from abc import ABC, abstractmethod
+from collections.abc import Iterator
+from itertools import chain, cycle
+from typing import ClassVar
+
+import numpy as np
+from numpy.typing import ArrayLike
+from scipy import sparse
+
+from itercast.algorithms.eigen.krylov import eigh
+from itercast.algorithms.eigen.learner import MOST_D
+from itercast.algorithms.eigen.rewards import Factor, Reward
+from itercast.data.arrays import real_array, require_finite
+from itercast.model.checks import Array, number, whole
+
+
+class Stream(ABC):
+    """A description. `rewards` starts a fresh sequence."""
+
+    name: ClassVar[str]
+    most_d: ClassVar[int] = MOST_D
+    length: int | None = None  # if it ends
+
+    def __init__(self, d: int) -> None:
+        self.d = whole(f"d for the {self.name} stream", d, 2, self.most_d)
+
+    @abstractmethod
+    def rewards(self, rng: np.random.Generator, last_play: Array) -> Iterator[Reward]:
+        """When a reward is asked for, `last_play` holds the play of the round before."""
+
+    def __str__(self) -> str:
+        return f"the {self.name} stream at d = {self.d:,}"
+
+
+class Alternating(Stream):
+    """½e₁e₁ᵀ, then e₂e₂ᵀ, e₁e₁ᵀ, …, in a random basis. The leader is always the one that is about to lose."""
+
+    name = "alternating"
+
+    def rewards(self, rng: np.random.Generator, last_play: Array) -> Iterator[Reward]:
+        first, second = np.linalg.qr(rng.standard_normal((self.d, 2))).Q.T[:, :, None].copy()
+        return chain([Factor(first / math.sqrt(2))], cycle([Factor(second), Factor(first)]))
+
+
+class Projectors(Stream):
+    """Projectors onto independent random subspaces of half the dimension."""
+
+    name, most_d = "projectors", 3000
+
+    def rewards(self, rng: np.random.Generator, last_play: Array) -> Iterator[Reward]:
+        while True:
+            basis = np.linalg.qr(rng.standard_normal((self.d, self.d // 2))).Q
+            yield basis @ basis.T
+
+
+class Adaptive(Stream):
+    """An adversary that keeps M ← 0.8M + 0.2vvᵀ of past plays, and rewards the lower half of M's eigenvectors."""
+
+    name, most_d = "adaptive", 3000
+
+    def rewards(self, rng: np.random.Generator, last_play: Array) -> Iterator[Reward]:
+        memory = np.zeros((self.d, self.d))
+        while True:
+            memory = 0.8 * memory + 0.2 * last_play[:, None] * last_play
+            lower = eigh(memory)[1][:, : self.d // 2]
+            yield lower @ lower.T
+
+
+class Spiked(Stream):
+    """xxᵀ with x ~ N(0, I + θe₁e₁ᵀ), and θ = d/4 by default. Without `unit_rows`, x is not normalised and A is unbounded."""
+
+    name = "spiked"
+
+    def __init__(self, d: int, theta: float | None = None, unit_rows: bool = True) -> None:
+        super().__init__(d)
+        self.theta, self.unit_rows = self.d / 4 if theta is None else number("theta", theta, 0, 1e12), unit_rows
+
+    def rewards(self, rng: np.random.Generator, last_play: Array) -> Iterator[Reward]:
+        while True:
+            x = rng.standard_normal((self.d, 1))
+            x[0] *= math.sqrt(1 + self.theta)
+            yield Factor(x / math.sqrt(np.vdot(x, x)) if self.unit_rows else x)
+
+
+class Matchings(Stream):
+    """Half the Laplacian of a random matching on up to 2,000 of d vertices, in which one edge recurs. Sparse."""
+
+    name = "matchings"
+
+    def rewards(self, rng: np.random.Generator, last_play: Array) -> Iterator[Reward]:
+        edges = min(max(self.d // 8, 1), 1000)
+        while True:
+            a, b = np.append([0, 1], 2 + rng.choice(self.d - 2, 2 * edges - 2, replace=False)).reshape(-1, 2).T
+            cells = np.r_[a, b, a, b], np.r_[a, b, b, a]
+            yield sparse.csr_array((np.repeat([0.5, -0.5], 2 * edges), cells), shape=(self.d, self.d))
+
+
+class DataRows(Stream):
+    """xxᵀ for each row x of a matrix, in order. A memory-mapped one is read in pieces.
+
+    centre: subtract the mean row, so that the best vector is the first principal component.
+    unit_rows: give every row length 1. Otherwise all are divided by the longest, which keeps the best vector as it is.
+    """
+
+    name = "data"
+
+    def __init__(self, rows: ArrayLike, *, centre: bool = True, unit_rows: bool = False) -> None:
+        self._rows, self.centre, self.unit_rows = real_array("the data", rows, 2), centre, unit_rows
+        super().__init__(self._rows.shape[1])
+        self.length, self._mean = len(self._rows), np.zeros(self.d)
+        if centre:
+            self._mean = self._mean + sum(piece.sum(axis=0) / len(self._rows) for piece in self._pieces())
+        with np.errstate(over="ignore"):
+            self._longest = max(np.linalg.norm(piece, axis=1).max() for piece in self._pieces())
+        if not 0 < self._longest < np.inf:
+            raise ValueError(
+                f"the longest {'centred ' * centre}row has length {self._longest:g}, so there is nothing to learn"
+            )
+
+    def rewards(self, rng: np.random.Generator, last_play: Array) -> Iterator[Reward]:
+        for piece in self._pieces():
+            lengths = np.linalg.norm(piece, axis=1, keepdims=True) if self.unit_rows else self._longest
+            yield from map(Factor, (piece / np.where(lengths > 0, lengths, 1))[:, :, None])
+
+    def _pieces(self) -> Iterator[Array]:
+        size = 1 + 2**18 // self.d
+        for first in range(0, len(self._rows), size):
+            piece = self._rows[first : first + size].astype(float)
+            require_finite("the data", piece, first + np.arange(len(piece)))
+            yield piece - self._mean
+
+    def __str__(self) -> str:
+        return (
+            f"{'centred ' * self.centre}rows of {self.d:,} columns, "
+            f"{'each of length 1' if self.unit_rows else 'divided by the longest'}"
+        )
+
+
+STREAMS: dict[str, type[Stream]] = {each.name: each for each in (Spiked, Alternating, Projectors, Adaptive, Matchings)}

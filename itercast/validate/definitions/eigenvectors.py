@@ -1,0 +1,254 @@
+"""Claims about the online eigenvector learners. Regret is on the expected gains ⟨A, P⟩."""
+
+import math
+from collections.abc import Callable
+from functools import partial
+from itertools import islice, product
+from typing import Any
+
+import numpy as np
+from scipy import sparse
+
+from itercast.algorithms.eigen.learners import FTCL, FTPL, MMWU, FollowTheLeader, Oja, Sketch
+from itercast.model.checks import Array
+from itercast.model.results import Panel, Series
+from itercast.predictions.regret import mmwu_bound, mmwu_on_alternating, oja_overlap
+from itercast.simulate.games import alternating_regret, oja_overlaps, play_game
+from itercast.simulate.streams import Adaptive, Alternating, Projectors, Spiked, Stream
+from itercast.validate.catalogue import claim
+from itercast.validate.evidence import Evidence, Finding
+from itercast.validate.figures import points, power_law, range_panel
+from itercast.validate.lab import Lab
+from itercast.validate.learners import UNTESTED
+from itercast.validate.statistics import Estimates, exponents_of, mean_of
+
+RANDOMISED: dict[str, Any] = {"MMWU": MMWU, "FTCL": FTCL, "sketch": Sketch, "FTPL": FTPL}
+
+
+def _each(lab: Lab, name: str, n: int, trial: Callable[[np.random.Generator], Any]) -> Array:
+    """n independent results of a trial."""
+    return lab.samples(name, n, lambda count, rng: np.array([trial(rng) for _ in range(count)]))
+
+
+def _regrets(lab: Lab, n: int, label: str, make: Any, stream: Stream, T: int) -> Array:
+    """Final regrets of the real learner."""
+
+    def trial(rng: np.random.Generator) -> Any:
+        return play_game(make(stream.d, T, rng=rng), stream, T, rng=rng, checks=1)["regret"].values[-1]
+
+    return _each(lab, f"{label}, {stream}, {T}", n, trial)
+
+
+def _by_symmetry(lab: Lab, n: int, name: str, d: int, T: int) -> Estimates:
+    """The expected regret on the alternating stream. T is odd."""
+    return mean_of(lab.samples(f"{name}, {d}, {T}", n, partial(alternating_regret, RANDOMISED[name](d, T))))
+
+
+def _scaling(
+    lab: Lab,
+    n: int,
+    cells: list[tuple[int, int]],
+    x: list[int],
+    limits: Callable[[str], tuple[float, float]],
+    xlabel: str,
+) -> Evidence:
+    findings, series = [], []
+    for group, name in enumerate(RANDOMISED):
+        regret = Estimates.stack([_by_symmetry(lab, n, name, d, T) for d, T in cells])
+        slope, fitted = exponents_of(regret, x)
+        findings.append(Finding(f"{name}'s exponent of {xlabel}", ["the alternating stream"], slope, *limits(name)))
+        series += power_law(x, regret, slope, fitted, name, group)
+    found = ", ".join(f"{finding.span('.3f')} for {name}" for name, finding in zip(RANDOMISED, findings, strict=True))
+    return Evidence(
+        findings,
+        f"The exponent of {xlabel} is {found}.",
+        lambda: [Panel("the alternating stream", xlabel, "regret", series, "xy")],
+    )
+
+
+@claim("Following the leader has linear regret", trials=4)
+def leader_regret(lab: Lab, n: int) -> Evidence:
+    """On the alternating stream, following the leader has regret T/2, to within 2%."""
+    horizons = np.array([100, 300, 1000])
+    regret = Estimates.stack(
+        [mean_of(_regrets(lab, n, "leader", FollowTheLeader, Alternating(16), T)) for T in horizons]
+    )
+    finding = Finding("regret over T", [f"T = {T}" for T in horizons], regret / horizons, 0.49, 0.51)
+    summary = f"Its regret is {finding.span('.3f')} times T, for T from 100 to 1,000."
+    return Evidence(
+        [finding], summary, lambda: [range_panel("follow the leader, d = 16", "T", "regret / T", horizons, finding)]
+    )
+
+
+@claim("MMWU's regret bound holds on every path", trials=8)
+def mmwu_regret(lab: Lab, n: int) -> Evidence:
+    """As an upper bound, on every path: at η★, MMWU's regret is at most ln d/η★ + η★T/8 = √(T ln d / 2)."""
+    streams, T = [each for d in (4, 16) for each in (Alternating(d), Projectors(d), Adaptive(d), Spiked(d))], 300
+    bounds = [mmwu_bound(each.d, T, math.sqrt(8 * math.log(each.d) / T)) for each in streams]
+    ratios = np.concatenate(
+        [
+            _regrets(lab, n, "MMWU", RANDOMISED["MMWU"], each, T) / bound
+            for each, bound in zip(streams, bounds, strict=True)
+        ]
+    )
+    paths = Estimates(ratios, np.zeros(len(ratios)), np.full(len(ratios), np.inf))  # each is a fact, not an estimate
+    finding = Finding(
+        "regret over the bound", np.repeat([str(each) for each in streams], n).tolist(), paths, -np.inf, 1
+    )
+    sizes, labels = np.repeat([each.d for each in streams], n), np.repeat([each.name for each in streams], n).tolist()
+    summary = f"It holds as an upper bound on all {len(ratios)} paths. The worst comes to {ratios.max():.2f} of it."
+    return Evidence(
+        [finding], summary, lambda: [range_panel(f"T = {T}", "d", "regret / bound", sizes, finding, labels)]
+    )
+
+
+@claim("MMWU's regret on the alternating stream is predicted", trials=64)
+def mmwu_alternating(lab: Lab, n: int) -> Evidence:
+    """On the alternating stream, MMWU's regret is ln(d/2)/η★ + η★T/8, to within 2%, for T ≥ 2¹²."""
+    cells = list(product((8, 64, 512), [4**k + 1 for k in range(6, 10)]))
+    regret = Estimates.stack([_by_symmetry(lab, n, "MMWU", d, T) for d, T in cells])
+    expected = [mmwu_on_alternating(d, T, math.sqrt(8 * math.log(d) / T)) for d, T in cells]
+    finding = Finding(
+        "regret over the prediction", [f"d = {d}, T = {T:,}" for d, T in cells], regret / expected, 0.98, 1.02
+    )
+    panel = range_panel(
+        "MMWU", "T", "regret / prediction", [T for _, T in cells], finding, [f"d = {d}" for d, _ in cells]
+    )
+    return Evidence([finding], f"Its regret is {finding.span('.3f')} times the prediction.", lambda: [panel])
+
+
+@claim("Regret grows as √T", trials=64)
+def regret_in_t(lab: Lab, n: int) -> Evidence:
+    """At d = 16, with each learner retuned for each T from 2¹⁰ to 2¹⁸, regret has an exponent of T within 0.1 of ½."""
+    horizons = [4**k + 1 for k in range(5, 10)]
+    return _scaling(lab, n, [(16, T) for T in horizons], horizons, lambda _: (0.4, 0.6), "T")
+
+
+@claim("FTPL pays √d, and the others a logarithm", trials=64)
+def regret_in_d(lab: Lab, n: int) -> Evidence:
+    """At T = 2¹⁶ and d from 8 to 2,048, FTPL's regret has an exponent of d within 0.1 of ½. The others' lie between
+    0.05 and 0.25, as that of √(ln d) does over this range."""
+    sizes = [8 * 4**k for k in range(5)]
+    return _scaling(
+        lab, n, [(d, 2**16 + 1) for d in sizes], sizes, lambda name: (0.4, 0.6) if name == "FTPL" else (0.05, 0.25), "d"
+    )
+
+
+@claim("FTCL matches MMWU's regret", trials=16)
+def ftcl_regret(lab: Lab, n: int) -> Evidence:
+    """As an upper bound, FTCL's mean regret is at most 1.25√(T ln d / 2)."""
+    long = list(product((8, 128, 2048), (2**10 + 1, 2**16 + 1)))
+    streams, T = [Projectors(16), Adaptive(16), Spiked(16)], 200
+    regrets = [_by_symmetry(lab, 8 * n, "FTCL", *cell) for cell in long]
+    regrets += [mean_of(_regrets(lab, n, "FTCL", RANDOMISED["FTCL"], each, T)) for each in streams]
+    cells, labels = (
+        long + [(each.d, T) for each in streams],
+        ["alternating"] * len(long) + [each.name for each in streams],
+    )
+    places = [f"the {label} stream with d = {d}, T = {T:,}" for label, (d, T) in zip(labels, cells, strict=True)]
+    ratios = Estimates.stack(regrets) / [math.sqrt(T * math.log(d) / 2) for d, T in cells]
+    finding = Finding("regret over √(T ln d / 2)", places, ratios, -np.inf, 1.25)
+    summary = (
+        f"It holds as an upper bound: over four streams, its mean regret is at most {ratios.value.max():.2f} times √(T "
+        "ln d / 2)."
+    )
+    return Evidence(
+        [finding], summary, lambda: [range_panel("FTCL", "d", finding.measure, [d for d, _ in cells], finding, labels)]
+    )
+
+
+@claim("FTCL takes T^¼ products a round", trials=6)
+def ftcl_cost(lab: Lab, n: int) -> Evidence:
+    """When the eigenvalues of S are uniform on [0, T/2], the number of block products in a round of FTCL has an
+    exponent of T within 0.1 of ¼."""
+    d, horizons = 1000, [4**k for k in range(4, 9)]
+
+    def depth(T: int, rng: np.random.Generator) -> int:
+        tuned = FTCL(d, T)
+        learner = FTCL(d, T, eta=tuned.eta, bound=T / 2, solver="krylov", rng=rng)
+        learner.update(sparse.diags_array(rng.uniform(0, T / 2, d)))
+        learner.play()
+        return learner.solver.depth
+
+    depths = Estimates.stack([mean_of(_each(lab, f"{T}", n, partial(depth, T))) for T in horizons])
+    slope, fitted = exponents_of(depths, horizons)
+    finding = Finding("the exponent of T", ["T = 2⁸ to 2¹⁶"], slope, 0.15, 0.35)
+    summary = f"A round takes {depths.value[0]:.0f} to {depths.value[-1]:.0f} block products, with exponent {finding.span()} in T."
+    panel = Panel(f"FTCL, d = {d:,}", "T", "block products with S", power_law(horizons, depths, slope, fitted), "xy")
+    return Evidence([finding], summary, lambda: [panel], [UNTESTED])
+
+
+@claim("Noise drawn once fails against an adaptive adversary", trials=10)
+def fresh_noise(lab: Lab, n: int) -> Evidence:
+    """Against an adversary that sees past plays, at d = 16 and T = 500, FTPL and FTCL lose at least 0.1 a round with
+    noise drawn once, and at most 0.07 with fresh noise."""
+    cells, T = list(product(("FTPL", "FTCL"), (False, True))), 500
+    places = [f"{name}, noise drawn {'afresh' if fresh else 'once'}" for name, fresh in cells]
+    makers = [partial(RANDOMISED[name], fresh_noise=fresh) for name, fresh in cells]
+    regret = (
+        Estimates.stack(
+            [
+                mean_of(_regrets(lab, n, place, make, Adaptive(16), T))
+                for place, make in zip(places, makers, strict=True)
+            ]
+        )
+        / T
+    )
+    once = Finding("the average regret", places[::2], regret[::2], 0.1, np.inf)
+    afresh = Finding("the average regret", places[1::2], regret[1::2], -np.inf, 0.07)
+    summary = f"The regret is {once.span()} a round with noise drawn once, and {afresh.span('.3f')} with fresh noise."
+    return Evidence(
+        [once, afresh],
+        summary,
+        lambda: [Panel("the adaptive adversary", "", "regret / T", points(range(4), regret, places))],
+    )
+
+
+@claim("Oja's rule follows its predicted trajectory", trials=256)
+def oja(lab: Lab, n: int) -> Evidence:
+    """On spiked data with θ = 1 and step 0.5/d, from an overlap of 0.1, the mean overlap at d = 1,600 stays within 0.02
+    of the solution of its differential equation. A random start is not covered."""
+    d, time = 1600, np.linspace(0.25, 8, 32)
+    overlaps = lab.samples("overlaps", n, partial(oja_overlaps, d, 0.1, 1, 0.5, (d * time).astype(int)))
+    theory = oja_overlap(time, 0.1, 1, 0.5)
+    finding = Finding(
+        "the mean overlap less the prediction", (d * time).astype(int), mean_of(overlaps) - theory, -0.02, 0.02
+    )
+    low, high = np.quantile(overlaps, [0.05, 0.95], axis=0)
+    series = [
+        Series("band", "runs, 5% to 95%", time, low=low, high=high),
+        Series("line", f"mean of {n:,} runs", time, overlaps.mean(axis=0)),
+        Series("guide", "predicted", time, theory, group=-1),
+    ]
+    summary = (
+        f"The mean of {n:,} runs stays within {np.abs(finding.estimates.value).max():.3f} of the predicted overlap."
+    )
+    return Evidence([finding], summary, lambda: [Panel(f"Oja's rule, d = {d:,}", "rounds / d", "⟨w, v⟩²", series)])
+
+
+@claim("The shortcuts by symmetry match the real learners", trials=192)
+def shortcuts(lab: Lab, n: int) -> Evidence:
+    """The shortcuts behind the long runs above give the real learners' mean regret on the alternating stream, and the
+    real Oja's rule's mean overlap, to within 15%."""
+    d, T = 8, 21
+
+    def real_oja(rng: np.random.Generator) -> float:
+        learner = Oja(d, eta=0.5 / d, start=np.sqrt([0.3, 0.7] + [0] * (d - 2)))
+        for reward in islice(Spiked(d, 2, unit_rows=False).rewards(rng, np.zeros(d)), T):
+            learner.update(reward)
+        return float(learner.play()[0] ** 2)
+
+    real = [mean_of(_regrets(lab, n, name, make, Alternating(d), T)) for name, make in RANDOMISED.items()]
+    short = [_by_symmetry(lab, 8 * n, name, d, T) for name in RANDOMISED]
+    real.append(mean_of(_each(lab, "real Oja", 2 * n, real_oja)))
+    short.append(mean_of(lab.samples("short Oja", 16 * n, partial(oja_overlaps, d, 0.3, 2, 0.5, np.array([T])))[:, 0]))
+    names = [*RANDOMISED, "Oja's rule"]
+    finding = Finding(
+        "ln(shortcut / real)", names, Estimates.stack(short).log() - Estimates.stack(real).log(), -0.15, 0.15
+    )
+    summary = f"For all five learners, shortcut and real learner differ by at most {np.abs(finding.estimates.value).max():.1%}."
+    return Evidence(
+        [finding],
+        summary,
+        lambda: [range_panel(f"d = {d}, T = {T}", "", finding.measure, range(5), finding, names, "")],
+    )

@@ -1,0 +1,119 @@
+"""The eigenvector learners side by side on one stream: regret against the bounds, and time."""
+
+import math
+from collections.abc import Iterable
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import xarray as xr
+
+from itercast.algorithms.eigen.history import DENSE_UP_TO
+from itercast.algorithms.eigen.learners import LEARNERS
+from itercast.model.checks import Array, choose, number, whole
+from itercast.model.results import Panel, Result, Series
+from itercast.model.seeds import Rng, as_seed, subseed
+from itercast.predictions.regret import mmwu_bound
+from itercast.simulate.games import play_game
+from itercast.simulate.streams import Stream
+
+UNTESTED = (
+    "No verdict is passed on the total times to ε average regret, which are Õ(d^ω/ε²) for MMWU, Õ(d^1.5 nnz/ε^3.5) for "
+    "FTPL and Õ(nnz/ε^2.5) for FTCL, nor on MMWU's and FTPL's costs for a round. They are upper bounds with unknown "
+    "constants that have not been shown to be tight."
+)
+_MMWU_BY_DEFAULT = DENSE_UP_TO // 10
+
+
+@dataclass(frozen=True, kw_only=True, repr=False, eq=False)
+class Standings(Result):
+    games: dict[str, xr.Dataset]  # by learner, as `play_game` returns them
+    vectors: dict[str, Array]  # each learner's last play, and "best" in hindsight
+
+    def details(self) -> dict[str, Any]:
+        return {"vectors": self.vectors}
+
+    def frame(self, names: list[str] | None = None) -> pd.DataFrame:
+        """The vectors, with a row for each coordinate."""
+        return pd.DataFrame({"coordinate": names or range(len(self.vectors["best"])), **self.vectors})
+
+
+def compare_learners(
+    stream: Stream,
+    rounds: int | None = None,
+    *,
+    learners: Iterable[str] | None = None,
+    epsilon: float = 0.05,
+    rng: Rng = None,
+) -> Standings:
+    """Play each learner, at its defaults, against the same stream.
+
+    rounds: by default all of the data, or 2,000.
+    learners: of "mmwu", "ftcl", "sketch", "ftpl", "oja" and "leader". By default all, without MMWU above d = 300.
+    epsilon: the average regret to time. A learner has got there once it stays there.
+    """
+    seed, epsilon, d = as_seed(rng), number("epsilon", epsilon, 1e-12, 1), stream.d
+    T = whole("rounds", (stream.length or 2000) if rounds is None else rounds, 1, stream.length or 10**8)
+    names = list(learners or (name for name in LEARNERS if name != "mmwu" or d <= _MMWU_BY_DEFAULT))
+    kinds = {name: choose("learner", name.lower(), LEARNERS) for name in names}
+    players = {name: kind(d, T, rng=subseed(seed, name)) for name, kind in kinds.items()}
+    for kind in kinds.values():  # so that loading the kernels is not timed
+        play_game(kind(d, 2, rng=0), stream, min(T, 2), rng=0, checks=1)
+    games = {name: play_game(players.pop(name), stream, T, rng=subseed(seed, "stream")) for name in kinds}
+
+    bound, best = math.sqrt(T * math.log(d) / 2), games[names[0]]["best"].values
+    best = best * np.sign(best[np.argmax(np.abs(best))])
+    vectors = {
+        name: game["last_play"].values * math.copysign(1, game["last_play"].values @ best)
+        for name, game in games.items()
+    }
+    table = [_row(kinds[name].title, game, bound, epsilon) for name, game in games.items()]
+    ranking = ", ".join(
+        f"{row['regret']:.1f} for {row['learner']}" for row in sorted(table, key=lambda row: row["regret"])
+    )
+    notes = [
+        "Regret counts the expected gain ⟨A, P⟩ of each round, in one run. MMWU's bound holds for MMWU on every stream. "
+        "FTCL and the sketch match it up to a constant, and FTPL's is of order √(Td). On benign data these worst-case "
+        "tunings lose to following the leader.",
+        f"“Seconds to ε” is the time until the average regret falls to {epsilon:g} for good. {UNTESTED}",
+    ] + [f"MMWU was left out, being slow above d = {_MMWU_BY_DEFAULT}. Name it to include it."] * (
+        not learners and "mmwu" not in names
+    )
+    return Standings(
+        title="Online eigenvector learning",
+        summary=f"After {T:,} rounds of {stream}, the regret is {ranking}. MMWU's bound √(T ln d / 2) is {bound:.1f}.",
+        notes=notes, table=table, figures=_panels({kinds[name].title: game for name, game in games.items()}, d, epsilon),
+        games=games, vectors={"best": best, **vectors},
+        settings={"stream": stream.name, "d": d, "rounds": T, "epsilon": epsilon, "seed": seed},
+    )  # fmt: skip
+
+
+def _row(title: str, game: xr.Dataset, bound: float, epsilon: float) -> dict[str, Any]:
+    rounds, regret, seconds = (game[name].values for name in ("round", "regret", "seconds"))
+    settled = np.logical_and.accumulate((regret <= epsilon * rounds)[::-1])[::-1]
+    return {
+        "learner": title, "regret": float(regret[-1]), "over MMWU's bound": float(regret[-1] / bound),
+        "ms a round": float(1000 * seconds[-1] / rounds[-1]), "seconds to ε": float(seconds[settled][0]) if settled.any() else None,
+        "last overlap with the best": float((game["last_play"].values @ game["best"].values) ** 2),
+    }  # fmt: skip
+
+
+def _panels(games: dict[str, xr.Dataset], d: int, epsilon: float) -> list[Panel]:
+    t, each = next(iter(games.values()))["round"].values, list(enumerate(games.items()))
+    bound = Series("guide", "MMWU's bound", t, mmwu_bound(d, t, math.sqrt(8 * math.log(d) / t[-1])), group=-1)
+    regrets = [Series("line", title, t, game["regret"].values, group=i) for i, (title, game) in each]
+    timed = [
+        Series("line", title, game["seconds"].values, game["regret"].values / t, group=i) for i, (title, game) in each
+    ]
+    span = [f(np.concatenate([series.x for series in timed])) for f in (np.min, np.max)]
+    return [
+        Panel("regret", "round", "regret", [*regrets, bound]),
+        Panel(
+            "average regret against time",
+            "seconds",
+            "regret / rounds",
+            [*timed, Series("guide", "ε", span, [epsilon] * 2, group=-1)],
+            "xy",
+        ),
+    ]
