@@ -1,3 +1,3 @@
-from itercast.cli import main
+from itercast.cli import program
 
-main()
+program()

@@ -2,9 +2,7 @@
 
 from collections.abc import Iterator
 
-import numpy as np
-
-from itercast.algorithms.sensing import Batch, times
+from itercast.algorithms.sensing import Batch, ridge_solve, times
 from itercast.model.checks import Array
 
 
@@ -18,4 +16,4 @@ def step(mu: Array, nu: Array, batches: Iterator[Batch], lam: float) -> tuple[Ar
 
 def _least_squares(A: Array, y: Array, guess: Array) -> Array:
     """Solved for the change from `guess`, so that a noiseless run converges to rounding."""
-    return guess + np.linalg.solve(A.mT @ A, A.mT @ (y - times(A, guess))[..., None])[..., 0]
+    return guess + ridge_solve(A.mT @ A, times(A.mT, y - times(A, guess)), 0.0)

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 import numpy as np
 
 from itercast.algorithms import small_batches
-from itercast.algorithms.sensing import Batch, times
+from itercast.algorithms.sensing import Batch, ridge_solve, times
 from itercast.model.checks import Array
 
 _SMALL = 64  # the largest batch on which the compiled step beats BLAS
@@ -36,22 +36,14 @@ def steps(mu: Array, nu: Array, rows: Batch, lams: Array, m: int) -> tuple[Array
 def _large_step(mu: Array, nu: Array, X: Array, Z: Array, y: Array, ridge: float) -> tuple[Array, Array]:
     m, d = X.shape[-2:]
     G, Gt = times(X, mu), times(Z, nu)
-    r = y - G * Gt
-    if m < d + Z.shape[-1]:
-        AAt = _outer(Gt) * (X @ X.mT) + _outer(G) * (Z @ Z.mT)
-        v = _ridge(AAt, r, ridge)
-        return mu + times(X.mT, Gt * v), nu + times(Z.mT, G * v)
-    A = np.concatenate([Gt[..., None] * X, G[..., None] * Z], axis=-1)
-    # A(μ, −ν) = 0, and Δ has no part that way. Lifting the direction keeps a tiny λ from amplifying rounding.
-    AtA = A.mT @ A + m * _outer(np.concatenate([mu, -nu], axis=-1))
-    delta = _ridge(AtA, times(A.mT, r), ridge)
+    r, A = y - G * Gt, np.empty((*y.shape, d + Z.shape[-1]))
+    np.multiply(Gt[..., None], X, out=A[..., :d])
+    np.multiply(G[..., None], Z, out=A[..., d:])
+    if m < A.shape[-1]:
+        delta = times(A.mT, ridge_solve(A @ A.mT, r, ridge))
+    else:
+        # A(μ, −ν) = 0, and Δ has no part that way. Lifting the direction keeps a tiny λ from amplifying rounding.
+        idle, gram = np.concatenate([mu, -nu], axis=-1), A.mT @ A
+        gram += m * idle[..., None] * idle[..., None, :]
+        delta = ridge_solve(gram, times(A.mT, r), ridge)
     return mu + delta[..., :d], nu + delta[..., d:]
-
-
-def _outer(x: Array) -> Array:
-    return x[..., :, None] * x[..., None, :]
-
-
-def _ridge(gram: Array, target: Array, penalty: float) -> Array:
-    np.einsum("...ii->...i", gram)[...] += penalty
-    return np.linalg.solve(gram, target[..., None])[..., 0]

@@ -4,6 +4,8 @@ from collections.abc import Iterator
 from importlib import import_module
 from typing import NamedTuple, Protocol, cast
 
+import numpy as np
+
 from itercast.model import Method
 from itercast.model.checks import Array
 
@@ -29,3 +31,15 @@ def step_of(method: Method) -> Step:
 def times(matrix: Array, vector: Array) -> Array:
     """Mv, for each trial."""
     return (matrix @ vector[..., None])[..., 0]
+
+
+def ridge_solve(gram: Array, target: Array, ridge: float) -> Array:
+    """(gram + ridge·I)⁻¹ target, for each trial. It overwrites `gram`. A system that rounding leaves singular gives NaN."""
+    from scipy.linalg.lapack import dposv  # slow to import, and small batches do without it
+
+    np.einsum("...ii->...i", gram)[...] += ridge
+    out = np.empty_like(target)
+    for trial in np.ndindex(target.shape[:-1]):
+        _, solution, failed = dposv(gram[trial].T, target[trial], lower=True, overwrite_a=True)
+        out[trial] = np.nan if failed else solution
+    return out

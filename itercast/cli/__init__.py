@@ -1,5 +1,7 @@
 """The command line: arguments in, one library call, print. Commands import what they need, so --help is instant."""
 
+import atexit
+import gc
 import sys
 
 import typer
@@ -36,3 +38,10 @@ def main() -> None:
     except (ValueError, OSError, MemoryError) as error:
         print(f"itercast: {str(error) or 'out of memory'}", file=sys.stderr)
         sys.exit(BAD_INPUT)
+
+
+def program() -> None:
+    """`main` as a whole process. Collecting garbage during imports and at exit would take a quarter of a short command."""
+    gc.set_threshold(200_000)
+    atexit.register(gc.freeze)
+    main()

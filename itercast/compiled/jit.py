@@ -51,19 +51,11 @@ def kernel(function: Function, *callees: Callable[..., Any]) -> Function:
 
 
 @cache
-def bind(driver: Callable[..., Any], *parts: Callable[..., Any]) -> Callable[..., Any]:
-    """The kernel `job ↦ driver(*parts, job)`: a loop written once, compiled around one or two functions of a method."""
-    first, last = parts[0], parts[-1]
-
-    def with_one(job: Any) -> Any:
-        return driver(first, job)
-
-    def with_two(job: Any) -> Any:
-        return driver(first, last, job)
-
-    bound = with_one if len(parts) == 1 else with_two
-    bound.__qualname__ = f"{driver.__name__}.{first.__module__}"  # numba names its symbols and files by this
-    return kernel(bound, driver, *parts)
+def bind(make: Callable[..., Any], *parts: Callable[..., Any]) -> Callable[..., Any]:
+    """Compile the closure `make(*parts)`: a loop that is written once, around some functions of one method."""
+    loop: Callable[..., Any] = make(*parts)
+    loop.__qualname__ = f"{make.__name__}.{parts[0].__module__}"  # numba names its symbols and files by this
+    return kernel(loop, *parts)
 
 
 class _FirstUse(event.Listener):  # type: ignore[misc]

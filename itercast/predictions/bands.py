@@ -5,10 +5,10 @@ straight line, so the drift along them never leaks into a tiny error, and β = 0
 """
 
 import math
+from statistics import NormalDist
 from typing import Any
 
 import numpy as np
-from scipy.special import ndtri
 
 from itercast.compiled import bind, inline, inner
 from itercast.model import Method, Problem, State
@@ -33,7 +33,7 @@ def spread_of(problem: Problem, method: Method, start: State, path: Array) -> tu
 
 def band_of(mean: Array, variance: Array, level: float) -> dict[str, Array]:
     """Central intervals: normal for α and α̃, log-normal for the rest. Where the expansion fails they are unbounded."""
-    z, band = ndtri((1 + level) / 2), {}
+    z, band = NormalDist().inv_cdf((1 + level) / 2), {}
     with np.errstate(all="ignore"):
         for name, centre, scatter in zip(QUANTITIES, mean, np.sqrt(variance), strict=True):
             if name.startswith("alpha"):
@@ -47,30 +47,34 @@ def band_of(mean: Array, variance: Array, level: float) -> dict[str, Array]:
     return band | {"sq_error_mean": np.fmin(mean[-1], np.inf)}
 
 
-@inner
-def _propagate(advance: Any, noise: Any, job: Any) -> None:
-    course, signs, scratch = job
-    work, start = course.work, course.start
-    root, noise_root = scratch[0], scratch[1]
-    sums, fresh = scratch[2], scratch[3]  # each is a covariance, with a shift of the mean in its last row
-    z = _to_chart((start[0], start[1] ** 2, start[2], start[3] ** 2), signs)
-    for t in range(len(course.lam) + 1):
-        for batch in range(course.batches if t else 0):
-            lam = course.lam[t - 1]
-            noise(_from_chart(z, signs), lam, batch, course.sizes, work)
-            plain = _unscented(_advance_in_chart, z, root, (advance, lam, batch, course.sizes, work, signs), sums)
-            _cholesky(work.covariance, noise_root)
-            mean = work.mean[0], work.mean[1], work.mean[2], work.mean[3]
-            z = _shifted(_shifted(_unscented(_to_chart, mean, noise_root, signs, fresh), 1.0, fresh[5]), 1.0, sums[5])
-            # The offset of a squared angle is proportional to it, so it stretches the old scatter as it does the mean.
-            stretch = 1.0, 1.0, (z[2] + 1e-300) / (plain[2] + 1e-300), (z[3] + 1e-300) / (plain[3] + 1e-300)
-            for i in range(4):
-                for j in range(4):
-                    sums[i, j] = min(stretch[i] * stretch[j], 2.0) * sums[i, j] + fresh[i, j]
-            _cholesky(sums, root)
-        values = _unscented(_quantities, z, root, signs, sums)
-        for i in range(5):
-            course.out[0, i, t], course.out[1, i, t] = values[i] + sums[5, i], sums[i, i]
+def _propagate(advance: Any, noise: Any) -> Any:
+    def loop(job: Any) -> None:
+        course, signs, scratch = job
+        work, start = course.work, course.start
+        root, noise_root = scratch[0], scratch[1]
+        sums, fresh = scratch[2], scratch[3]  # each is a covariance, with a shift of the mean in its last row
+        z = _to_chart((start[0], start[1] ** 2, start[2], start[3] ** 2), signs)
+        for t in range(len(course.lam) + 1):
+            for batch in range(course.batches if t else 0):
+                lam = course.lam[t - 1]
+                noise(_from_chart(z, signs), lam, batch, course.sizes, work)
+                plain = _unscented(_advance_in_chart, z, root, (advance, lam, batch, course.sizes, work, signs), sums)
+                _cholesky(work.covariance, noise_root)
+                mean = work.mean[0], work.mean[1], work.mean[2], work.mean[3]
+                z = _shifted(
+                    _shifted(_unscented(_to_chart, mean, noise_root, signs, fresh), 1.0, fresh[5]), 1.0, sums[5]
+                )
+                # The offset of a squared angle is proportional to it, so it stretches the old scatter as it does the mean.
+                stretch = 1.0, 1.0, (z[2] + 1e-300) / (plain[2] + 1e-300), (z[3] + 1e-300) / (plain[3] + 1e-300)
+                for i in range(4):
+                    for j in range(4):
+                        sums[i, j] = min(stretch[i] * stretch[j], 2.0) * sums[i, j] + fresh[i, j]
+                _cholesky(sums, root)
+            values = _unscented(_quantities, z, root, signs, sums)
+            for i in range(5):
+                course.out[0, i, t], course.out[1, i, t] = values[i] + sums[5, i], sums[i, i]
+
+    return loop
 
 
 @inner

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from itercast.compiled import bind, inline, inner
+from itercast.compiled import bind, inline
 from itercast.model import Method, Problem, State, sq_error
 from itercast.model.checks import Array
 from itercast.model.geometry import Point, Sizes, sizes_of
@@ -62,12 +62,14 @@ def error_of(state: Point) -> float:
     return error if error < np.inf else np.inf
 
 
-@inner
-def _trajectory(advance: Any, course: Course) -> None:
-    state = course.start
-    for t in range(len(course.lam) + 1):
-        if t:
-            state = one_step(advance, state, course.lam[t - 1], course)
-        for i in range(4):
-            course.out[i, t] = state[i]
-        course.out[4, t] = error_of(state)
+def _trajectory(advance: Any) -> Any:
+    def loop(course: Course) -> None:
+        state = course.start
+        for t in range(len(course.lam) + 1):
+            if t:
+                state = one_step(advance, state, course.lam[t - 1], course)
+            for i in range(4):
+                course.out[i, t] = state[i]
+            course.out[4, t] = error_of(state)
+
+    return loop

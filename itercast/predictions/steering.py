@@ -62,35 +62,37 @@ class Steering:
         return float(error)
 
 
-@inner
-def _forward(advance: Any, sweep: Sweep) -> tuple[int, float]:
-    course = sweep.course
-    state, lam, t, block, row = course.start, 2 * sweep.least_lam, 0, 0, 0
-    while True:
-        course.out[block, 0] = t
-        for i in range(4):
-            course.out[block, i + 1] = state[i]
-        if t == sweep.steps or error_of(state) == np.inf:
-            for i in range(t, sweep.steps if sweep.least_lam else 0):
-                course.lam[i] = lam
-            return block, error_of(state)
-        last = len(course.lam) - 1
-        lam = lam if sweep.least_lam else course.lam[min(t, last)]
-        k = max(1, min(int(lam / _MERGED_LAM), sweep.steps // _FEWEST_BLOCKS, sweep.steps - t))
-        if sweep.least_lam:
-            while sweep.corrections[row, 0] <= t and row + 1 < len(sweep.corrections):
-                row += 1
-            if error_of(state) > 1e-26:  # below that, rounding would choose
-                lam = _best_lam(advance, state, lam, k, sweep.least_lam, sweep.corrections[row], course)
-            for i in range(t, t + k):
-                course.lam[i] = lam
-        else:
-            lam = course.lam[min(t + k // 2, last)]
-        before, state = state, _merged(advance, state, lam, k, course)
-        settled = (
-            last == 0 and not sweep.least_lam and abs(error_of(state) - error_of(before)) <= 1e-14 * error_of(state)
-        )
-        t, block = sweep.steps if settled else t + k, block + 1
+def _forward(advance: Any) -> Any:
+    def loop(sweep: Sweep) -> tuple[int, float]:
+        course = sweep.course
+        state, lam, t, block, row = course.start, 2 * sweep.least_lam, 0, 0, 0
+        while True:
+            course.out[block, 0] = t
+            for i in range(4):
+                course.out[block, i + 1] = state[i]
+            if t == sweep.steps or error_of(state) == np.inf:
+                for i in range(t, sweep.steps if sweep.least_lam else 0):
+                    course.lam[i] = lam
+                return block, error_of(state)
+            last = len(course.lam) - 1
+            lam = lam if sweep.least_lam else course.lam[min(t, last)]
+            k = max(1, min(int(lam / _MERGED_LAM), sweep.steps // _FEWEST_BLOCKS, sweep.steps - t))
+            if sweep.least_lam:
+                while sweep.corrections[row, 0] <= t and row + 1 < len(sweep.corrections):
+                    row += 1
+                if error_of(state) > 1e-26:  # below that, rounding would choose
+                    lam = _best_lam(advance, state, lam, k, sweep.least_lam, sweep.corrections[row], course)
+                for i in range(t, t + k):
+                    course.lam[i] = lam
+            else:
+                lam = course.lam[min(t + k // 2, last)]
+            before, state = state, _merged(advance, state, lam, k, course)
+            settled = (
+                last == 0 and not sweep.least_lam and abs(error_of(state) - error_of(before)) <= 1e-14 * error_of(state)
+            )
+            t, block = sweep.steps if settled else t + k, block + 1
+
+    return loop
 
 
 @inner
@@ -109,24 +111,26 @@ def _best_lam(advance: Any, state: Point, lam: float, k: int, least: float, weig
     return lam
 
 
-@inner
-def _backward(advance: Any, sweep: Sweep) -> None:
-    course, rows = sweep.course, sweep.corrections
-    costate = _gradient(_stored(course, len(rows)))
-    for block in range(len(rows) - 1, -1, -1):
-        after, t, end = _stored(course, block + 1), int(course.out[block, 0]), int(course.out[block + 1, 0])
-        slope = _gradient(after)
-        scale = (slope[1] + slope[3]) / (abs(costate[1]) + abs(costate[3]))
-        for i in range(4):
-            rows[block, i + 1] = scale * costate[i] - slope[i]
-        rows[block, 0] = end
-        job = _stored(course, block), after, course.lam[(t + end) // 2], end - t, costate, scale
-        costate = (
-            _pull(advance, 0, job, course),
-            _pull(advance, 1, job, course),
-            _pull(advance, 2, job, course),
-            _pull(advance, 3, job, course),
-        )
+def _backward(advance: Any) -> Any:
+    def loop(sweep: Sweep) -> None:
+        course, rows = sweep.course, sweep.corrections
+        costate = _gradient(_stored(course, len(rows)))
+        for block in range(len(rows) - 1, -1, -1):
+            after, t, end = _stored(course, block + 1), int(course.out[block, 0]), int(course.out[block + 1, 0])
+            slope = _gradient(after)
+            scale = (slope[1] + slope[3]) / (abs(costate[1]) + abs(costate[3]))
+            for i in range(4):
+                rows[block, i + 1] = scale * costate[i] - slope[i]
+            rows[block, 0] = end
+            job = _stored(course, block), after, course.lam[(t + end) // 2], end - t, costate, scale
+            costate = (
+                _pull(advance, 0, job, course),
+                _pull(advance, 1, job, course),
+                _pull(advance, 2, job, course),
+                _pull(advance, 3, job, course),
+            )
+
+    return loop
 
 
 @inner

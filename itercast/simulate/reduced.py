@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from itercast.compiled import bind, inline, inner
+from itercast.compiled import bind, inline
 from itercast.compiled.lanes import WIDTH, Lanes, aligned, as_rows, lane, lane_numbers, spread, where
 from itercast.model import sq_error
 from itercast.model.checks import Array, require_memory
@@ -20,7 +20,7 @@ from itercast.simulate.draws import open_stream
 from itercast.simulate.trials import Trials, UnconvergedError
 from itercast.simulate.vectors import Space
 
-TOLERANCE = 1e-5  # on the solver's relative residual; docs/mathematics.md says why no statistic can see it
+TOLERANCE = 1e-5  # on the solver's relative residual
 _MOST_SHARED = 128  # up to this m, eight trials share the lanes
 
 
@@ -76,32 +76,35 @@ def iteration_limit(m: float) -> int:
     return 1000 + 100 * int(m)
 
 
-@inner
-def _run_groups(step: Any, job: Job) -> bool:
+def _run_groups(step: Any) -> Any:
     """Run the job's trials, eight or one at a time. False if a solve did not converge."""
-    stream, vectors, factors, weights = job.memory
-    filled = (job.sizes.m - 1) % WIDTH + 1 if job.one_trial else WIDTH
-    last_row = where(lane_numbers() < filled, 1.0, 0.0)
-    space = Space(as_rows(stream), as_rows(vectors), as_rows(factors), as_rows(weights), job.one_trial, last_row)
-    group = 1 if job.one_trial else WIDTH
-    for trial in range(job.part[0], job.part[1], group):
-        open_stream(space.stream, job.key, (job.first + trial) // group)
-        state = spread(job.start[0]), spread(job.start[1]), spread(job.start[2]), spread(job.start[3])
-        count, column, peak = min(group, job.part[1] - trial), 0, spread(0.0)
-        for t in range(len(job.lam) + 1):
-            if t:
-                state, converged = step(state, job.lam[t - 1], job.sizes, space)
-                if not converged or job.stop[0]:
-                    return False
-            error = sq_error(state[0], state[1], state[2], state[3])
-            error = where(error < np.inf, error, np.inf)
-            peak = where(error > peak, error, peak)
-            if t == job.kept[column]:
-                _record(job.out, trial, count, column, (state[0], state[1], state[2], state[3], error))
-                column = min(column + 1, len(job.kept) - 1)
-        for i in range(count):
-            job.peak[trial + i] = lane(peak, i)
-    return True
+
+    def loop(job: Job) -> bool:
+        stream, vectors, factors, weights = job.memory
+        filled = (job.sizes.m - 1) % WIDTH + 1 if job.one_trial else WIDTH
+        last_row = where(lane_numbers() < filled, 1.0, 0.0)
+        space = Space(as_rows(stream), as_rows(vectors), as_rows(factors), as_rows(weights), job.one_trial, last_row)
+        group = 1 if job.one_trial else WIDTH
+        for trial in range(job.part[0], job.part[1], group):
+            open_stream(space.stream, job.key, (job.first + trial) // group)
+            state = spread(job.start[0]), spread(job.start[1]), spread(job.start[2]), spread(job.start[3])
+            count, column, peak = min(group, job.part[1] - trial), 0, spread(0.0)
+            for t in range(len(job.lam) + 1):
+                if t:
+                    state, converged = step(state, job.lam[t - 1], job.sizes, space)
+                    if not converged or job.stop[0]:
+                        return False
+                error = sq_error(state[0], state[1], state[2], state[3])
+                error = where(error < np.inf, error, np.inf)
+                peak = where(error > peak, error, peak)
+                if t == job.kept[column]:
+                    _record(job.out, trial, count, column, (state[0], state[1], state[2], state[3], error))
+                    column = min(column + 1, len(job.kept) - 1)
+            for i in range(count):
+                job.peak[trial + i] = lane(peak, i)
+        return True
+
+    return loop
 
 
 @inline

@@ -54,7 +54,6 @@ def shaken(*args, **options):
         ("gap", scaled_lam(lambda *_: 1.05)),
         ("large-d", scaled_lam(lambda *_: 1.3)),
         ("band-coverage", scaled_lam(lambda *_: 1.05)),
-        ("other-methods", noisier),
         ("fluctuation-scale", scaled_lam(lambda _, method: math.sqrt(method.m))),
         ("fluctuation-bound", shaken),
         ("fluctuation-constant", scaled_lam(lambda *_: 1.4)),

@@ -25,8 +25,8 @@ class Solver:
         self.depth = 0  # block products with S in the last round
         self._rest, self._penalty = 0, 16
 
-    def apply(self, f: Filter, X: Array) -> Array:
-        """X f(S)."""
+    def apply(self, f: Filter, X: Array) -> Array | None:
+        """X f(S) by Lanczos, or None where the dense way is cheaper."""
         d, forced = self.history.d, self.kind == "krylov" or not self.history.may_be_dense
         if self.kind != "dense" and (forced or (d > 32 and not self._rest)):
             result = self._lanczos(f, X, np.inf if forced else _eigh_seconds(d))
@@ -39,8 +39,7 @@ class Solver:
                 )
             self._rest, self._penalty = self._penalty, min(2 * self._penalty, 1024)
         self._rest = max(self._rest - 1, 0)
-        values, vectors = eigh(self.history.dense())
-        return _filtered(f, values, X @ vectors) @ vectors.T
+        return None
 
     def _lanczos(self, f: Filter, X: Array, budget: float) -> Array | None:
         b, d = X.shape
@@ -58,6 +57,11 @@ class Solver:
             if krylov.full or depth * product + 1e-10 * n * n * d + 2 * _eigh_seconds(n) > budget:
                 break
         return None
+
+
+def apply_densely(f: Filter, X: Array, S: Array) -> Array:
+    values, vectors = eigh(S)
+    return _filtered(f, values, X @ vectors) @ vectors.T
 
 
 def _filtered(f: Filter, values: Array, Y: Array) -> Array:

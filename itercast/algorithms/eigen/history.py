@@ -4,9 +4,9 @@ from typing import Any
 
 import numpy as np
 from scipy.linalg.blas import dsymv, dsyrk
-from scipy.linalg.lapack import dsyevr
 from scipy.sparse.linalg import ArpackNoConvergence, LinearOperator, eigsh
 
+from itercast.algorithms.eigen.krylov import top_eigenpair
 from itercast.algorithms.eigen.rewards import Factor, Reward
 from itercast.model.checks import Array, require_memory
 
@@ -76,8 +76,7 @@ class History:
         if self.empty:
             return 0.0, guess
         if self.d <= _SMALL:
-            values, vectors, *_ = dsyevr(self.dense().T, range="I", il=self.d, iu=self.d)
-            return float(values[0]), vectors[:, 0]
+            return top_eigenpair(self.dense())
         if not self.times(guess[None]).any():
             return 0.0, guess
         operator = LinearOperator((self.d, self.d), lambda x: self.times(x.reshape(1, -1))[0], dtype=float)

@@ -4,7 +4,7 @@ import math
 from collections.abc import Callable
 
 import numpy as np
-from scipy.linalg.lapack import dsyevd
+from scipy.linalg.lapack import dsyevd, dsyevr
 
 from itercast.compiled import inner, kernel
 from itercast.compiled.loops import add_multiple, dot
@@ -17,6 +17,13 @@ def eigh(matrix: Array) -> tuple[Array, Array]:
     if info:
         raise ValueError("the eigendecomposition did not converge")
     return values, vectors
+
+
+def top_eigenpair(matrix: Array) -> tuple[float, Array]:
+    values, vectors, found, _, info = dsyevr(matrix.T, range="I", il=len(matrix), iu=len(matrix))
+    if info or not found:  # bisection can miss a top eigenvalue that is repeated
+        values, vectors = (part[..., -1:] for part in eigh(matrix))
+    return float(values[0]), vectors[:, 0]
 
 
 class Krylov:

@@ -6,7 +6,7 @@ from typing import Any, ClassVar
 
 import numpy as np
 
-from itercast.algorithms.eigen.functions import SOLVERS, Solver
+from itercast.algorithms.eigen.functions import SOLVERS, Solver, apply_densely
 from itercast.algorithms.eigen.history import History
 from itercast.algorithms.eigen.rewards import Reward, checked, times
 from itercast.model.checks import Array, choose, number, whole
@@ -101,4 +101,8 @@ class Perturbed(Learner):
     def _mix(self) -> Array:
         if self.fresh_noise or not self.noise.size:
             self.noise = self.rng.standard_normal((self.d, self.columns))
-        return self.solver.apply(self.filter, self.noise.T)
+        Z = self.solver.apply(self.filter, self.noise.T)
+        return self._mix_densely(self.history.dense()) if Z is None else Z
+
+    def _mix_densely(self, S: Array) -> Array:
+        return apply_densely(self.filter, self.noise.T, S)

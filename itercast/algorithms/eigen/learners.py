@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
-from itercast.algorithms.eigen.krylov import eigh
+from itercast.algorithms.eigen.krylov import eigh, top_eigenpair
 from itercast.algorithms.eigen.learner import Learner, Perturbed
 from itercast.algorithms.eigen.resolvent import resolvent_power
 from itercast.algorithms.eigen.rewards import Factor, Reward, times
@@ -86,6 +86,9 @@ class FTPL(Perturbed):
 
     def filter(self, distance: Array, energy: Array) -> Array:
         return resolvent_power(distance, self.c * energy, 1, 1)
+
+    def _mix_densely(self, S: Array) -> Array:
+        return top_eigenpair(S + self.c * self.noise * self.noise.T)[1][None]
 
 
 class FTCL(Perturbed):

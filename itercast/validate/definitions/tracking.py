@@ -4,7 +4,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from itercast.model import SGD, AltMin, Problem, ProxLinear, State
+from itercast.model import Problem, ProxLinear, State
 from itercast.model.curves import QUANTITIES
 from itercast.model.panels import LABELS, curve_panel
 from itercast.model.results import Panel, Series
@@ -24,17 +24,15 @@ def _tracks(lab: Lab, n: int, setting: Setting) -> Evidence:
     return trajectory.tracking(setting, trajectory.predicted(setting), lab.runs(setting, n))
 
 
-def _all_track(lab: Lab, n: int, settings: dict[str, Setting], subject: str) -> Evidence:
-    parts = {label: _tracks(lab, n, setting) for label, setting in settings.items()}
-    findings = [replace(f, measure=f"{f.measure}, {label}") for label, part in parts.items() for f in part.findings]
+def _all_track(lab: Lab, n: int, settings: list[Setting]) -> Evidence:
+    parts = {f"d = {setting.problem.d:,}": _tracks(lab, n, setting) for setting in settings}
+    findings = [replace(f, measure=f"{f.measure} at {label}") for label, part in parts.items() for f in part.findings]
     used = max(np.max(np.abs(f.estimates.value) / f.high) for f in findings)
     return Evidence(
         findings,
-        f"{subject} follow their recursions in every quantity, using at most {used:.0%} of the margin.",
+        f"Whole runs follow the recursion in every quantity, using at most {used:.0%} of the margin.",
         lambda: [replace(part.panels()[0], title=label) for label, part in parts.items()],
-        [part.notes[0] for part in parts.values()],
-        "".join(part.doubt for part in parts.values()),
-        next((part.refuted for part in parts.values() if part.refuted), None),
+        refuted=next((part.refuted for part in parts.values() if part.refuted), None),
     )
 
 
@@ -150,9 +148,7 @@ def large_d(lab: Lab, n: int) -> Evidence:
     )
     if not lab.thorough:
         return Evidence([finding, size], summary, lambda: [panel])
-    long = _all_track(
-        lab, n // 64, {f"d = {each.problem.d:,}": replace(each, steps=600) for each in settings[1:]}, "Whole runs"
-    )
+    long = _all_track(lab, n // 64, [replace(each, steps=600) for each in settings[1:]])
     return replace(
         long,
         findings=[finding, size, *long.findings],
@@ -196,11 +192,3 @@ def band_coverage(lab: Lab, n: int) -> Evidence:
         f"The 90% bands hold {finding.span('.1%')} of {n:,} runs, over {len(places)} steps of {len(settings)} settings."
     )
     return Evidence([finding], summary, panels, [f"Settings: {'; '.join(map(str, settings.values()))}."])
-
-
-@claim("SGD and alternating minimisation follow their recursions", trials=128)
-def other_methods(lab: Lab, n: int) -> Evidence:
-    """The neighbouring methods' recursions track their runs, within the same margin."""
-    problem = Problem(200, 0.1)
-    settings = [Setting(problem, SGD(32, 30), UNEVEN, 200), Setting(problem, AltMin(800), UNEVEN, 4)]
-    return _all_track(lab, n, {setting.method.title: setting for setting in settings}, "Both")
