@@ -26,7 +26,7 @@ def bench_cold_and_warm(note, tmp_path, command):
             tmp_path / folder / "data",
             **dict(zip("XZy", planted(np.random.default_rng(0), 5000, 30, 30, 0.1), strict=False)),
         )
-        code = f"import sys\nfrom itercast.cli import main\nsys.argv[1:] = {command.split(' ', 1)}\nmain()"
+        code = f"import sys\nfrom itercast.cli import program\nsys.argv[1:] = {command.split(' ', 1)}\nprogram()"
         return in_own_process(
             code, cwd=tmp_path / folder, env=os.environ | {"NUMBA_CACHE_DIR": str(tmp_path / "compiled")}
         )[0]

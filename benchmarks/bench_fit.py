@@ -50,7 +50,7 @@ def bench_correlated(race, rows, d):
     )
 
 
-def bench_reading(race, tmp_path):
+def bench_reading(race, one_core, tmp_path):
     X, Z, y, _ = planted(np.random.default_rng(0), 50_000, 20, 20, 0.1)
     pd.concat([pd.DataFrame(X).add_prefix("x"), pd.DataFrame(Z).add_prefix("z")], axis=1).assign(y=y).to_csv(
         file := tmp_path / "a.csv"

@@ -1,8 +1,6 @@
-import os
 from functools import partial
 
 import numpy as np
-import psutil
 import pytest
 
 from benchmarks.conftest import in_own_process
@@ -51,20 +49,16 @@ def bench_a_step(race, d, m, lam, steps, trials, their_steps, engine):
     )
 
 
-def bench_jax(race):
-    cores = psutil.Process().cpu_affinity()
-    os.sched_setaffinity(0, cores[:1])  # JAX sizes its thread pool by this
-    try:
-        pytest.importorskip("jax")
-        race(
-            "`simulate`, (200, 32, 100)",
-            runs(200, 32, 100, 200, 1000),
-            "JAX, jit and vmap, float32",
-            jax_runs(200, 32, 100, 100, 16),
-            (200_000, 1600),
-        )
-    finally:
-        os.sched_setaffinity(0, cores)
+def bench_jax(race, one_core):
+    pytest.importorskip("jax")
+    theirs = jax_runs(200, 32, 100, 100, 16)
+    race(
+        "`simulate`, (200, 32, 100)",
+        runs(200, 32, 100, 200, 1000),
+        "JAX, jit and vmap, float32",
+        theirs,
+        (200_000, 1600),
+    )
 
 
 def bench_the_floor(race):

@@ -1,5 +1,6 @@
 """`pytest benchmarks` times itercast beside the best simple alternative, in turns and on one thread, and prints a table."""
 
+import os
 import subprocess
 import sys
 import time
@@ -39,6 +40,15 @@ def _duration(value):
 def _one_thread():
     with threadpool_limits(1):
         yield
+
+
+@pytest.fixture
+def one_core():
+    """For a baseline with a thread pool of its own."""
+    cores = os.sched_getaffinity(0)
+    os.sched_setaffinity(0, [min(cores)])
+    yield
+    os.sched_setaffinity(0, cores)
 
 
 @pytest.fixture

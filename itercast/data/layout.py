@@ -30,14 +30,13 @@ def find_layout(lines: list[str], decimal: str | None) -> Layout:
     rows = _split(lines, separator)
     counts = [sum(map(_is_number, row)) for _, row in rows]
     if not any(counts):
-        raise ValueError("it holds no numbers near its top. If it is not UTF-8 text, give its encoding")
+        raise ValueError("it has no row of numbers near its top. If it does, and is not UTF-8 text, give its encoding")
     typical = median_low(count for count in counts if count)
     first = next(i for i, count in enumerate(counts) if 2 * count > typical)
     filled = sum(map(bool, rows[first][1]))
-    # The header is the last row of words above the numbers that has about as many cells as they do.
-    header = next(
-        (i for i in reversed(range(first)) if not counts[i] and sum(map(bool, rows[i][1])) > filled / 2), None
-    )
+    # The header is a row of words above the numbers, about as wide as they are. Titles and units have fewer distinct cells.
+    wordy = [i for i in reversed(range(first)) if not counts[i] and sum(map(bool, rows[i][1])) > filled / 2]
+    header = max(wordy, key=lambda i: len(set(rows[i][1]) - {""}), default=None)
     labels = [cell for cell in rows[first][1] if cell]
     if (
         header is None

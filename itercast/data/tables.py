@@ -27,10 +27,10 @@ class Table:
             path.stat().st_size / 2, "reading it", "save the columns as .npy files, which are read in pieces"
         )
         with path.open(encoding=encoding, errors="replace") as file:
-            top = [line.rstrip("\n") for line in islice(file, 100)]
+            top = [line.rstrip("\n") for line in islice(file, 60)]
             self.layout = layout = find_layout(top, decimal)
             file.seek(0)
-            for _ in range(layout.first_line):
+            for _ in range(layout.first_line):  # pandas' own skiprows miscounts where lines end in CR
                 file.readline()
             frame = pd.read_csv(
                 file, sep=r"\s+" if layout.separator == " " else layout.separator, header=None, names=range(layout.width),
@@ -70,9 +70,7 @@ class Table:
         return self.names[column] or f"{column + 1}"
 
     def numbers(self, columns: list[int]) -> Array:
-        values = np.empty((len(self.frame), len(columns)))
-        for j, column in enumerate(columns):
-            values[:, j] = self._parsed(column)
+        values = np.ascontiguousarray(np.array([self._parsed(column) for column in columns], dtype=float).T)
         if not np.isfinite(values).all():
             bad = np.argwhere(~np.isfinite(values))
             line, column = self.frame.index[bad[0, 0]], columns[bad[0, 1]]

@@ -53,7 +53,7 @@ def _related(a: Array, b: Array) -> bool:
 
 def _dependent(batch: Batch) -> bool:
     """By ‖E xzᵀ‖², estimated from pairs of different rows, or by the rows' lengths."""
-    X, Z = batch.X[:512], batch.Z[:512]
+    X, Z = (part[: 512 if batch.X.shape[1] > 32 else 256] for part in batch[:2])
     products = np.tril((X @ X.T) * (Z @ Z.T), -1)
     mean = products.sum() / (len(X) * (len(X) - 1) / 2)
     skew = 1 + 4 / np.sqrt(X.shape[1] * Z.shape[1])  # with few columns the statistic is a χ², far from normal

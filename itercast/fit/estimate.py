@@ -140,7 +140,7 @@ def _start(
     held, used = len(held_out.y), len(sample.y)
     pair = top_pair(sample, held_out, rng)
     if pair.score < 8 and held + used < rows.count:  # the noise is strong, so use every row
-        pair, used = summed_pair(map(units.apply, rows.pieces(held, rows.count, 512)), held_out, rng), rows.count - held
+        pair, used = summed_pair(map(units.apply, rows.pieces(held, rows.count, 512)), held_out), rows.count - held
     # Noise of relative size v tilts each vector by about v/S², which shrinks the slope from S to S³/(S² + v).
     v = math.sqrt(len(pair.mu) * len(pair.nu)) / used
     root = math.sqrt(np.clip(abs(pair.slope) + v / max(abs(pair.slope), math.sqrt(v)), 0.02, 1))

@@ -7,6 +7,7 @@ import numpy as np
 from scipy.sparse.linalg import LinearOperator, eigsh
 
 from itercast.algorithms import Batch
+from itercast.algorithms.eigen.krylov import top_eigenpair
 from itercast.model.checks import Array
 
 
@@ -23,23 +24,22 @@ def top_pair(sample: Batch, held_out: Batch, rng: np.random.Generator) -> Pair:
     """From rows in memory. The matrix is formed only where that is cheaper than some Lanczos steps."""
     X, Z, y = sample
     if min(X.shape[1], Z.shape[1]) <= 128:
-        return summed_pair([sample], held_out, rng)
+        return summed_pair([sample], held_out)
     y = _tamed(y).astype(X.dtype)
     square = LinearOperator((Z.shape[1],) * 2, lambda v: (y * (X @ ((y * (Z @ v)) @ X))) @ Z, dtype=X.dtype)
     nu = eigsh(square, k=1, ncv=8, tol=0.1, v0=rng.standard_normal(Z.shape[1], dtype=X.dtype))[1][:, 0]
     return _scored((y * (Z @ nu)) @ X, nu, held_out)
 
 
-def summed_pair(pieces: Iterable[Batch], held_out: Batch, rng: np.random.Generator) -> Pair:
+def summed_pair(pieces: Iterable[Batch], held_out: Batch) -> Pair:
     """From any number of rows."""
     matrix = np.zeros((held_out.X.shape[1], held_out.Z.shape[1]))
     for X, Z, y in pieces:
         matrix += (X.T * _tamed(y).astype(X.dtype)) @ Z
-    nu = rng.standard_normal(matrix.shape[1])
-    for _ in range(100):  # a start needs no more accuracy than the power method gives
-        nu = (matrix @ nu) @ matrix
-        nu /= np.linalg.norm(nu) or 1
-    return _scored(matrix @ nu, nu, held_out)
+    wide = matrix.shape[0] < matrix.shape[1]
+    short = matrix if wide else matrix.T
+    top = top_eigenpair(short @ short.T)[1]
+    return _scored(top, top @ short, held_out) if wide else _scored(top @ short, top, held_out)
 
 
 def _tamed(y: Array) -> Array:

@@ -1,9 +1,10 @@
 """Threads."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import AbstractContextManager
+from contextlib import contextmanager
 from functools import cache
+from importlib import import_module
 from typing import Any, TypeVar
 
 import numpy as np
@@ -33,13 +34,16 @@ def in_threads(work: Callable[[Item, Array], None], items: Sequence[Item], worke
         pool.shutdown(cancel_futures=True)
 
 
-def one_blas_thread() -> AbstractContextManager[Any]:
+@contextmanager
+def one_blas_thread() -> Iterator[None]:
     """Inside this, BLAS neither competes with the workers nor changes its rounding with their number."""
-    return _thread_pools().limit(limits=1, user_api="blas")  # type: ignore[no-any-return]
+    with _thread_pools().limit(limits=1, user_api="blas"):
+        yield
 
 
 @cache
 def _thread_pools() -> Any:
+    import_module("scipy.linalg")  # it has a BLAS of its own, which must be loaded to be found
     return ThreadpoolController()
 
 

@@ -5,12 +5,14 @@ With ν held, α⁺ = α̃/L̃² and β⁺² = τ(σ² + s̃²)/L̃², where τ�
 
 import math
 
+import numpy as np
+
 from itercast.compiled import inline, inner
 from itercast.model.geometry import Point, Sizes, polar
 from itercast.predictions.moments import resolvents
 from itercast.predictions.saddle import Saddle, Work, fluctuate
 
-_ONE_SIDE = (0, 4, 6)  # δ₀, ũ and q: this is the prox-linear saddle with λ = 0 and the other side frozen
+_ONE_SIDE = np.array([0, 4, 6])  # δ₀, ũ and q: this is the prox-linear saddle with λ = 0 and the other side frozen
 
 
 @inner

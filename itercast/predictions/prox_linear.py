@@ -1,12 +1,14 @@
 """The four-dimensional recursion of the prox-linear method. A trailing t stands for a tilde."""
 
+import numpy as np
+
 from itercast.compiled import inline, inner
 from itercast.model.geometry import Point, Sizes
 from itercast.predictions.moments import Moments, linearised, resolvents
 from itercast.predictions.moves import Move, apply_move, push_forward, residual
 from itercast.predictions.saddle import Saddle, Work, fluctuate
 
-ALL_UNKNOWNS = (0, 1, 2, 3, 4, 5, 6)
+ALL_UNKNOWNS = np.arange(7)
 
 
 @inline
@@ -21,7 +23,7 @@ def noise(state: Point, lam: float, batch: int, sizes: Sizes, work: Work) -> Non
     push_forward(state, move, work)
 
 
-@inline
+@inner
 def solve(state: Point, lam: float, sizes: Sizes, work: Work) -> tuple[Move, Saddle]:
     """Steps 1 to 4 of the recursion."""
     L2, Lt2 = state[0] ** 2 + state[1] ** 2, state[2] ** 2 + state[3] ** 2

@@ -55,7 +55,7 @@ def workspace() -> Work:
 
 
 @inner
-def fluctuate(at: Saddle, free: tuple[int, ...], work: Work) -> None:
+def fluctuate(at: Saddle, free: Array, work: Work) -> None:
     """Fill `work.offset` and `work.scatter`. Only the unknowns listed in `free` move."""
     matrices = as_rows(work.matrices)
     H, C, inverse, product = matrices[0], matrices[1], matrices[2], matrices[3]
@@ -132,7 +132,7 @@ def _all_moments(p: Lanes, q: Lanes, rule: Quadrature, M: Rows) -> None:
 
 
 @inner
-def _invert(H: Rows, free: tuple[int, ...], out: Rows) -> None:
+def _invert(H: Rows, free: Array, out: Rows) -> None:
     """Gauss–Jordan. With the rows of u and p exchanged, H is block triangular and needs no other pivoting."""
     for i in free:
         for j in free:
@@ -153,7 +153,7 @@ def _invert(H: Rows, free: tuple[int, ...], out: Rows) -> None:
 
 
 @inner
-def _add_wishart_terms(at: Saddle, free: tuple[int, ...], H: Rows, inverse: Rows, C: Rows) -> None:
+def _add_wishart_terms(at: Saddle, free: Array, H: Rows, inverse: Rows, C: Rows) -> None:
     """Samples share the Wishart matrices, which correlates their gradients in δ and p. It matters as m nears d."""
     for s in free:
         if s >= _P:

@@ -12,6 +12,7 @@ from itercast.algorithms.eigen.learners import MMWU
 from itercast.algorithms.eigen.rewards import checked
 from itercast.model.checks import MAX_STEPS, Array, whole
 from itercast.model.curves import spaced_steps
+from itercast.model.parallel import one_blas_thread
 from itercast.model.seeds import Rng, as_seed
 from itercast.progress import track
 from itercast.simulate.streams import Stream
@@ -19,6 +20,7 @@ from itercast.simulate.streams import Stream
 _STRATA = 96
 
 
+@one_blas_thread()  # SciPy and NumPy each keep threads, which would compete and blur the timing
 def play_game(learner: Learner, stream: Stream, rounds: int, *, rng: Rng = None, checks: int = 60) -> xr.Dataset:
     """Play a fresh learner against a stream.
 

@@ -19,7 +19,7 @@ def read(tmp_path, text, **options):
 @given(
     separator=st.sampled_from([",", ";", "\t", "|", ", "]),
     newline=st.sampled_from(["\n", "\r\n", "\r"]),
-    above=st.sampled_from(["", "\ufeff", "Results, 2026\n\n", "Trial 3\nExported,12\n,,,,,\n"]),
+    above=st.sampled_from(["", "\ufeff", "Results, 2026\n\n", '"Two\nlines"\n', "Trial 3\nExported,12\n,,,,,\n"]),
     flags=st.sets(st.sampled_from(["comma", "quotes", "upper", "gaps", "trailing", "grouped", "minus"])),
 )
 def test_a_table_as_people_save_it_reads_like_the_clean_one(tmp_path, separator, newline, above, flags):
@@ -52,12 +52,17 @@ def test_a_table_as_people_save_it_reads_like_the_clean_one(tmp_path, separator,
         ("x1;z1;y\n1,234;2;3\n", "'1,234' on line 2 may mark decimals or thousands"),
         ("1,2,3\n4,5,7\n"[::-1], "no header row"),
         (CLEAN.encode("utf-16"), "give its encoding"),
-        ("", "no numbers"),
+        ("", "no row of numbers"),
     ],
 )
 def test_a_doubtful_table_is_refused_with_its_cause(tmp_path, text, message):
     with pytest.raises(ValueError, match=re.escape(message)):
         read(tmp_path, text)
+
+
+def test_a_long_column_that_turns_to_grouped_digits_late_keeps_its_early_numbers(tmp_path):
+    values = read(tmp_path, "x1;z1;y\n" + "1,234;0,5;3\n" * 400_000 + "1.000,5;2;3\n")
+    assert values[[0, -1], 0].tolist() == [1.234, 1000.5]
 
 
 def test_options_settle_what_is_ambiguous(tmp_path):

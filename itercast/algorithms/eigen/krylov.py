@@ -12,7 +12,9 @@ from itercast.model.checks import Array
 
 
 def eigh(matrix: Array) -> tuple[Array, Array]:
-    """Ascending eigenvalues, and eigenvectors as columns, from the lower triangle. LAPACK without NumPy's overhead."""
+    """Ascending eigenvalues, and eigenvectors as columns, from the lower triangle."""
+    if len(matrix) > 48:  # SciPy's call is lighter, but once it starts threads they compete with NumPy's
+        return np.linalg.eigh(matrix)
     values, vectors, info = dsyevd(matrix.T)
     if info:
         raise ValueError("the eigendecomposition did not converge")
