@@ -28,7 +28,7 @@ m_over_d = 0.1
 sigma = 0.1
 schedule = "free"
 steps = [20, 300]
-trials = 800
+trials = 1200
 """
 FIXTURE = Path(__file__).with_name("format-1.nc")
 
