@@ -12,7 +12,7 @@ from itercast.fit import fit
 
 @pytest.mark.parametrize("noise", [0.01, 0.1, 1])
 def bench_isotropic(race, note, noise):
-    """The baseline is given what no user has: the best of twelve settings, and a free stop at the error that fit reached."""
+    """The baseline gets what no user has: the best of twelve settings, and a free stop at the error of the fit."""
     X, Z, y, truth = planted(np.random.default_rng(0), 10**5, 1000, 1000, noise)
     result = fit(X, Z, y, rng=0)
     reached = np.sum((np.outer(result.mu, result.nu) - truth) ** 2)

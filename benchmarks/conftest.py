@@ -1,4 +1,4 @@
-"""`pytest benchmarks` times itercast beside the best simple alternative, in turns and on one thread, and prints a table."""
+"""`pytest benchmarks` times itercast beside the best simple alternative, on one thread, and prints tables."""
 
 import os
 import subprocess

@@ -98,7 +98,7 @@ def right_theory(seed):
 
 
 def coverage(seed, least_batch=0.0, most_batch=0.25):
-    """The 90% band's share of 4,000 runs at 100 samples, midway and at the end. At σ = 0, the end is an error of 1e-6."""
+    """The 90% band's share of 4,000 runs at 100 samples, midway and at the end. At σ = 0, that is at 1e-6."""
     problem, method, start, steps = random_setting(np.random.default_rng(seed), 200, most_batch, least_batch)
     if problem.sigma == 0:
         steps = int(np.argmax(predict(problem, method, start, 20 * steps).sq_error.values < 1e-6))

@@ -21,7 +21,7 @@ def step(mu: Array, nu: Array, batches: Iterator[Batch], lam: float) -> tuple[Ar
 
 
 def steps(mu: Array, nu: Array, rows: Batch, lams: Array, m: int) -> tuple[Array, Array]:
-    """One step for each λ, on m rows each. A short last batch keeps the penalty λm, so that each row counts the same."""
+    """One step for each λ, on m rows each. A short last batch keeps the penalty λm, so all rows count alike."""
     if m <= _SMALL and m < mu.shape[-1] + nu.shape[-1]:
         mu, nu = np.array(mu, float, order="C"), np.array(nu, float, order="C")
         flat = [np.ascontiguousarray(x, float).reshape(-1, *x.shape[mu.ndim - 1 :]) for x in (mu, nu, *rows)]

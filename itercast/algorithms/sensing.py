@@ -34,7 +34,7 @@ def times(matrix: Array, vector: Array) -> Array:
 
 
 def ridge_solve(gram: Array, target: Array, ridge: float) -> Array:
-    """(gram + ridge·I)⁻¹ target, for each trial. It overwrites `gram`. A system that rounding leaves singular gives NaN."""
+    """(gram + ridge·I)⁻¹ target, for each trial. It overwrites `gram`. A singular system gives NaN."""
     from scipy.linalg.lapack import dposv  # slow to import, and small batches do without it
 
     np.einsum("...ii->...i", gram)[...] += ridge

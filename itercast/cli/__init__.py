@@ -41,7 +41,7 @@ def main() -> None:
 
 
 def program() -> None:
-    """`main` as a whole process. Collecting garbage during imports and at exit would take a quarter of a short command."""
+    """`main` as a whole process. Collecting garbage during imports and at exit would slow short commands."""
     gc.set_threshold(200_000)
     atexit.register(gc.freeze)
     main()

@@ -74,9 +74,16 @@ def compare(
     setting = o.setting(d, d_tilde, sigma, method, m, lam, start)
     output = Output(as_json, out, figures, [csv])
     verdict = validate.compare(
-        *setting, steps, rng=seed, margin=margin, trials=trials, max_trials=max_trials, engine=engine, design=design,
+        *setting,
+        steps,
+        rng=seed,
+        margin=margin,
+        trials=trials,
+        max_trials=max_trials,
+        engine=engine,
+        design=design,
         workers=workers,
-    )  # fmt: skip
+    )
     if csv:
         write_csv(verdict.curves().to_dataframe().reset_index(), csv)
     output.finish([verdict], "Prediction against runs", verdict.settings["seed"] if seed is None else None)

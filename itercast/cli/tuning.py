@@ -54,10 +54,22 @@ def tune(
     extra: dict[str, Any] = {name: o.numbers(name.replace("_", "-"), text) for name, text in given.items() if text}
     extra |= {"cost": Polynomial(o.numbers("cost", cost))} if cost else {}
     plan = library.tune(
-        problem, o.state(start), m=_batch_sizes(m), samples=samples, steps=steps, seconds=seconds, target=target,
-        probability=probability, minimise=minimise, schedule=schedule, method=method, proven=proven, confirm=confirm,
-        rng=seed, **extra,
-    )  # fmt: skip
+        problem,
+        o.state(start),
+        m=_batch_sizes(m),
+        samples=samples,
+        steps=steps,
+        seconds=seconds,
+        target=target,
+        probability=probability,
+        minimise=minimise,
+        schedule=schedule,
+        method=method,
+        proven=proven,
+        confirm=confirm,
+        rng=seed,
+        **extra,
+    )
     if save:
         plan.to_json(save)
     if csv:

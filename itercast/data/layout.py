@@ -34,7 +34,7 @@ def find_layout(lines: list[str], decimal: str | None) -> Layout:
     typical = median_low(count for count in counts if count)
     first = next(i for i, count in enumerate(counts) if 2 * count > typical)
     filled = sum(map(bool, rows[first][1]))
-    # The header is a row of words above the numbers, about as wide as they are. Titles and units have fewer distinct cells.
+    # The header is a wide row of words above the numbers. Titles and units have fewer distinct cells.
     wordy = [i for i in reversed(range(first)) if not counts[i] and sum(map(bool, rows[i][1])) > filled / 2]
     header = max(wordy, key=lambda i: len(set(rows[i][1]) - {""}), default=None)
     labels = [cell for cell in rows[first][1] if cell]

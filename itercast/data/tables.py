@@ -33,10 +33,17 @@ class Table:
             for _ in range(layout.first_line):  # pandas' own skiprows miscounts where lines end in CR
                 file.readline()
             frame = pd.read_csv(
-                file, sep=r"\s+" if layout.separator == " " else layout.separator, header=None, names=range(layout.width),
-                decimal=layout.decimal, skip_blank_lines=False, skipinitialspace=True, keep_default_na=False,
-                na_values=[""], low_memory=False,
-            )  # fmt: skip
+                file,
+                sep=r"\s+" if layout.separator == " " else layout.separator,
+                header=None,
+                names=range(layout.width),
+                decimal=layout.decimal,
+                skip_blank_lines=False,
+                skipinitialspace=True,
+                keep_default_na=False,
+                na_values=[""],
+                low_memory=False,
+            )
         frame.index += layout.first_line + 1
         self.frame = frame.dropna(how="all")
         self.names = [*layout.names, *[""] * (layout.width - len(layout.names))]

@@ -224,5 +224,6 @@ def _steps(run: Run, rows: Rows, lams: Array, position_of: Callable[[Array], Arr
             rows.take(positions)
             largest = np.max([np.abs(part[picked]).reshape(len(picked), -1).max(axis=1) for part in rows.data], axis=0)
             raise ValueError(
-                f"row {picked[np.argmax(largest)]} holds {largest.max():.3g}, so far beyond the others that the fit overflowed"
+                f"row {picked[np.argmax(largest)]} holds {largest.max():.3g}, so far beyond the others that the fit "
+                "overflowed"
             )

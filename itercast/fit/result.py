@@ -108,10 +108,15 @@ def describe(
         Panel("coefficients", "column", "value", coefficients),
     ]
     return Fit(
-        title="The fit", **headline, passes=rows.read / rows.count, names=names, figures=figures,
+        title="The fit",
+        **headline,
+        passes=rows.read / rows.count,
+        names=names,
+        figures=figures,
         notes=[frame.note for frame in (run.units.x, run.units.z) if frame.note],
-        settings=settings | {"m": run.m, "steps": len(lams), "whitened": [x.rotation is not None for x in (run.units.x, run.units.z)]},
-    )  # fmt: skip
+        settings=settings
+        | {"m": run.m, "steps": len(lams), "whitened": [x.rotation is not None for x in (run.units.x, run.units.z)]},
+    )
 
 
 def _headline(run: Run, sigma: float, state: State, rows: int, names: Names, concerns: list[str]) -> dict[str, Any]:
@@ -123,12 +128,18 @@ def _headline(run: Run, sigma: float, state: State, rows: int, names: Names, con
     outlook = (
         f"The theory does not describe this data, so no error is predicted: {'; '.join(concerns)}."
         if concerns
-        else f"The predicted mean squared error is {error:.3g}, which is an RMS error of {state.sq_error**0.5:.2%} of the signal."
+        else f"The predicted mean squared error is {error:.3g}: in RMS, {state.sq_error**0.5:.2%} of the signal."
     )
     cells = [*zip(repeat("mu"), names[0], mu.tolist()), *zip(repeat("nu"), names[1], nu.tolist())]
     return {
-        "summary": f"From {rows:,} rows: a rank-one signal of size {signal:.3g}, in noise of σ = {sigma:.3g}. {outlook}",
+        "summary": f"From {rows:,} rows: a signal of size {signal:.3g}, in noise of σ = {sigma:.3g}. {outlook}",
         "table": [{"vector": vector, "column": name, "coefficient": x} for vector, name, x in cells],
-        "mu": mu, "nu": nu, "sigma": sigma, "signal": signal, "predicted_error": None if concerns else error,
-        "concerns": concerns, "rows": rows, "state": state,
-    }  # fmt: skip
+        "mu": mu,
+        "nu": nu,
+        "sigma": sigma,
+        "signal": signal,
+        "predicted_error": None if concerns else error,
+        "concerns": concerns,
+        "rows": rows,
+        "state": state,
+    }

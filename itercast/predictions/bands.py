@@ -64,7 +64,7 @@ def _propagate(advance: Any, noise: Any) -> Any:
                 z = _shifted(
                     _shifted(_unscented(_to_chart, mean, noise_root, signs, fresh), 1.0, fresh[5]), 1.0, sums[5]
                 )
-                # The offset of a squared angle is proportional to it, so it stretches the old scatter as it does the mean.
+                # A squared angle's offset is proportional to it, so it stretches the scatter along with the mean.
                 stretch = 1.0, 1.0, (z[2] + 1e-300) / (plain[2] + 1e-300), (z[3] + 1e-300) / (plain[3] + 1e-300)
                 for i in range(4):
                     for j in range(4):

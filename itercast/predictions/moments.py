@@ -117,7 +117,7 @@ def resolvents(a: float, b: float, load_p: float, load_q: float, rule: Quadratur
 
 @inline
 def linearised(a: float, b: float, M: Moments, x: float, y: float) -> tuple[float, float]:
-    """Solve with the Jacobian of `resolvents`' equations. M101 − pM202 is taken as M102 + qM112, which cannot cancel."""
+    """Solve with the Jacobian in `resolvents`. M101 − pM202 is taken as M102 + qM112, which cannot cancel."""
     own_p, own_q, pc, qc = a + M.M102, b + M.M012, M.p * M.M112, M.q * M.M112
     inverse = 1 / (own_p * own_q + own_p * pc + own_q * qc)
     return ((own_q + pc) * x + pc * y) * inverse, (qc * x + (own_p + qc) * y) * inverse

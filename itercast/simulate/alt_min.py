@@ -14,7 +14,17 @@ from itercast.compiled.lanes import Lanes, any_lane, spread
 from itercast.model import State
 from itercast.model.geometry import Point, Sizes, polar
 from itercast.simulate.reduced import TOLERANCE, iteration_limit
-from itercast.simulate.vectors import TINY, Space, add_columns, coefficients, dot, draw_normal, out_of_room, reveal
+from itercast.simulate.vectors import (
+    TINY,
+    Space,
+    add_columns,
+    coefficients,
+    dot,
+    draw_normal,
+    out_of_room,
+    reveal,
+    squared_length,
+)
 
 SLOTS = 4
 
@@ -54,9 +64,7 @@ def _refit(alphat: Lanes, betat: Lanes, n: float, sizes: Sizes, space: Space) ->
             p[k] = w[k] = spread(0.0)
         coefficients(columns, count, x, gradient, space)
         gradient0 = dot(g, x, space)
-        before, rho = rho, gradient0**2
-        for j in range(count):
-            rho += gradient[j] ** 2
+        before, rho = rho, gradient0**2 + squared_length(gradient, count)
         if k == 0:
             before, goal = spread(np.inf), TOLERANCE**2 * rho * (1 - n / sizes.m) ** 6
         if not any_lane(rho > goal):
@@ -77,7 +85,4 @@ def _refit(alphat: Lanes, betat: Lanes, n: float, sizes: Sizes, space: Space) ->
             w[j] += length * p[j]
         for i in range(len(x)):
             residual[i] -= length * x[i]
-    across = spread(0.0)
-    for j in range(count):
-        across += w[j] ** 2
-    return (ct + w0) / Lt, np.sqrt(across) / Lt, converged
+    return (ct + w0) / Lt, np.sqrt(squared_length(w, count)) / Lt, converged

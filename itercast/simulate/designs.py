@@ -40,7 +40,7 @@ class StudentT(Design):
 
 @dataclass(frozen=True)
 class Correlated(Design):
-    """Gaussian rows whose covariance has eigenvalues ∝ 1/k^decay. The truth's direction is random, so any basis serves."""
+    """Gaussian rows whose covariance has eigenvalues ∝ 1/k^decay. The truth is random, so any basis serves."""
 
     decay: float = 1.0
 

@@ -30,7 +30,8 @@ def play_game(learner: Learner, stream: Stream, rounds: int, *, rng: Rng = None,
     rounds = whole("rounds", rounds, 1, stream.length or MAX_STEPS)
     if learner.d != stream.d or learner.rounds:
         raise ValueError(
-            f"the learner must be fresh and have the stream's d = {stream.d}, got d = {learner.d} after {learner.rounds} rounds"
+            f"the learner must be fresh and have the stream's d = {stream.d}, got d = {learner.d} after "
+            f"{learner.rounds} rounds"
         )
     generator, last_play = np.random.default_rng(as_seed(rng)), np.zeros(stream.d)
     guess = generator.standard_normal(stream.d)
@@ -54,7 +55,7 @@ def play_game(learner: Learner, stream: Stream, rounds: int, *, rng: Rng = None,
 
 
 def alternating_regret(learner: Perturbed | MMWU, trials: int, rng: np.random.Generator) -> Array:
-    """Unbiased estimates of the expected regret on the alternating stream, at a cost free of d ≥ 3 and of an odd horizon.
+    """Unbiased estimates of the mean regret on the alternating stream, for any d ≥ 3 and any odd horizon.
 
     S only ever has three eigenspaces, so a round needs three χ² numbers. Rounds are independent, so one pair of rounds
     is drawn from each of some strata, and a pair shares its noise, which cancels most of its variance.
@@ -75,7 +76,7 @@ def alternating_regret(learner: Perturbed | MMWU, trials: int, rng: np.random.Ge
 def oja_overlaps(
     d: int, start: float, theta: float, tau: float, steps: Array, trials: int, rng: np.random.Generator
 ) -> Array:
-    """(trial, step): ⟨w, v⟩² of Oja's rule on the spiked stream. Only x's parts along v, along w and elsewhere matter."""
+    """(trial, step): ⟨w, v⟩² of Oja's rule on the spiked stream. Three numbers of each x matter."""
     cosine, kept, out = np.full(trials, start**0.5), set(steps.tolist()), []
     for t in range(1, steps[-1] + 1):
         along, beside = rng.standard_normal((2, trials)) * [[(1 + theta) ** 0.5], [1]]

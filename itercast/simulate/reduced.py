@@ -59,9 +59,19 @@ def prepare(trials: Trials, workers: int) -> tuple[Callable[[range, Array], None
         if not hasattr(local, "memory"):
             local.memory = tuple(aligned(*shape) for shape in shapes)
         job = Job(
-            trials.sizes, trials.start.coordinates, trials.lam, trials.kept, trials.key, trials.first,
-            (part.start, part.stop), one_trial, local.memory, trials.out, trials.peak, stop,
-        )  # fmt: skip
+            trials.sizes,
+            trials.start.coordinates,
+            trials.lam,
+            trials.kept,
+            trials.key,
+            trials.first,
+            (part.start, part.stop),
+            one_trial,
+            local.memory,
+            trials.out,
+            trials.peak,
+            stop,
+        )
         if not kernel(job):
             raise UnconvergedError(
                 f"the reduced engine's solver did not converge for {trials.method} at {trials.problem}: "

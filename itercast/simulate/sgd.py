@@ -4,7 +4,7 @@ from itercast.compiled import inner
 from itercast.compiled.lanes import spread
 from itercast.model import State
 from itercast.model.geometry import Point, Sizes
-from itercast.simulate.batch import BATCH_SLOTS, draw_batch, move_by
+from itercast.simulate.batch import BATCH_SLOTS, GT, G, R, draw_batch, move_by
 from itercast.simulate.vectors import Space, draw_chi_square, summed
 
 SLOTS = BATCH_SLOTS
@@ -16,12 +16,13 @@ def iterations(sizes: Sizes, start: State, lam: float) -> float:
 
 @inner
 def step(state: Point, lam: float, sizes: Sizes, space: Space) -> tuple[Point, bool]:
-    G, Gt, _, _, v = draw_batch(state, sizes.sigma, space)
+    draw_batch(state, sizes.sigma, space)
+    at, v = space.vectors, space.vectors[R]
     size = sizet = spread(0.0)
     for i in range(len(v)):
         v[i] *= 1 / (lam * sizes.m)
-        size += (Gt[i] * v[i]) ** 2
-        sizet += (G[i] * v[i]) ** 2
+        size += (at[GT, i] * v[i]) ** 2
+        sizet += (at[G, i] * v[i]) ** 2
     eta2 = summed(size, space) * draw_chi_square(sizes.d - 2, space)
     eta2t = summed(sizet, space) * draw_chi_square(sizes.dt - 2, space)
     return move_by(state, v, eta2, eta2t, space), True

@@ -70,7 +70,7 @@ class Adaptive(Stream):
 
 
 class Spiked(Stream):
-    """xxᵀ with x ~ N(0, I + θe₁e₁ᵀ), and θ = d/4 by default. Without `unit_rows`, x is not normalised and A is unbounded."""
+    """xxᵀ with x ~ N(0, I + θe₁e₁ᵀ), and θ = d/4 by default. With `unit_rows`, x is normalised."""
 
     name = "spiked"
 

@@ -43,6 +43,14 @@ def dot(x: Rows, y: Rows, space: Space) -> Lanes:
     return summed(even + odd, space)
 
 
+@inner
+def squared_length(weights: Rows, count: int) -> Lanes:
+    result = spread(0.0)
+    for j in range(count):
+        result += weights[j] ** 2
+    return result
+
+
 @inline
 def draw_normal(x: Rows, space: Space) -> None:
     fill_normal(space.stream, x)
@@ -83,7 +91,8 @@ def reveal(side: int, k: int, n: float, m: float, x: Rows, space: Space) -> Any:
     """Draw just enough of a Wishart W = TTᵀ, m×m with n degrees of freedom, to apply it to x exactly.
 
     k is the number of earlier calls in this step. The part of x outside their directions b₁…b_k becomes b_{k+1}, and
-    gets the next column of the Bartlett factor T. Columns not yet drawn are orthogonal to x. Returns how many there are.
+    gets the next column of the Bartlett factor T. Columns not yet drawn are orthogonal to x.
+    Returns how many columns there are.
     """
     if k >= min(n, m):
         return int(min(n, m))

@@ -122,7 +122,7 @@ def numerics() -> str:
 
 
 def work(cell: Cell, part: range, expected_numerics: str, threads: int) -> tuple[str, int, Outcome | Runs]:
-    """Run some of a cell's trials, and judge them if they are all of it. The cell's key and the part's start come back too."""
+    """Run some of a cell's trials, and judge them if they are all of it. The result comes back labelled."""
     if numerics() != expected_numerics:
         raise ValueError(
             "a worker has another version of itercast, NumPy, SciPy or numba: install the same ones everywhere"

@@ -17,9 +17,19 @@ from itercast.studies.storage import FILE_NAME, open_dataset, reading
 
 _MOST_SECTIONS, _MOST_ROWS, _MOST_CURVES = 24, 3000, 12
 _AXES = {
-    "method": "method", "design": "design", "d": "d", "d_tilde": "d̃", "sigma": "σ", "m": "m", "schedule": "λ", "steps": "steps",
-    "start_alpha": "α₀", "start_beta": "β₀", "start_alpha_tilde": "α̃₀", "start_beta_tilde": "β̃₀",
-}  # fmt: skip
+    "method": "method",
+    "design": "design",
+    "d": "d",
+    "d_tilde": "d̃",
+    "sigma": "σ",
+    "m": "m",
+    "schedule": "λ",
+    "steps": "steps",
+    "start_alpha": "α₀",
+    "start_beta": "β₀",
+    "start_alpha_tilde": "α̃₀",
+    "start_beta_tilde": "β̃₀",
+}
 _URGENCY = {"disagrees": 0, "failed": 1, "inconclusive": 2, "agrees": 3}
 
 
@@ -109,10 +119,13 @@ class StudyResults:
                 for name in (("sq_error", "alpha", "beta") if row["status"] == "agrees" else LABELS)
             ]
         return Result(
-            title=f"Cell {i}: {self._label(i, self._varied())}", status=row["status"], summary=row["summary"],
-            notes=[row["notes"]] * bool(row["notes"]), figures=panels[: 3 if len(self.cells) > 12 else 5],
+            title=f"Cell {i}: {self._label(i, self._varied())}",
+            status=row["status"],
+            summary=row["summary"],
+            notes=[row["notes"]] * bool(row["notes"]),
+            figures=panels[: 3 if len(self.cells) > 12 else 5],
             settings=row[list(_AXES)].to_dict(),
-        )  # fmt: skip
+        )
 
     def _overview(self, ranked: pd.DataFrame) -> Result:
         varied, ran = self._varied(), self.cells[self.cells["status"] != "failed"]
@@ -135,10 +148,13 @@ class StudyResults:
                 "The results file has all."
             )
         return Result(
-            title="Overview", summary=self._tally(), notes=notes, figures=self._panels(ran, varied) if len(ran) else [],
+            title="Overview",
+            summary=self._tally(),
+            notes=notes,
+            figures=self._panels(ran, varied) if len(ran) else [],
             table=ranked[list(headings)].rename(columns=headings).head(_MOST_ROWS).reset_index().to_dict("records"),
             settings=self.provenance,
-        )  # fmt: skip
+        )
 
     def _panels(self, ran: pd.DataFrame, varied: list[str]) -> list[Panel]:
         curves = []

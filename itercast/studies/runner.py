@@ -85,8 +85,9 @@ def dry_run(
     )
     return Result(
         title=study.title,
-        summary=f"{sum(row['state'] == 'to run' for row in table):,} of {len(cells):,} cells to run, with {study.trials:,} "
-        f"trials each: roughly {seconds:,.0f} s on {workers} worker(s), and {megabytes:,.0f} MB for each worker.",
+        summary=f"{sum(row['state'] == 'to run' for row in table):,} of {len(cells):,} cells to run, "
+        f"with {study.trials:,} trials each: roughly {seconds:,.0f} s on {workers} worker(s), and {megabytes:,.0f} MB "
+        "for each worker.",
         table=table,
         settings={"seconds": seconds, "megabytes": megabytes},
     )

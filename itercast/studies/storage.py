@@ -96,10 +96,14 @@ def _row(cell: Cell, outcome: Outcome) -> dict[str, Any]:
     }
     final = outcome.curves[-1, :, -1] if len(outcome.step) else np.full(len(CURVES), np.nan)
     return {
-        **sizes, "lam": cell.lam if isinstance(cell.lam, float) else np.nan, "schedule": cell.lam_in_words,
-        **{f"start_{name}": x for name, x in zip(COORDINATES, cell.start, strict=True)}, **outcome.facts,
-        "final_predicted": final[CURVES.index("predicted")], "final_mean": final[CURVES.index("mean")],
-    }  # fmt: skip
+        **sizes,
+        "lam": cell.lam if isinstance(cell.lam, float) else np.nan,
+        "schedule": cell.lam_in_words,
+        **{f"start_{name}": x for name, x in zip(COORDINATES, cell.start, strict=True)},
+        **outcome.facts,
+        "final_predicted": final[CURVES.index("predicted")],
+        "final_mean": final[CURVES.index("mean")],
+    }
 
 
 def _column(file: Any, name: str, dimension: str, values: list[Any]) -> None:

@@ -81,9 +81,14 @@ def compare_methods(
     return Result(
         title="The methods at equal samples",
         summary=f"From {samples:,} samples, the tuned squared error is {ranking}.",
-        notes=[*notes, f"Lines are predictions, and marks are medians of {trials:,} runs. The scan starts at λ = {lams[0]:.3g}."],
-        figures=panels, table=table, settings={"m": m, "samples": samples, "trials": trials, "seed": seed},
-    )  # fmt: skip
+        notes=[
+            *notes,
+            f"Lines are predictions, and marks are medians of {trials:,} runs. The scan starts at λ = {lams[0]:.3g}.",
+        ],
+        figures=panels,
+        table=table,
+        settings={"m": m, "samples": samples, "trials": trials, "seed": seed},
+    )
 
 
 def _scan(problem: Problem, method: Method, start: State, steps: int, lams: Array, trials: int, seed: int) -> Array:

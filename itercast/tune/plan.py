@@ -75,9 +75,15 @@ class Plan(Result):
 
 
 def make_plan(
-    goal: Goal, options: list[Option], chosen: int, target: float | None, probability: float | None,
-    price: Callable[[int], float] | None, trials: int, seed: int,
-) -> Plan:  # fmt: skip
+    goal: Goal,
+    options: list[Option],
+    chosen: int,
+    target: float | None,
+    probability: float | None,
+    price: Callable[[int], float] | None,
+    trials: int,
+    seed: int,
+) -> Plan:
     (problem, start, _), option = goal.scenarios[0], options[chosen]
     seconds = option.steps * price(option.method.m) if price else None
     limit, setting = cramer_rao(problem, option.samples), (problem, option.method, start, option.steps)
@@ -86,18 +92,30 @@ def make_plan(
         notes.append(f"With probability {probability:g}, a run ends at {option.worst:.3g} or less.")
     if len(goal.scenarios) > 1:
         notes.append(
-            f"Over the ranges given, the predicted error lies between {min(option.errors):.3g} and {max(option.errors):.3g}."
+            f"Over the ranges given, the predicted error lies between {min(option.errors):.3g} and "
+            f"{max(option.errors):.3g}."
         )
     if not option.method.in_proven_range(problem, option.steps):
         notes.append("The plan leaves the proven range, so confirm it by simulation.")
     runs = simulate(*setting, trials=trials, rng=seed, keep=spaced_steps(option.steps, 200)) if trials else None
     plan = Plan(
-        title="The plan", summary=_advice(option, limit, seconds), notes=notes, problem=problem, method=option.method,
-        start=start, steps=option.steps, samples=option.samples, seconds=seconds, sq_error=option.errors[0], limit=limit,
-        formula=option.formula, runs=runs, table=[_row(each, price, target) for each in options if len(options) > 1],
+        title="The plan",
+        summary=_advice(option, limit, seconds),
+        notes=notes,
+        problem=problem,
+        method=option.method,
+        start=start,
+        steps=option.steps,
+        samples=option.samples,
+        seconds=seconds,
+        sq_error=option.errors[0],
+        limit=limit,
+        formula=option.formula,
+        runs=runs,
+        table=[_row(each, price, target) for each in options if len(options) > 1],
         figures=trade_off(options, chosen, target),
         settings=settings_of(*setting) | {"schedule": goal.schedule, "target": target, "probability": probability},
-    )  # fmt: skip
+    )
     if runs is None:
         return plan
     return replace(

@@ -158,7 +158,8 @@ def _usable(sizes: list[int], affordable: Callable[[int], float], has_target: bo
         raise ValueError(f"the budget does not cover one step at m = {sizes[0]:,}")
     if not usable:
         raise ValueError(
-            f"the budget makes {affordable(sizes[-1]):,.0f} steps at m = {sizes[-1]:,}, over the limit of {MOST_STEPS:,}: raise m"
+            f"the budget makes {affordable(sizes[-1]):,.0f} steps at m = {sizes[-1]:,}, over the limit of "
+            f"{MOST_STEPS:,}: raise m"
         )
     return usable
 
@@ -182,7 +183,10 @@ def _out_of_reach(goal: Goal, best: Option, target: float, probability: float | 
     )
     if target < limit:
         needed = cramer_rao(problem, 1) / target
-        return f"{message} The Cramér–Rao limit for so many samples is {limit:.3g}, and the target needs at least {needed:.3g}."
+        return (
+            f"{message} The Cramér–Rao limit for so many samples is {limit:.3g}, and the target needs at least "
+            f"{needed:.3g}."
+        )
     if best.worst > 0.9:
         return f"{message} The start has too little overlap with the truth to make progress in that time."
     return message + (f" Plans are limited to {MOST_STEPS:,} steps, so raise m." if best.steps == MOST_STEPS else "")

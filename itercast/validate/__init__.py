@@ -7,6 +7,14 @@ from itercast.validate.trajectory import Comparison, compare
 from itercast.validate.verdict import Status, Verdict, overall
 
 __all__ = [
-    "Comparison", "Status", "Verdict", "assert_agrees", "assert_claim", "check_theory", "claims", "compare", "overall",
+    "Comparison",
+    "Status",
+    "Verdict",
+    "assert_agrees",
+    "assert_claim",
+    "check_theory",
+    "claims",
+    "compare",
+    "overall",
     "verify",
-]  # fmt: skip
+]

@@ -107,10 +107,15 @@ def decide(title: str, look: Callable[[int], Evidence], counts: list[int], error
             if departure or agrees:
                 break
         verdict = Verdict(
-            title=title, status=Status.AGREES, summary=evidence.summary, notes=evidence.notes, figures=evidence.panels(),
-            table=[_row(finding, tail) for finding in findings], trials=n,
+            title=title,
+            status=Status.AGREES,
+            summary=evidence.summary,
+            notes=evidence.notes,
+            figures=evidence.panels(),
+            table=[_row(finding, tail) for finding in findings],
+            trials=n,
             settings={**evidence.settings, "seed": seed, "error_rate": error_rate},
-        )  # fmt: skip
+        )
         if departure:
             return replace(verdict, status=Status.DISAGREES, summary=departure.message, departure=departure)
         if agrees:
@@ -171,6 +176,11 @@ def _row(finding: Finding, tail: float) -> dict[str, Any]:
     i = finding.worst()
     low, high = finding.limits()
     return {
-        "measure": finding.measure, "tests": len(finding.places), "closest to failing": finding.where(i),
-        "estimate": finding.estimates.value[i], "±": finding.estimates[i].reach(tail), "from": low[i], "to": high[i],
-    }  # fmt: skip
+        "measure": finding.measure,
+        "tests": len(finding.places),
+        "closest to failing": finding.where(i),
+        "estimate": finding.estimates.value[i],
+        "±": finding.estimates[i].reach(tail),
+        "from": low[i],
+        "to": high[i],
+    }

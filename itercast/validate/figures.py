@@ -21,9 +21,14 @@ def points(x: ArrayLike, y: Estimates, labels: Sequence[str] | str = "measured")
 
 
 def range_panel(
-    title: str, xlabel: str, ylabel: str, x: ArrayLike, finding: Finding,
-    labels: Sequence[str] | str = "measured", log: Literal["", "x", "y", "xy"] = "x",
-) -> Panel:  # fmt: skip
+    title: str,
+    xlabel: str,
+    ylabel: str,
+    x: ArrayLike,
+    finding: Finding,
+    labels: Sequence[str] | str = "measured",
+    log: Literal["", "x", "y", "xy"] = "x",
+) -> Panel:
     """A finding's estimates, against the range that they should lie in."""
     order = np.argsort(x)
     along, (low, high) = np.asarray(x)[order], (limit[order] for limit in finding.limits())

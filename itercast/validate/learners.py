@@ -73,7 +73,8 @@ def compare_learners(
         f"{row['regret']:.1f} for {row['learner']}" for row in sorted(table, key=lambda row: row["regret"])
     )
     notes = [
-        "Regret counts the expected gain ⟨A, P⟩ of each round, in one run. MMWU's bound holds for MMWU on every stream. "
+        "Regret counts the expected gain ⟨A, P⟩ of each round, in one run. MMWU's bound holds for MMWU on every "
+        "stream. "
         "FTCL and the sketch match it up to a constant, and FTPL's is of order √(Td). On benign data these worst-case "
         "tunings lose to following the leader.",
         f"“Seconds to ε” is the time until the average regret falls to {epsilon:g} for good. {UNTESTED}",
@@ -83,20 +84,26 @@ def compare_learners(
     return Standings(
         title="Online eigenvector learning",
         summary=f"After {T:,} rounds of {stream}, the regret is {ranking}. MMWU's bound √(T ln d / 2) is {bound:.1f}.",
-        notes=notes, table=table, figures=_panels({kinds[name].title: game for name, game in games.items()}, d, epsilon),
-        games=games, vectors={"best": best, **vectors},
+        notes=notes,
+        table=table,
+        figures=_panels({kinds[name].title: game for name, game in games.items()}, d, epsilon),
+        games=games,
+        vectors={"best": best, **vectors},
         settings={"stream": stream.name, "d": d, "rounds": T, "epsilon": epsilon, "seed": seed},
-    )  # fmt: skip
+    )
 
 
 def _row(title: str, game: xr.Dataset, bound: float, epsilon: float) -> dict[str, Any]:
     rounds, regret, seconds = (game[name].values for name in ("round", "regret", "seconds"))
     settled = np.logical_and.accumulate((regret <= epsilon * rounds)[::-1])[::-1]
     return {
-        "learner": title, "regret": float(regret[-1]), "over MMWU's bound": float(regret[-1] / bound),
-        "ms a round": float(1000 * seconds[-1] / rounds[-1]), "seconds to ε": float(seconds[settled][0]) if settled.any() else None,
+        "learner": title,
+        "regret": float(regret[-1]),
+        "over MMWU's bound": float(regret[-1] / bound),
+        "ms a round": float(1000 * seconds[-1] / rounds[-1]),
+        "seconds to ε": float(seconds[settled][0]) if settled.any() else None,
         "last overlap with the best": float((game["last_play"].values @ game["best"].values) ** 2),
-    }  # fmt: skip
+    }
 
 
 def _panels(games: dict[str, xr.Dataset], d: int, epsilon: float) -> list[Panel]:

@@ -80,7 +80,7 @@ class Tally:
         self.count += len(samples)
 
     def mean(self) -> Estimates:
-        """The dof come from the kurtosis. When one trial carries the variance they fall to 2, and intervals open wide."""
+        """The dof come from the kurtosis. When one trial carries the variance they fall to 2, so intervals are wide."""
         n = self.count
         m1, m2, m3, m4 = self.sums / n
         variance = np.maximum(m2 - m1**2, 0)

@@ -105,7 +105,10 @@ def test_twenty_kills_at_random_moments_lose_nothing(tmp_path):
 
 def test_a_full_disk_and_two_runs_at_once_corrupt_nothing(undisturbed, tmp_path):
     def start(limit):
-        code = f"import resource as r; r.setrlimit(r.RLIMIT_FSIZE, ({limit}, {limit})); from itercast.cli import main; main()"
+        code = (
+            f"import resource as r; r.setrlimit(r.RLIMIT_FSIZE, ({limit}, {limit})); from itercast.cli import main; "
+            "main()"
+        )
         return subprocess.Popen(
             [sys.executable, "-c", code, "run", undisturbed / "study.toml", "--out", tmp_path, "--workers", "1"],
             stderr=subprocess.PIPE,

@@ -1,4 +1,4 @@
-"""Claims about how fast, and how far, the error falls. Each is judged on runs alone; err₀² is the start's squared error."""
+"""Claims about how fast and how far the error falls, judged on runs alone. err₀² is the start's squared error."""
 
 import math
 from itertools import product

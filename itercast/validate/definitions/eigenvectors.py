@@ -173,7 +173,10 @@ def ftcl_cost(lab: Lab, n: int) -> Evidence:
     depths = Estimates.stack([mean_of(_each(lab, f"{T}", n, partial(depth, T))) for T in horizons])
     slope, fitted = exponents_of(depths, horizons)
     finding = Finding("the exponent of T", ["T = 2⁸ to 2¹⁶"], slope, 0.15, 0.35)
-    summary = f"A round takes {depths.value[0]:.0f} to {depths.value[-1]:.0f} block products, with exponent {finding.span()} in T."
+    summary = (
+        f"A round takes {depths.value[0]:.0f} to {depths.value[-1]:.0f} block products, with exponent {finding.span()} "
+        "in T."
+    )
     panel = Panel(f"FTCL, d = {d:,}", "T", "block products with S", power_law(horizons, depths, slope, fitted), "xy")
     return Evidence([finding], summary, lambda: [panel], [UNTESTED])
 
@@ -246,7 +249,10 @@ def shortcuts(lab: Lab, n: int) -> Evidence:
     finding = Finding(
         "ln(shortcut / real)", names, Estimates.stack(short).log() - Estimates.stack(real).log(), -0.15, 0.15
     )
-    summary = f"For all five learners, shortcut and real learner differ by at most {np.abs(finding.estimates.value).max():.1%}."
+    summary = (
+        "For all five learners, shortcut and real learner differ by at most "
+        f"{np.abs(finding.estimates.value).max():.1%}."
+    )
     return Evidence(
         [finding],
         summary,

@@ -129,7 +129,7 @@ def gap(lab: Lab, n: int) -> Evidence:
 @claim("It holds up to d = 10⁶", trials=1024)
 def large_d(lab: Lab, n: int) -> Evidence:
     """With m = d/100 and λ = 100, one step's deviation from the recursion falls as 1/√d, for d from 10³ to 10⁶, and
-    in each quantity is within 30% of its predicted size. Only the thorough setting follows whole runs at these sizes."""
+    in each quantity is within 30% of its predicted size. Only the thorough setting follows whole runs."""
     sizes = [10**3, 10**4, 10**5, 10**6]
     settings = [Setting(Problem(d, 0.1), ProxLinear(d // 100, 100), UNEVEN, 1) for d in sizes]
     deviations = rms_deviations(lab, n, settings)
