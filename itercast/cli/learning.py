@@ -23,6 +23,7 @@ def eigen(
     columns: Annotated[
         str | None, Option(help="A prefix, names with commas, or a pattern.", show_default="all with numbers")
     ] = None,
+    header: Annotated[bool | None, Option(help="Whether a first row of numbers holds the names.")] = None,
     centre: Annotated[bool, Option(help="Subtract the mean row.")] = True,
     unit_rows: Annotated[bool, Option("--unit-rows", help="Give every row length 1.")] = False,
     decimal: o.Decimal = None,
@@ -45,7 +46,9 @@ def eigen(
     output = Output(as_json, out, figures, [save], source=data)
     target = save or (out.parent if out.suffix == ".html" else out) / "learned-vectors.csv"
     require_file(target, ours=not save)
-    rows, names = read_rows(data, columns=columns, decimal=decimal, encoding=encoding) if data else (None, None)
+    rows, names = (
+        read_rows(data, columns=columns, header=header, decimal=decimal, encoding=encoding) if data else (None, None)
+    )
     rewards = (
         choose("stream", stream, STREAMS)(d) if rows is None else DataRows(rows, centre=centre, unit_rows=unit_rows)
     )

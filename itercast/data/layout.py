@@ -3,6 +3,7 @@
 import csv
 import re
 from dataclasses import dataclass
+from itertools import pairwise
 from statistics import median_low
 
 SEPARATORS = "\t;|, "  # a tie goes to the earlier, since a comma may also be a decimal mark
@@ -24,8 +25,11 @@ class Layout:
     decimal: str
 
 
-def find_layout(lines: list[str], decimal: str | None) -> Layout:
-    """From the first lines of a file. Titles and empty rows may stand above the header."""
+def find_layout(lines: list[str], decimal: str | None, has_header: bool | None) -> Layout:
+    """From the first lines of a file. Titles and empty rows may stand above the header.
+
+    `has_header` says whether a first row of numbers holds names, where no row of words does.
+    """
     separator = max(SEPARATORS, key=lambda each: _numeric_share(_split(lines, each)))
     rows = _split(lines, separator)
     counts = [sum(map(_is_number, row)) for _, row in rows]
@@ -37,18 +41,30 @@ def find_layout(lines: list[str], decimal: str | None) -> Layout:
     # The header is a wide row of words above the numbers. Titles and units have fewer distinct cells.
     wordy = [i for i in reversed(range(first)) if not counts[i] and sum(map(bool, rows[i][1])) > filled / 2]
     header = max(wordy, key=lambda i: len(set(rows[i][1]) - {""}), default=None)
-    labels = [cell for cell in rows[first][1] if cell]
-    if (
-        header is None
-        and len(labels) > 2
-        and labels in ([str(i + shift) for i in range(len(labels))] for shift in (0, 1))
-    ):
-        header = first  # columns named by their numbers
-    body = rows[first:] if header is None else rows[header + 1 :]
-    names = [] if header is None else rows[header][1]
-    first_line = rows[first - 1][0] * bool(first) if header is None else rows[header][0]
+    if header is None:
+        while first and counts[first - 1] and len(rows[first - 1][1]) == len(rows[first][1]):
+            first -= 1  # not a title, but data with gaps
+        header = first if _is_header(rows[first], has_header) else None
+    above = first if header is None else header + 1
+    body, names = rows[above:], [] if header is None else _names(rows[header][1], separator)
+    first_line = rows[above - 1][0] if above else 0
     width = max([len(names), *(len(row) for _, row in body)])
     return Layout(separator, names, first_line, width, decimal or _decimal_mark(body))
+
+
+def _is_header(row: tuple[int, list[str]], given: bool | None) -> bool:
+    numbers = [cell for cell in row[1] if _is_number(cell)]
+    rising = len(numbers) > 2 and all(map(str.isdigit, numbers)) and all(int(a) < int(b) for a, b in pairwise(numbers))
+    if given is None and rising:
+        raise ValueError(f"line {row[0]} rises like years or column numbers: say whether it is a header")
+    return bool(given)
+
+
+def _names(cells: list[str], separator: str) -> list[str]:
+    """Without the # that NumPy puts before a header."""
+    if cells[0] == "#":
+        return cells[separator == " " :]
+    return [cells[0].removeprefix("#").strip(), *cells[1:]]
 
 
 def _split(lines: list[str], separator: str) -> list[tuple[int, list[str]]]:

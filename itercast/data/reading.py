@@ -41,7 +41,7 @@ def read_samples(
             raise ValueError(
                 "it is one array, and a fit needs three: give the folder that holds X.npy, Z.npy and y.npy"
             )
-        table = Table(file, decimal, encoding)
+        table = Table(file, decimal, encoding, header=True)
         xs, zs, ys = table.pick("X", x), table.pick("Z", z), table.pick("y", y)
         if len(ys) > 1 or ys[0] in xs + zs:
             raise ValueError(
@@ -55,14 +55,18 @@ def read_rows(
     path: str | PathLike[str],
     *,
     columns: Columns | None = None,
+    header: bool | None = None,
     decimal: str | None = None,
     encoding: str = "utf-8-sig",
 ) -> tuple[Array, list[str] | None]:
-    """One matrix from any of the same kinds of file, and its columns' names if it has any."""
+    """One matrix from any of the same kinds of file, and its columns' names if it has any.
+
+    header: whether a table's first row of numbers holds names. It is needed only where that is in doubt.
+    """
     with _reading(path) as file:
         if file.is_dir() or file.suffix.lower() in (".npz", ".npy"):
             return _array(file, None if columns is None else str(columns)), None
-        table = Table(file, decimal, encoding)
+        table = Table(file, decimal, encoding, header)
         picked = table.pick("the rows", columns)
         return table.numbers(picked), [table.label(i) for i in picked]
 

@@ -20,7 +20,7 @@ Columns: TypeAlias = str | Sequence[str]
 class Table:
     """A file's cells. Rows keep their line numbers, for messages."""
 
-    def __init__(self, path: Path, decimal: str | None = None, encoding: str = "utf-8-sig") -> None:
+    def __init__(self, path: Path, decimal: str | None, encoding: str, header: bool | None) -> None:
         if decimal is not None:
             choose("decimal mark", decimal, dict.fromkeys(".,"))
         require_memory(
@@ -28,7 +28,7 @@ class Table:
         )
         with path.open(encoding=encoding, errors="replace") as file:
             top = [line.rstrip("\n") for line in islice(file, 60)]
-            self.layout = layout = find_layout(top, decimal)
+            self.layout = layout = find_layout(top, decimal, header)
             file.seek(0)
             for _ in range(layout.first_line):  # pandas' own skiprows miscounts where lines end in CR
                 file.readline()
@@ -107,9 +107,19 @@ class Table:
         beyond = self.frame.iloc[:, len(self.layout.names) :].dropna(how="all")
         if self.layout.names and not beyond.empty:
             raise ValueError(f"line {beyond.index[0]} has more cells than the header has names")
+        for _, cells in self.frame.select_dtypes(exclude="number").items():
+            swallowing = cells[
+                cells.astype(str).str.contains(
+                    f"\n(?:[^\n]*?{re.escape(self.layout.separator)}){{{max(self.layout.width - 2, 1)}}}", na=False
+                )
+            ]
+            if len(swallowing):
+                raise ValueError(
+                    f'a quote mark " on line {swallowing.index[0]} is not closed, and swallows the rows below it'
+                )
         for cell in self.frame.iloc[-1]:
             if isinstance(cell, str) and re.fullmatch(
-                r"\W*(grand )?(totals?|sum|mean|average)\W*", cell, re.IGNORECASE
+                r"\W*(grand )?(totals?|sum|mean|average)(\W*|\s*[(:].*)", cell, re.IGNORECASE
             ):
                 raise ValueError(f"line {self.frame.index[-1]} is a row of {cell!r}, not a sample: delete it")
 

@@ -74,14 +74,15 @@ def fit(
     return fit_and_run(checked_batch(X, Z, y), names or names_of(X, Z), Choices(m, lam, sigma, as_seed(rng)))[0]
 
 
-def names_of(X: Any, Z: Any) -> Names | None:
-    return ([*map(str, X.columns)], [*map(str, Z.columns)]) if hasattr(X, "columns") and hasattr(Z, "columns") else None
+def names_of(X: Any, Z: Any) -> Names:
+    """A data frame's own, or else the columns' numbers."""
+    x, z = ([*map(str, getattr(each, "columns", range(np.shape(each)[1])))] for each in (X, Z))
+    return x, z
 
 
-def fit_and_run(data: Batch, names: Names | None, choices: Choices) -> tuple[Fit, Run]:
+def fit_and_run(data: Batch, names: Names, choices: Choices) -> tuple[Fit, Run]:
     rng = np.random.default_rng(choices.seed)
     rows = Rows(data, rng)
-    names = names or ([*map(str, range(rows.widths[0]))], [*map(str, range(rows.widths[1]))])
     if tuple(map(len, names)) != rows.widths:
         raise ValueError(f"names must be two lists, of {rows.widths[0]} and {rows.widths[1]} column names")
     held, m = min(rows.count // 5, _MOST_HELD_OUT), _batch_size(rows, choices.m)
@@ -95,7 +96,10 @@ def fit_and_run(data: Batch, names: Names | None, choices: Choices) -> tuple[Fit
             _polish(run, rows)
     squares = np.concatenate([run.residual(units.apply(piece)) ** 2 for piece in rows.pieces(0, min(rows.count, 4000))])
     noise = math.sqrt(squares.mean() / (1 - (len(run.mu) + len(run.nu) - 1) / rows.count))
-    concerns = concerns_about(run, sample, held_out, rows.count, found, settled, rng)
+    concerns = [
+        *filter(None, [rows.outlier()]),
+        *concerns_about(run, sample, held_out, rows.count, found, settled, rng),
+    ]
     sigma = noise if choices.sigma is None else choices.sigma / units.y
     if not 0.8 * noise - 1e-9 <= sigma <= 1.25 * noise + 1e-9:
         concerns.append(f"the residuals have σ = {noise * units.y:.3g}, not the {choices.sigma:g} that was given")

@@ -13,7 +13,7 @@ from numpy.typing import ArrayLike
 
 from itercast.data.arrays import real_array, require_finite
 from itercast.data.writing import replacing, write_csv
-from itercast.fit.rows import Names, Rows
+from itercast.fit.rows import Names, Rows, in_order
 from itercast.fit.run import Run
 from itercast.model import ProxLinear, State
 from itercast.model.checks import Array
@@ -38,7 +38,8 @@ class Fit(Result):
     state: State  # the predicted one, for a signal of norm 1
 
     def predict(self, X: ArrayLike, Z: ArrayLike) -> Array:
-        """y for new rows."""
+        """y for new rows. The columns of data frames are matched by name."""
+        X, Z = in_order("X", X, self.names[0]), in_order("Z", Z, self.names[1])
         left, right = real_array("X", np.atleast_2d(X), 2), real_array("Z", np.atleast_2d(Z), 2)
         if (left.shape[1], right.shape[1], len(left)) != (len(self.mu), len(self.nu), len(right)):
             raise ValueError(

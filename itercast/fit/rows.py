@@ -23,6 +23,16 @@ def checked_batch(X: Any, Z: Any, y: Any) -> Batch:
     return batch
 
 
+def in_order(name: str, frame: Any, names: Sequence[str] | None) -> Any:
+    """A data frame's columns in the order of `names`. Anything else is taken as it comes."""
+    if not hasattr(frame, "columns") or names is None or list(names) == [*map(str, range(len(names)))]:
+        return frame
+    labels = {str(label): label for label in frame.columns}
+    if missing := [each for each in names if each not in labels]:
+        raise ValueError(f"{name} lacks the columns {missing[:8]} that the fit was made with")
+    return frame if [*map(str, frame.columns)] == list(names) else frame[[labels[each] for each in names]]
+
+
 class Rows:
     """Position i is row (ai + b) mod N. With a near N/φ, any stretch of positions is spread evenly over sorted data."""
 
@@ -52,6 +62,16 @@ class Rows:
         for name, block in zip(Batch._fields, batch, strict=True):
             require_finite(name, block, rows)
         return batch
+
+    def outlier(self) -> str:
+        """Names a y so far out that it would dominate a least-squares fit, if there is one."""
+        total, (largest, row) = 0.0, (0.0, 0)
+        for first in range(0, self.count, 2**16):
+            sizes = np.abs(self.data.y[first : first + 2**16].astype(float))
+            total, (largest, row) = total + sizes.sum(), max((largest, row), (sizes.max(), first + int(sizes.argmax())))
+        return f"y has an outlier of size {largest:.3g} at row {row} (counting from 0)" * bool(
+            largest > 50 * total / self.count
+        )
 
     def pieces(self, start: int, stop: int, least: int = 32) -> Iterator[Batch]:
         size = max(2**17 // sum(self.widths), least)

@@ -3,6 +3,7 @@
 import math
 from collections import deque
 from collections.abc import Iterator
+from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -11,7 +12,7 @@ from itercast.algorithms import Batch
 from itercast.data.arrays import require_finite
 from itercast.fit.estimate import Choices, fit_and_run, names_of
 from itercast.fit.result import Fit
-from itercast.fit.rows import Names, checked_batch
+from itercast.fit.rows import Names, checked_batch, in_order
 from itercast.fit.run import Run
 from itercast.model import ProxLinear, State
 from itercast.model.checks import require_memory
@@ -20,6 +21,7 @@ from itercast.predictions.recursion import trajectory
 from itercast.tune import tune
 
 _AHEAD = 1024  # steps planned at a time
+_FAR = 1000
 _WARM_UP = 15  # rows kept for each column, before the first step
 
 
@@ -36,40 +38,45 @@ class StreamingFit:
         self._choices = Choices(m, lam, sigma, as_seed(rng))
         self._waiting: list[Batch] = []
         self._names: Names | None = None
-        self._widths: tuple[int, int] | None = None
         self._live: _Live | None = None
         self._count = 0  # of waiting rows
 
     def update(self, X: ArrayLike, Z: ArrayLike, y: ArrayLike) -> None:
         """Take in some rows. Bad ones are refused, and leave the fit as it was."""
+        if self._names:
+            X, Z = in_order("X", X, self._names[0]), in_order("Z", Z, self._names[1])
         batch = Batch(*(part.astype(float) for part in checked_batch(X, Z, y)))
         for name, part in zip(Batch._fields, batch, strict=True):
             require_finite(name, part)
-        widths = batch.X.shape[1], batch.Z.shape[1]
-        if widths != (self._widths or widths):
-            raise ValueError(f"X and Z had {self._widths} columns before, and now have {widths}")
+        names, widths = self._names or names_of(X, Z), (batch.X.shape[1], batch.Z.shape[1])
+        if widths != tuple(map(len, names)):
+            raise ValueError(f"X and Z had {tuple(map(len, names))} columns before, and now have {widths}")
         warm_up = max(_WARM_UP * sum(widths), 2000, 4 * (self._choices.m or 0))
         require_memory(2.0 * warm_up * sum(widths), f"the first {warm_up:,} rows", "use fewer columns")
-        self._widths, self._names = widths, self._names or names_of(X, Z)
-        self._waiting.append(batch)
-        self._count += len(batch.y)
-        if self._live is None and self._count >= warm_up:
-            self._live = _Live(*fit_and_run(self._joined(), self._names, self._choices), self._choices)
-            self._waiting, self._count = [], 0
-        elif self._live and self._count >= self._live.run.m:
-            rest = self._live.consume(self._joined())
-            self._waiting, self._count = [rest], len(rest.y)
+        waiting, count = [*self._waiting, batch], self._count + len(batch.y)
+        if self._live:
+            self._live.admit(batch)
+            waiting = [self._live.consume(_joined(waiting))]
+            count = len(waiting[0].y)
+        elif count >= warm_up:
+            self._live, waiting, count = (
+                _Live(*fit_and_run(_joined(waiting), names, self._choices), self._choices),
+                [],
+                0,
+            )
+        self._names, self._waiting, self._count = names, waiting, count
 
     def result(self) -> Fit:
         """The fit so far. Up to m − 1 rows may be waiting for a full batch."""
         if self._live:
             return self._live.result()
-        if not self._waiting:
+        if not self._names:
             raise ValueError("there are no rows yet: call update first")
-        return fit_and_run(self._joined(), self._names, self._choices)[0]
+        return fit_and_run(_joined(self._waiting), self._names, self._choices)[0]
 
-    def _joined(self) -> Batch:
-        return Batch(*map(np.concatenate, zip(*self._waiting, strict=True)))
+
+def _joined(batches: list[Batch]) -> Batch:
+    return Batch(*map(np.concatenate, zip(*batches, strict=True)))
 
 
 class _Live:
@@ -80,6 +87,17 @@ class _Live:
         self.noise = (first.sigma / run.units.y) ** 2  # as the warm-up saw it
         self.recent: deque[float] = deque(maxlen=1 + 4000 // run.m)  # σ², as each fresh batch sees it
         self.plan = self._plan()
+
+    def admit(self, rows: Batch) -> None:
+        """A step cannot be taken back, so refuse a value that would swamp all the rows so far."""
+        units = self.run.units
+        scales: list[Any] = [units.x.scale, units.z.scale, 1 / units.y]
+        for name, part, scale in zip(Batch._fields, rows, scales, strict=True):
+            if (far := np.argwhere(np.abs(part) > _FAR / scale)).size:
+                raise ValueError(
+                    f"{name}{far[0].tolist()} is {part[tuple(far[0])]:.3g}, over {_FAR:,} times the size of the first "
+                    "rows"
+                )
 
     def consume(self, rows: Batch) -> Batch:
         """Step through the full batches, and return what is left."""

@@ -34,6 +34,8 @@ def spread_of(problem: Problem, method: Method, start: State, path: Array) -> tu
 def band_of(mean: Array, variance: Array, level: float) -> dict[str, Array]:
     """Central intervals: normal for α and α̃, log-normal for the rest. Where the expansion fails they are unbounded."""
     z, band = NormalDist().inv_cdf((1 + level) / 2), {}
+    failed = np.logical_or.accumulate(~(mean[[1, 3, 4]] >= 0).all(axis=0), axis=-1)  # a square with a negative mean
+    mean = np.where(failed, np.nan, mean)
     with np.errstate(all="ignore"):
         for name, centre, scatter in zip(QUANTITIES, mean, np.sqrt(variance), strict=True):
             if name.startswith("alpha"):

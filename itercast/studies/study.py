@@ -126,9 +126,10 @@ class Study(BaseModel):
             *self._axes()
         ):
             kind = method_named(method)
-            m = m if m_key == "m" else max(1, round(m * d))
+            m = m if m_key == "m" else whole("m_over_d × d", max(1, round(m * d)), 1)
             lam = None if not kind.has_lam else lam * d / m if lam_key == "lam_m_over_d" else lam
-            steps = steps if steps_key == "steps" else math.ceil(steps * d / (m * kind.batches))
+            steps = steps if steps_key == "steps" else math.ceil(round(steps * d / (m * kind.batches), 6))
+            steps = whole("the steps that samples_over_d makes", max(steps, 1), 1, MAX_STEPS)
             yield Cell(
                 method, design, d, d_tilde or d, sigma, start, m, lam, steps, self.trials, self.engine, self.seed
             )

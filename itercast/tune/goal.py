@@ -109,4 +109,8 @@ def _fewest_steps(best: Callable[[int], Option], target: float, guess: int, most
 
 def _quantile(problem: Problem, option: Option, start: State, probability: float) -> float:
     band = predict(problem, option.method, start, option.steps, band=max(2 * probability - 1, 1e-9))
-    return float(band["sq_error_high"][-1])
+    if not np.isfinite(high := float(band["sq_error_high"][-1])):
+        raise ValueError(
+            "the predicted band breaks down on this plan, so no probability can be promised: ask without one"
+        )
+    return high

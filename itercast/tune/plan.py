@@ -90,6 +90,8 @@ def make_plan(
     notes = [f"Problem: {problem}, {start}."]
     if probability:
         notes.append(f"With probability {probability:g}, a run ends at {option.worst:.3g} or less.")
+    if probability and probability > 0.95:
+        notes.append("The band is less accurate so far out in its tail, so confirm this probability by simulation.")
     if len(goal.scenarios) > 1:
         notes.append(
             f"Over the ranges given, the predicted error lies between {min(option.errors):.3g} and "

@@ -77,6 +77,9 @@ def tune(
     trials, seed = 1000 if confirm is True else whole("confirm", confirm or 0, 0), as_seed(rng) if confirm else 0
     goal = Goal(_scenarios(problem, start, sigma_range, overlap_range), kind, schedule, proven)
 
+    if probability is not None:
+        _require_band(goal)
+
     minimise = minimise or ("seconds" if cost else "samples")
     timed = cost is not None or seconds is not None or minimise == "seconds"
     price = cache(
@@ -128,8 +131,23 @@ def _scenarios(
         [problem] if sigma_range is None else [replace(problem, sigma=x) for x in ends("sigma_range", sigma_range)]
     )
     units = [] if overlap_range is None else [State.from_overlap(x) for x in ends("overlap_range", overlap_range)]
+    if units and units[0].alpha * units[1].alpha <= 0:
+        raise ValueError(f"overlap_range must not reach 0, from where no plan makes progress, got {overlap_range}")
     starts = [State(L * x.alpha, L * x.beta, Lt * x.alpha, Lt * x.beta) for x in units] or [start]
     return tuple(dict.fromkeys([Scenario(problem, start), *(Scenario(*pair) for pair in product(problems, starts))]))
+
+
+def _require_band(goal: Goal) -> None:
+    for problem, (alpha, beta, alphat, betat) in ((each.problem, each.start.coordinates) for each in goal.scenarios):
+        overlap, least = (
+            min(abs(alpha) / math.hypot(alpha, beta), abs(alphat) / math.hypot(alphat, betat)),
+            3 / math.sqrt(min(problem.d, problem.d_tilde)),
+        )
+        if overlap < least:
+            raise ValueError(
+                f"a probability needs a starting overlap of at least 3/√d = {least:.2g}, got {overlap:.2g}: from less, "
+                "runs set off at random times. Ask without one, and confirm the plan by simulation"
+            )
 
 
 def _batch_sizes(m: Any, goal: Goal, samples: int | None, needed: float) -> list[int]:

@@ -28,6 +28,9 @@ class Estimates:
     def __truediv__(self, scale: ArrayLike) -> "Estimates":
         return Estimates(self.value / scale, self.error / np.abs(scale), self.dof)
 
+    def __add__(self, constant: float) -> "Estimates":
+        return self - -constant
+
     def __sub__(self, other: "Estimates | ArrayLike") -> "Estimates":
         """Less a constant, or less an independent estimate."""
         if isinstance(other, Estimates):

@@ -1,7 +1,7 @@
 """Test anyone's recursion: is the gap to the runs a finite-size effect, or does it stay as d grows?"""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 from joblib import Parallel, delayed
@@ -13,12 +13,14 @@ from itercast.model.results import Panel, Series
 from itercast.model.seeds import Rng, as_seed
 from itercast.progress import track
 from itercast.validate.evidence import ERROR_RATE, Evidence, Finding, decide, stages
+from itercast.validate.extrapolation import Limit, extrapolate
 from itercast.validate.statistics import Estimates, Tally
 from itercast.validate.user_trials import Theory, Trial, Trials, predicted_curves
 from itercast.validate.verdict import Departure, Verdict
 
 _FAINT, _FAINT_MARGIN = 2, 0.15  # a prediction under 2 standard deviations of a run is judged to 0.15 of one
-_MISFIT = 1e-3  # the level, over all cells together, at which a law of the gap is set aside
+_ROUNDING = 1e-14
+_LEAD = 4  # in χ², before 1/d is trusted over a law that would give the other verdict
 _BATCH = 128
 
 
@@ -93,104 +95,73 @@ class _Experiment:
 def _evidence(experiment: _Experiment, curves: Array, names: list[str], margin: float, last: bool) -> Evidence:
     sizes, n = np.array(experiment.sizes, dtype=float), experiment.count
     means = Estimates.stack([tally.mean() for tally in experiment.tallies.values()])
-    scatter = means.error[-1] * np.sqrt(n)
-    faint = np.abs(curves[-1]) < _FAINT * scatter
-    # Below this, rounding in the user's own arithmetic decides.
-    rounding = 1e-13 * np.abs(curves).max(axis=(0, 1)) + 1e-150
-    scale = np.maximum(np.where(faint, scatter * _FAINT_MARGIN / margin, np.abs(curves)), rounding / margin)
-    gaps = (means - curves) / np.where(faint, scale[-1], scale)
-    limit, rivals, fits = _extrapolate(gaps, sizes, ~faint & (curves != 0).all(axis=0), np.sign(curves), margin)
+    scatter, size = means.error[-1] * np.sqrt(n), np.abs(curves)
+    rounding = _ROUNDING * np.maximum.accumulate(size.max(axis=0)) + 1e-150  # in the user's own arithmetic
+    faint, rounded = size[-1] < _FAINT * scatter, margin * size[-1] < rounding
+    scale = np.maximum(np.where(faint, scatter * _FAINT_MARGIN / margin, size), rounding / margin)
+    gaps = (means - curves) / scale
+    limit = extrapolate(gaps, sizes, np.sign(curves) * ~(faint | rounded), margin)
 
-    steps = np.arange(curves.shape[1])
-    findings = [
-        Finding(
-            f"the relative gap in {name} as d → ∞", steps, limit[:, i], -margin, margin, name, [x[:, i] for x in rivals]
-        )
-        for i, name in enumerate(names)
-    ]
+    steps, findings = np.arange(curves.shape[1]), []
+    for i, name in enumerate(names):
+        # Where no law fits, the limit is unknown, which is neither inside the margin nor outside.
+        gap = replace(limit.gap[:, i], error=np.where(limit.fits[:, i], limit.gap.error[:, i], np.inf))
+        rivals = [rival[:, i] for rival in limit.rivals]
+        findings.append(Finding(f"the relative gap in {name} as d → ∞", steps, gap, -margin, margin, name, rivals))
     seen = np.abs(gaps.value[:, ~faint]).max(axis=1, initial=0)
     summary = (
         f"The runs tend to the theory at all {len(steps):,} steps, judged by {n:,} trials at each size. The largest "
-        "gap "
-        f"is {seen[0]:.1%} at d = {sizes[0]:,.0f} and {seen[-1]:.1%} at d = {sizes[-1]:,.0f}. Carried on to d = ∞ it "
-        "is at "
-        f"most {np.abs(limit.value).max():.1%}, within the margin of {margin:.1%}."
+        f"gap is {seen[0]:.1%} at d = {sizes[0]:,.0f} and {seen[-1]:.1%} at d = {sizes[-1]:,.0f}. Carried on to d = ∞ "
+        f"it is at most {np.abs(limit.gap.value).max():.1%}, within the margin of {margin:.1%}."
     )
+    caveats = {
+        f"under {_FAINT} standard deviations of one run, so the margin is {_FAINT_MARGIN} of one": faint,
+        f"so small that only a gap above {_ROUNDING:g} of its earlier size would show": rounded
+        & ~faint
+        & (size[-1] > 0),
+    }
     notes = [
-        f"At {faint.sum():,} of {faint.size:,} points the prediction is under {_FAINT} standard deviations of one run. "
-        f"There the margin is {_FAINT_MARGIN} standard deviations."
-    ] * bool(faint.any())
+        f"At {at.sum():,} of {at.size:,} points the prediction is {words}." for words, at in caveats.items() if at.any()
+    ]
+    notes += ["The sizes cannot show how the gap shrinks, so this takes it to be as 1/d."] * (limit.lead < _LEAD)
     refuted = None
     if experiment.infinite:
         d, trial, step, i = experiment.infinite
-        refuted = Departure(
-            names[i], step, np.inf, f"Trial {trial} at size {d} diverged: {names[i]} is infinite at step {step}."
-        )
-    constant = (scatter <= rounding) & (np.abs(curves[-1]) > 0) | (scatter == 0)
-    if constant.all():
-        findings = []  # one run, repeated, says nothing about the mean either way
+        message = f"Trial {trial} at size {d} diverged: {names[i]} is infinite at step {step}."
+        refuted = Departure(names[i], step, np.inf, message)
 
     def panels() -> list[Panel]:
-        return [
-            panel
+        parts = (
+            (name, curves[-1, :, i], means[:, :, i], gaps[:, :, i], limit.gap[:, i])
             for i, name in enumerate(names[:12])
-            for panel in _panels(name, sizes, curves[-1, :, i], means[:, :, i], gaps[:, :, i], limit[:, i], margin)
-        ]
+        )
+        return [panel for part in parts for panel in _panels(*part, sizes, margin)]
 
-    settings = {"sizes": experiment.sizes, "margin": margin}
-    return Evidence(
-        findings, summary, panels, notes, _doubt(constant, scatter == 0, fits, names, last), refuted, settings
+    frozen = scatter <= rounding
+    findings = [] if frozen.all() else findings  # one run, repeated, says nothing about the mean either way
+    doubt, settings = (
+        _doubt(frozen, frozen & ~(rounded & (size[-1] > 0)), limit, names, last),
+        {"sizes": experiment.sizes, "margin": margin},
     )
+    return Evidence(findings, summary, panels, notes, doubt, refuted, settings)
 
 
-def _extrapolate(
-    gaps: Estimates, sizes: Array, relative: Array, sign: Array, margin: float
-) -> tuple[Estimates, list[Estimates], Array]:
-    """The gap at d = ∞ under the first law that fits the sizes, the same under its rivals, and whether any law fits.
-
-    The laws are a + b/d for the logarithm of the ratio, then a + b/d, a + b/√d and a + b/d² for the gap itself.
-    """
-    logs = ((gaps / sign) - (-1.0)).log()
-    usable = relative & np.isfinite(logs.value).all(axis=0)
-    logs = _where(usable, logs / np.where(usable, sign, 1), gaps)
-    limits, fits = [], []
-    for data, power in ((logs, 1), (gaps, 1), (gaps, 0.5), (gaps, 2)):
-        root = np.sqrt(sizes / sizes[0])  # a run's variance usually falls as 1/d, so this weights the sizes
-        design = np.column_stack([np.ones_like(sizes), (sizes[0] / sizes) ** power])
-        solve = np.linalg.pinv(design * root[:, None]) * root
-        residuals = Estimates.stack([data.combine(row) for row in np.eye(len(sizes)) - design @ solve])
-        slack = residuals.reach(_MISFIT / (2 * residuals.value.size)) + margin / 20
-        limits.append(data.combine(solve[0]))
-        fits.append((np.abs(residuals.value) <= slack).all(axis=0))
-    chosen, any_fits = limits[0], np.array(np.any(fits, axis=0))
-    for limit, fit in reversed(list(zip(limits, fits, strict=True))):
-        chosen = _where(np.asarray(fit), limit, chosen)
-    return (
-        chosen,
-        [_where(np.asarray(fit | ~any_fits), limit, chosen) for limit, fit in zip(limits, fits, strict=True)],
-        any_fits,
-    )
-
-
-def _where(mask: Array, a: Estimates, b: Estimates) -> Estimates:
-    return Estimates(np.where(mask, a.value, b.value), np.where(mask, a.error, b.error), np.where(mask, a.dof, b.dof))
-
-
-def _doubt(constant: Array, frozen: Array, fits: Array, names: list[str], last: bool) -> str:
-    if constant.all():
+def _doubt(frozen: Array, unvaried: Array, limit: Limit, names: list[str], last: bool) -> str:
+    if frozen.all():
         return "every trial returned the same numbers, so draw all randomness from the rng that trial is given"
-    if not fits.all():
-        step, i = np.argwhere(~fits)[0]
+    if not limit.fits.all():
+        step, i = np.argwhere(~limit.fits)[0]
+        return f"the gap in {names[i]} at step {step} shrinks in no regular way over these sizes, so use larger ones"
+    if limit.lead < (-1 if last else _LEAD):
         return (
-            f"the gap in {names[i]} at step {step} does not shrink in any regular way over these sizes, so use larger "
-            "ones"
+            "the gap may be shrinking otherwise than as 1/d, towards a limit outside the margin, so add a larger size"
         )
     # A quantity that has never varied may yet do so rarely, and only the whole budget bounds how rarely.
-    return "some quantities have not varied" if frozen[1:].any() and not last else ""
+    return "some quantities have not varied" if unvaried[1:].any() and not last else ""
 
 
 def _panels(
-    name: str, sizes: Array, curve: Array, means: Estimates, gaps: Estimates, limit: Estimates, margin: float
+    name: str, curve: Array, means: Estimates, gaps: Estimates, limit: Estimates, sizes: Array, margin: float
 ) -> list[Panel]:
     step = spaced_steps(len(curve) - 1, 400)
     bars, each = limit[step].bars(), list(enumerate(f"d = {d:,.0f}" for d in sizes))

@@ -20,7 +20,7 @@ from itercast.validate.statistics import Estimates, mean_of
 from itercast.validate.verdict import Departure, Verdict
 
 FIRST_TRIALS, MOST_TRIALS = 128, 16_384
-_BUDGET_SECONDS = 30
+_BUDGET_SECONDS, _LEAST_D = 30, 20
 _EPS = float(np.finfo(float).eps)
 
 
@@ -67,6 +67,7 @@ def compare(
     error_rate: bounds the chance of a false "agrees", and that of a false "disagrees".
     """
     setting = Setting(problem, method, start, checked_steps(problem, method, start, steps))
+    whole("steps", setting.steps, 1)
     lab = Lab(as_seed(rng), workers)
     affordable = _BUDGET_SECONDS / seconds_per_trial(problem, method, start, setting.steps, engine, design)
     counts = _trial_counts(trials, max_trials, affordable)
@@ -99,7 +100,8 @@ def tracking(setting: Setting, theory: xr.Dataset, runs: Runs, margin: float | N
     floor, level = rounding_floor(setting.method, setting.steps), divergence_level(setting.problem, setting.start)
     curve = theory["sq_error"].values
     bounded = np.logical_and.accumulate(curve <= level)
-    descent = np.cumsum(np.fmax(-np.diff(np.log(np.maximum(curve, floor)), prepend=-np.inf), 0))
+    # A theory cannot widen its own margin by falling further than the runs do.
+    descent = np.fmin(_descent(curve, floor), _descent(runs.sq_error.mean(axis=0), floor) + 1)
     smaller = min(setting.problem.d, setting.problem.d_tilde)
     allowed = 0.02 + (4 + 3 * descent) / smaller if margin is None else np.full(len(curve), margin)
 
@@ -116,7 +118,15 @@ def tracking(setting: Setting, theory: xr.Dataset, runs: Runs, margin: float | N
         return [drawn[0], _margin_panel(findings[0], theory), *drawn[1:]]
 
     notes = [f"Setting: {setting}.", *_notes(setting, resolved, floor)]
-    return Evidence(findings, _summary(findings, len(runs.diverged)), panels, notes, *_divergence(runs, bounded, level))
+    doubt, refuted = _divergence(runs, bounded, level)
+    if margin is None and smaller < _LEAST_D:
+        doubt = doubt or f"below d = {_LEAST_D} the default margin is too wide to mean anything, so give a margin"
+    return Evidence(findings, _summary(findings, len(runs.diverged)), panels, notes, doubt, refuted)
+
+
+def _descent(errors: Array, floor: float) -> Array:
+    """The e-foldings fallen so far."""
+    return np.cumsum(np.fmax(-np.diff(np.log(np.maximum(errors, floor)), prepend=-np.inf), 0))
 
 
 def _gap(name: str, theory: xr.Dataset, runs: Runs, floor: float) -> tuple[str, Estimates, Array]:
@@ -203,6 +213,15 @@ def _checked_theory(theory: Any, setting: Setting) -> xr.Dataset:
         raise ValueError(
             f"theory has {theory.sizes['step']:,} steps, but 0 to {setting.steps:,} makes {setting.steps + 1:,}"
         )
-    if np.isnan(theory["sq_error"].values).any():
-        raise ValueError(f"theory's sq_error is NaN at step {np.argmax(np.isnan(theory['sq_error'].values)):,}")
+    for name in (name for name in QUANTITIES if name in theory):
+        values, first = theory[name].values, getattr(setting.start, name)
+        if theory[name].dims != ("step",) or not np.isclose(values[0], first, rtol=1e-3):
+            raise ValueError(
+                f"theory's {name} must be over step and begin at the start's {first:.6g}, got {values.flat[0]:.6g}"
+            )
+        undefined = np.isnan(values) & ~np.isinf(theory["sq_error"].values) | (values < 0) & (
+            not name.startswith("alpha")
+        )
+        if undefined.any():
+            raise ValueError(f"theory's {name} is {values[undefined][0]:.3g} at step {np.argmax(undefined):,}")
     return theory.isel(step=setting.kept).assign_coords(step=setting.kept)

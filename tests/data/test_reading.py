@@ -50,8 +50,9 @@ def test_a_table_as_people_save_it_reads_like_the_clean_one(tmp_path, separator,
         (CLEAN.replace("z1", "w1"), "no column for Z is named or starts with 'z'"),
         (CLEAN + "Total,9.53,11,,1216.25,18.5\n", "line 5 is a row of 'Total'"),
         ("x1;z1;y\n1,234;2;3\n", "'1,234' on line 2 may mark decimals or thousands"),
-        ("1,2,3\n4,5,7\n"[::-1], "no header row"),
+        ("1,2,3\n4,5,7\n"[::-1], "the header has 7, 5, 4"),
         (CLEAN.encode("utf-16"), "give its encoding"),
+        (CLEAN.replace(",p,", ',",').replace(",r,", ',",'), "on line 2 is not closed"),
         ("", "no row of numbers"),
     ],
 )
@@ -74,11 +75,26 @@ def test_options_settle_what_is_ambiguous(tmp_path):
 
 
 @pytest.mark.parametrize(
-    "text", ["5 2.5\n3 4\n", "a,b\n5,2.5\n3,4\n", ",a,b,note\n0,5,2.5,x\n1,3,4,y\n", "Title\n5;2,5\n3;4"]
+    "text",
+    ["5 2.5\n3 4\n", "a,b\n5,2.5\n3,4\n", ",a,b,note\n0,5,2.5,x\n1,3,4,y\n", "Title\n5;2,5\n3;4", "# a b\n5 2.5\n3 4"],
 )
 def test_rows_need_no_header_and_skip_an_index_and_words(tmp_path, text):
     (tmp_path / "rows.txt").write_text(text)
     np.testing.assert_array_equal(read_rows(tmp_path / "rows.txt")[0], [[5, 2.5], [3, 4]])
+
+
+def test_a_header_from_numpy_keeps_its_first_column(tmp_path):
+    np.testing.assert_array_equal(read(tmp_path, "# x1,x2,z1,y\n1.5,2,3,4\n"), [[1.5, 2, 3, 4]])
+
+
+def test_rows_are_never_silently_taken_for_names_or_titles_nor_the_reverse(tmp_path):
+    (file := tmp_path / "rows.csv").write_text("name,2019,2020,2021\na,5,2,7\nb,1,1,0\n")
+    with pytest.raises(ValueError, match="line 1 rises like years"):
+        read_rows(file)
+    assert [len(read_rows(file, header=header)[0]) for header in (True, False)] == [2, 3]
+    file.write_text("1.5,NA,NA\n2.5,3,1\n4,5,2\n")
+    with pytest.raises(ValueError, match="line 1, column '2' holds 'NA'"):
+        read_rows(file)
 
 
 def test_arrays_are_found_in_any_case_mapped_and_never_unpickled(tmp_path):

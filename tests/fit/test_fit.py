@@ -64,7 +64,9 @@ def test_constant_zero_and_collinear_columns(seed):
     X, Z, _, truth = planted(np.random.default_rng(seed), 2000, 6, 5, 0)
     X[:, 0], X[:, 1], X[:, 5] = 1, 0, X[:, 3] - 2 * X[:, 4]
     y = np.einsum("ij,ij->i", X @ truth, Z)
-    result = fit(pd.DataFrame(X, columns=list("abcdef")), pd.DataFrame(Z), y, rng=seed)
+    frame = pd.DataFrame(X, columns=list("abcdef"))
+    result = fit(frame, Z, y, rng=seed)
+    np.testing.assert_allclose(result.predict(frame.iloc[:, ::-1], Z), y, atol=1e-9)
     np.testing.assert_allclose(result.predict(X, Z), y, atol=1e-9)
     assert result.notes[0].startswith("The columns b, d, e, f of X are zero or collinear")
 
@@ -91,11 +93,12 @@ def model_breakers(rng, n=6000, d=20):
         ("not rank one", data(extra=0.2 * (X @ c) * (Z @ e))),
         ("not rank one", data(extra=0.3)),
         ("the noise has heavy tails", data(extra=0.2 * rng.standard_t(2, n))),
+        ("outlier of size 1e+04 at row 5", data(extra=1e4 * (np.arange(n) == 5))),
         ("no rank-one signal", (X, Z, rng.normal(size=n))),
     ]
 
 
-@pytest.mark.parametrize("case", range(7))
+@pytest.mark.parametrize("case", range(8))
 def test_no_error_is_predicted_for_data_unlike_the_model(case, seed):
     concern, data = model_breakers(np.random.default_rng(seed))[case]
     result = fit(*data, rng=seed)
@@ -156,6 +159,8 @@ def test_a_stream_does_as_well_and_survives_a_bad_batch(seed):
         stream.update(X[rows], Z[rows], y[rows])
     with pytest.raises(ValueError, match=r"y holds -?inf"):
         stream.update(X[:500], Z[:500], y[:500] * np.inf)
+    with pytest.raises(ValueError, match="times the size of the first rows"):
+        stream.update(X[:500] * 1e200, Z[:500], y[:500])
     result = stream.result()
     actual = np.mean((result.predict(X, Z) - np.einsum("ij,ij->i", X @ truth, Z)) ** 2)
     assert (result.sigma, result.predicted_error) == (

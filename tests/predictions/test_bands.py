@@ -41,3 +41,9 @@ def test_one_step_has_the_predicted_offset_and_scatter_up_to_m_equal_d(method, s
 def test_the_exact_truth_has_a_band_of_no_width():
     theory = predict(Problem(200), ProxLinear(32, 10), State(1, 0, 1, 0), 5, band=0.9)
     assert theory.sq_error_high.max() < 1e-100
+
+
+def test_a_band_that_breaks_down_is_unbounded():
+    theory = predict(Problem(50, 0.1), ProxLinear(8, 3.5), State.from_overlap(0.15), 135, band=0.9)
+    assert (theory.sq_error_low[-1], theory.sq_error_high[-1]) == (0, np.inf)
+    assert (theory.sq_error_high > 0).all()

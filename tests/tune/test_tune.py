@@ -129,6 +129,8 @@ def test_a_plan_for_a_range_holds_up_where_a_plan_for_the_guess_does_not():
         ({"samples": 10**12}, "over the limit of 10,000,000"),
         ({}, "give a budget"),
         ({"steps": 10, "probability": 0.9}, "need a target"),
+        ({"target": 0.01, "probability": 0.9, "start": State.from_overlap(0.1)}, "overlap of at least 3/√d"),
+        ({"target": 0.01, "overlap_range": (-0.5, 0.9)}, "must not reach 0"),
         ({"steps": 10, "m": 500}, "proven range, 1 to 200"),
         ({"target": 1e-3, "start": State(0, 1, 0, 1)}, "too little overlap"),
     ],

@@ -70,3 +70,22 @@ def test_one_size_cannot_show_a_shrinking_gap():
 def test_closures_run_in_other_processes_with_the_same_numbers():
     one, two = (check_theory(lambda d: CURVE, noisy(lambda d: 3 / d), rng=3, workers=n).to_dict() for n in (1, 2))
     assert one == two
+
+
+def test_a_wide_curve_is_judged_at_its_small_end_too(seed):
+    curve = np.exp(np.arange(41.0))
+    off = np.where(np.arange(41) < 6, 10, 1)
+    assert (
+        check_theory(lambda d: curve, lambda d, rng: off * curve * rng.normal(1, 0.01, 41), rng=seed).status
+        == "disagrees"
+    )
+
+
+@pytest.mark.parametrize(
+    ("mean", "never"), [(lambda d: 1.05 - 0.8 / np.sqrt(d), "agrees"), (lambda d: 1 + 3 * d ** (-2 / 3), "disagrees")]
+)
+def test_a_gap_that_is_not_one_over_d_does_not_mislead(mean, never, seed):
+    assert (
+        check_theory(lambda d: np.ones(4), lambda d, rng: rng.normal(mean(d), 0.3 / np.sqrt(d), 4), rng=seed).status
+        != never
+    )

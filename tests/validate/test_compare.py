@@ -84,3 +84,16 @@ def test_how_far_the_prediction_carries(design, status, seed):
         compare(Problem(60, 0.1), ProxLinear(16, 8), START, 40, design=design, engine="dense", rng=seed).status
         == status
     )
+
+
+def test_a_margin_too_wide_to_mean_anything_never_agrees(seed):
+    verdict = compare(Problem(2000, 0.1, 5), ProxLinear(32, 100), START, 30, rng=seed, max_trials=128)
+    assert "give a margin" in verdict.summary
+
+
+@pytest.mark.parametrize(("name", "step", "value"), [("sq_error", 0, 1e6), ("alpha", 3, np.nan), ("beta", 3, -0.4)])
+def test_a_malformed_theory_is_refused(name, step, value):
+    theory = predict(*SETTING[:3], 5)
+    theory[name][step] = value
+    with pytest.raises(ValueError, match=f"theory's {name}"):
+        compare(*SETTING[:3], 5, theory=theory)

@@ -50,7 +50,7 @@ class Solver:
             self.depth, n = depth, krylov.size
             if depth >= check or krylov.exhausted or krylov.full:
                 values, vectors = krylov.ritz()
-                coordinates = _filtered(f, values, krylov.start @ vectors[:b]) @ vectors.T
+                coordinates = _filtered(f, values, krylov.start[:, :n] @ vectors[:b]) @ vectors.T
                 if krylov.exhausted or _converged(coordinates, krylov.ends):
                     return coordinates @ krylov.basis[:n]  # type: ignore[no-any-return]
                 check = depth + 1 + depth // 8

@@ -30,8 +30,11 @@ Reward: TypeAlias = Any  # an array, a SciPy sparse matrix or a Factor
 
 
 def times(reward: Reward, X: Array) -> Array:
-    """XA, for a checked reward."""
-    return (X @ reward.F) @ reward.F.T if isinstance(reward, Factor) else X @ reward  # type: ignore[no-any-return]
+    """XA."""
+    if isinstance(reward, Factor):
+        F = np.asarray(reward.F).reshape(X.shape[1], -1)
+        return (X @ F) @ F.T  # type: ignore[no-any-return]
+    return X @ reward  # type: ignore[no-any-return]
 
 
 def checked(reward: Reward, d: int, bound: float) -> Reward:
