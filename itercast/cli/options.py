@@ -1,6 +1,5 @@
 """Options that several commands share, and the model objects that they stand for."""
 
-import json
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
@@ -22,18 +21,21 @@ def counted(*names: str, help: str) -> Any:
 
 def _use_plan(context: Context, path: Path | None) -> None:
     """Make a saved plan's settings the defaults, so that other options still override them."""
-    if path is None:
-        return
-    try:
-        plan = json.loads(path.read_bytes())
-        if plan["format"] != 1:
-            raise ValueError(f"its format is {plan['format']}, so it needs a newer itercast")
-        settings, lam = plan["settings"], plan["lam"]
-        start = ",".join(map(str, settings["start"].values()))
-        chosen = {"method": settings["method"]["name"], "m": plan["m"], "steps": plan["steps"], "start": start}
-        context.default_map = settings["problem"] | chosen | {"lam": lam and str(lam).strip("[]")}
-    except (ValueError, KeyError, TypeError, AttributeError) as error:
-        raise ValueError(f"{path} is not a plan as `itercast tune --save` writes it ({error})") from None
+    if path is not None:
+        import numpy as np
+
+        from itercast.tune import read_plan
+
+        problem, method, start, steps = read_plan(path)
+        lam = ",".join(map(str, np.ravel(vars(method).get("lam", [])))) or None
+        chosen = {
+            "method": method.name,
+            "m": method.m,
+            "lam": lam,
+            "steps": steps,
+            "start": str(start.coordinates)[1:-1],
+        }
+        context.default_map = vars(problem) | chosen
 
 
 PlanFile = Annotated[

@@ -70,5 +70,5 @@ def _report(results: "StudyResults", folder: Path | None, figures: str | None, t
         )
     print(results)
     for cell in cells[cells["status"] != "agrees"].head(10).itertuples():
-        print(f"  Cell {cell.cell}, {cell.status}: {cell.summary}")
+        print(f"{results.name_of(cell.cell)}\n  {cell.status}: {cell.summary}")
     return print(f"Results: {results.path}\nReport: {page}")

@@ -15,9 +15,9 @@ from platformdirs import user_cache_path
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
-# "contract" allows fused multiply-adds and, unlike the rest of fastmath, keeps NaN checks. Kernels get all their
-# memory from Python, so they run without numba's reference counts, which cost more than a short loop.
-OPTIONS = {"error_model": "numpy", "fastmath": {"contract"}, "_nrt": False}
+# Without fastmath, NaN checks stay, and rounding cannot depend on what was inlined or in which order kernels compiled.
+# Kernels get all their memory from Python, so they run without numba's reference counts, which cost more than a loop.
+OPTIONS = {"error_model": "numpy", "fastmath": False, "forceinline": False, "_nrt": False}
 PACKAGE = Path(__file__).parents[1]
 
 
@@ -28,7 +28,7 @@ def inner(function: Function) -> Function:
 
 def inline(function: Function) -> Function:
     """As `inner`, for a function so short that a call would cost more than its body."""
-    return cast(Function, register_jitable(forceinline=True, **OPTIONS)(function))
+    return cast(Function, register_jitable(**OPTIONS | {"forceinline": True})(function))
 
 
 def reducing(function: Function) -> Function:

@@ -142,6 +142,17 @@ def lane(typing: Any, x: Any, index: Any) -> Any:
 
 
 @_primitive
+def fma(typing: Any, a: Any, b: Any, c: Any) -> Any:
+    """ab + c, in one instruction where the processor has it."""
+
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        wide = (_widen(context, builder, *pair, _LANES) for pair in zip(args, signature.args, strict=True))
+        return _llvm(builder, f"fmuladd.v{WIDTH}f64", *wide)
+
+    return _LANES(a, b, c), emit
+
+
+@_primitive
 def total(typing: Any, x: Any) -> Any:
     """The sum over the lanes, in every lane."""
 

@@ -1,5 +1,6 @@
 """Numbers from CSV and TSV files, as people and spreadsheets save them."""
 
+import csv
 import re
 from collections import Counter
 from collections.abc import Sequence
@@ -58,15 +59,22 @@ class Table:
             named = [i for i in self.frame if self.names[i] or not self.layout.names]
             return [i for i in named if self._parsed(i).notna().any()]
         names, picked = [name.casefold() for name in self.names], []
-        items = wanted if not isinstance(wanted, str) else [wanted] if wanted.casefold() in names else wanted.split(",")
+        items = (
+            wanted
+            if not isinstance(wanted, str)
+            else [wanted]
+            if wanted.casefold() in names
+            else next(csv.reader([wanted], skipinitialspace=True))
+        )
         for item in items:
             key = item.strip().casefold()
             found = _matching(names, key, alone=role == "y" or len(items) > 1 or key[-1:].isdigit())
             if not found or not key:
-                header = ", ".join(self.layout.names[:12]) + ", …" * (len(self.layout.names) > 12)
+                header = ", ".join(map(repr, self.layout.names[:12])) + ", …" * (len(self.layout.names) > 12)
+                hint = ". It is not UTF-8 text, so give its encoding, such as cp1252" * ("\ufffd" in header)
                 raise ValueError(
-                    f"no column for {role} is named or starts with {item!r}: "
-                    + (f"the header has {header}" if header else "there is no header row")
+                    f"no column for {role} is named or starts with {item!r}: the header has "
+                    f"{header or 'no names'}{hint}"
                 )
             picked += found
         if repeated := [name for name, count in Counter(names[i] for i in picked).items() if count > 1]:

@@ -67,8 +67,8 @@ def frame_for(rows: Rows, side: int, sample: Array, names: Sequence[str]) -> Fra
     idle = [names[j] for j in np.flatnonzero((vectors[:, ~kept] ** 2).sum(axis=1) > 1e-6).tolist()]
     listed = ", ".join(idle[:12]) + f" and {len(idle) - 12} more" * (len(idle) > 12)
     note = (
-        f"The columns {listed} of {'XZ'[side]} are zero or collinear, so the data cannot fix their coefficients. Those "
-        "given are the smallest that fit, for columns scaled alike."
+        f"The columns {listed} of {'XZ'[side]} are zero or collinear, so the data cannot fix their coefficients. "
+        "Those given are the smallest that fit, for columns scaled alike."
     )
     return Frame(scale, vectors[:, kept] / np.sqrt(values[kept]), note if idle else "")
 

@@ -37,6 +37,9 @@ class Panel:
     series: Sequence[Series]
     log: Literal["", "x", "y", "xy"] = ""
 
+    def __repr__(self) -> str:
+        return f"Panel({self.title!r})"
+
 
 @dataclass(frozen=True, kw_only=True, repr=False, eq=False)
 class Result:

@@ -20,11 +20,13 @@ from itercast.predictions.recursion import course_of, error_of, theory_of
 _REACH = 0.25  # in standard deviations: far enough to rise above rounding, near enough to keep β² positive
 
 
-def spread_of(problem: Problem, method: Method, start: State, path: Array) -> tuple[Array, Array]:
+def spread_of(
+    problem: Problem, method: Method, start: State, path: Array, stop: Array | None = None
+) -> tuple[Array, Array]:
     """The means and variances of α, β², α̃, β̃² and the squared error, along the trajectory `path` of the recursion."""
     out = np.empty((2, *path.shape))
     signs = tuple(-1.0 if alpha < 0 else 1.0 for alpha in path[[0, 2], -1])  # |c| is ±c, by where the path ends
-    course = course_of(problem, method, start, method.schedule(path.shape[1] - 1), out)
+    course = course_of(problem, method, start, method.schedule(path.shape[1] - 1), out, stop)
     theory = theory_of(method)
     bind(_propagate, theory.advance, theory.noise)((course, signs, np.zeros((4, 6, 5))))
     out[0, :, 0] = path[:, 0] ** [1, 2, 1, 2, 1]
@@ -57,6 +59,8 @@ def _propagate(advance: Any, noise: Any) -> Any:
         sums, fresh = scratch[2], scratch[3]  # each is a covariance, with a shift of the mean in its last row
         z = _to_chart((start[0], start[1] ** 2, start[2], start[3] ** 2), signs)
         for t in range(len(course.lam) + 1):
+            if course.stop[0]:
+                break
             for batch in range(course.batches if t else 0):
                 lam = course.lam[t - 1]
                 noise(_from_chart(z, signs), lam, batch, course.sizes, work)

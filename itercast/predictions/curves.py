@@ -55,14 +55,14 @@ def predict(
     paths = np.empty((len(cells), 5, steps + 1))
     spreads = np.empty((2, 5, len(cells), 0 if level is None else steps + 1))
 
-    def fill(indices: range, stop: Any = None) -> None:
+    def fill(indices: range, stop: Array | None = None) -> None:
         for i in indices:
-            trajectory(*cells[i], start, steps, paths[i])
+            trajectory(*cells[i], start, steps, paths[i], stop)
             if level is not None:
-                spreads[:, :, i] = spread_of(*cells[i], start, paths[i])
+                spreads[:, :, i] = spread_of(*cells[i], start, paths[i], stop)
 
     size = 1 + 10**4 // (steps + 100)
-    if len(cells) > size:
+    if len(cells) > size or steps > 10**4:  # a thread also lets an interrupt through
         in_threads(fill, [range(len(cells))[i : i + size] for i in range(0, len(cells), size)], workers, "Predicting")
     else:
         fill(range(len(cells)))

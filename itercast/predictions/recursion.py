@@ -25,9 +25,12 @@ class Course(NamedTuple):
     batches: int
     work: Work
     out: Array
+    stop: Array  # a long loop gives up once stop[0] is set
 
 
-def course_of(problem: Problem, method: Method, start: State, lam: Array, out: Array) -> Course:
+def course_of(
+    problem: Problem, method: Method, start: State, lam: Array, out: Array, stop: Array | None = None
+) -> Course:
     return Course(
         sizes_of(problem, method),
         start.coordinates,
@@ -35,6 +38,7 @@ def course_of(problem: Problem, method: Method, start: State, lam: Array, out: A
         method.batches,
         workspace(),
         out,
+        np.zeros(1, dtype=bool) if stop is None else stop,
     )
 
 
@@ -42,10 +46,12 @@ def theory_of(method: Method) -> Any:
     return import_module(f"itercast.predictions.{method.name}")
 
 
-def trajectory(problem: Problem, method: Method, start: State, steps: int, out: Array | None = None) -> Array:
+def trajectory(
+    problem: Problem, method: Method, start: State, steps: int, out: Array | None = None, stop: Array | None = None
+) -> Array:
     """α, β, α̃, β̃ and the squared error, of shape (5, steps + 1). After an overflow the error is infinite."""
     out = np.empty((5, steps + 1)) if out is None else out
-    bind(_trajectory, theory_of(method).advance)(course_of(problem, method, start, method.schedule(steps), out))
+    bind(_trajectory, theory_of(method).advance)(course_of(problem, method, start, method.schedule(steps), out, stop))
     return out
 
 
@@ -66,6 +72,8 @@ def _trajectory(advance: Any) -> Any:
     def loop(course: Course) -> None:
         state = course.start
         for t in range(len(course.lam) + 1):
+            if course.stop[0]:
+                break
             if t:
                 state = one_step(advance, state, course.lam[t - 1], course)
             for i in range(4):

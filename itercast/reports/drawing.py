@@ -1,6 +1,7 @@
 """Panels onto matplotlib axes."""
 
 import io
+import math
 import re
 from collections.abc import Iterable
 from os import PathLike
@@ -31,7 +32,7 @@ STYLE: Any = {
     "axes.spines.top": False, "axes.spines.right": False, "svg.hashsalt": "itercast", "svg.fonttype": "none",
     "pdf.fonttype": 42, "text.parse_math": False,
 }  # fmt: skip
-_MOST_LABELS = 14
+_MOST_LABELS = 12
 _SUPERSCRIPTS = str.maketrans("-0123456789", "⁻⁰¹²³⁴⁵⁶⁷⁸⁹")
 
 
@@ -93,16 +94,31 @@ def _draw(panel: Panel, ax: Axes) -> None:
     if not panel.xlabel:
         ax.set_xticks([])
     ax.grid(alpha=0.25, linewidth=0.5)
-    named = list(zip(*ax.get_legend_handles_labels(), strict=True))  # with whatever was drawn here before
+    _add_legend(ax, filled=any(series.kind == "band" and series.group < 0 for series in panel.series))
+
+
+def _add_legend(ax: Axes, filled: bool) -> None:
+    """For whatever is on the axes. Where no corner is likely to be free, make room above the data."""
+    named = list(zip(*ax.get_legend_handles_labels(), strict=True))
     if len(named) > _MOST_LABELS:
         named = [named[round(i)] for i in np.linspace(0, len(named) - 1, _MOST_LABELS)]
-    if named:
-        columns = 1 + (len(named) > 8)
-        legend = ax.legend(
-            *zip(*named, strict=True), fontsize="small" if columns == 1 else "x-small", ncols=columns, edgecolor="0.8"
-        )
-        for text in legend.get_texts():
-            text.set_parse_math(False)
+    if not named:
+        return
+    options: dict[str, Any] = {"fontsize": "small", "edgecolor": "0.8"}
+    if filled or len(named) > 6:
+        columns = 2 if max(len(label) for _, label in named) <= 26 else 1
+        options |= {
+            "loc": "upper left",
+            "ncols": columns,
+            "fontsize": "x-small",
+            "columnspacing": 1,
+            "labelspacing": 0.3,
+        }
+        share, scale = min(0.05 + 0.055 * math.ceil(len(named) / columns), 0.5), ax.yaxis.get_transform()
+        low, high = scale.transform(np.array(ax.get_ylim()))
+        ax.set_ylim(top=scale.inverted().transform(np.array([low + (high - low) / (1 - share)]))[0])
+    for text in ax.legend(*zip(*named, strict=True), **options).get_texts():
+        text.set_parse_math(False)
 
 
 def _draw_series(series: Series, ax: Axes, log: bool) -> Any:

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from itercast.compiled import inline, inner
-from itercast.compiled.lanes import Lanes, Rows, Words, any_lane, lane_numbers, recast, spread, where
+from itercast.compiled.lanes import Lanes, Rows, Words, any_lane, fma, lane_numbers, recast, spread, where
 from itercast.model.checks import Array
 
 _ONE, _ROOT_HALF, _TWO_TO_52 = (int(np.float64(x).view(np.int64)) for x in (1, math.sqrt(0.5), 2**52))
@@ -112,5 +112,5 @@ def _log(x: Lanes) -> Lanes:
 def _polynomial(coefficients: tuple[float, ...], x: Lanes) -> Lanes:
     value = spread(coefficients[0])
     for k in range(1, len(coefficients)):
-        value = value * x + coefficients[k]
+        value = fma(value, x, coefficients[k])
     return value

@@ -74,8 +74,8 @@ def prepare(trials: Trials, workers: int) -> tuple[Callable[[range, Array], None
         )
         if not kernel(job):
             raise UnconvergedError(
-                f"the reduced engine's solver did not converge for {trials.method} at {trials.problem}: "
-                "the system is nearly singular, so use the dense engine"
+                f"the reduced engine's solver did not converge for {trials.method} at {trials.problem}: the system is "
+                "nearly singular, so use the dense engine"
             )
 
     return run, 1 if one_trial else WIDTH

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from itercast.compiled import inline, inner
-from itercast.compiled.lanes import Lanes, Rows, any_lane, lane, spread, total
+from itercast.compiled.lanes import Lanes, Rows, any_lane, fma, lane, spread, total
 from itercast.simulate.draws import chi_square, fill_normal
 
 TINY = 1e-300  # added to a divisor that is zero only when the dividend is
@@ -36,8 +36,8 @@ def summed(x: Lanes, space: Space) -> Lanes:
 def dot(x: Rows, y: Rows, space: Space) -> Lanes:
     even = odd = spread(0.0)  # two chains of additions, so that neither waits
     for i in range(len(x) // 2):
-        even += x[2 * i] * y[2 * i]
-        odd += x[2 * i + 1] * y[2 * i + 1]
+        even = fma(x[2 * i], y[2 * i], even)
+        odd = fma(x[2 * i + 1], y[2 * i + 1], odd)
     if len(x) % 2:
         even += x[len(x) - 1] * y[len(x) - 1]
     return summed(even + odd, space)
@@ -77,7 +77,7 @@ def add_columns(columns: Rows, count: int, weights: Rows, sign: float, x: Rows) 
         other = min(j + 1, count - 1)
         a, b = sign * weights[j], (sign if other > j else 0.0) * weights[other]
         for i in range(len(x)):
-            x[i] = x[i] + a * columns[j, i] + b * columns[other, i]
+            x[i] = fma(b, columns[other, i], fma(a, columns[j, i], x[i]))
 
 
 @inline

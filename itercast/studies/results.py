@@ -15,7 +15,7 @@ from itercast.model.panels import LABELS, curve_panel
 from itercast.model.results import Panel, Result, Series
 from itercast.studies.storage import FILE_NAME, open_dataset, reading
 
-_MOST_SECTIONS, _MOST_ROWS, _MOST_CURVES = 24, 3000, 12
+_MOST_SECTIONS, _MOST_ROWS, _MOST_CURVES = 24, 3000, 8
 _AXES = {
     "method": "method",
     "design": "design",
@@ -65,6 +65,9 @@ class StudyResults:
         """An overview, and then the cells that most need a look."""
         ranked = self.cells.sort_values("status", key=lambda column: column.map(_URGENCY), kind="stable")
         return [self._overview(ranked), *(self._section(i) for i in ranked.index[:_MOST_SECTIONS])]
+
+    def name_of(self, cell: int) -> str:
+        return f"Cell {cell}: {self._label(cell, self._varied())}"
 
     def __repr__(self) -> str:
         return f"{self.title}\n{self._tally()}"
@@ -119,7 +122,7 @@ class StudyResults:
                 for name in (("sq_error", "alpha", "beta") if row["status"] == "agrees" else LABELS)
             ]
         return Result(
-            title=f"Cell {i}: {self._label(i, self._varied())}",
+            title=self.name_of(i),
             status=row["status"],
             summary=row["summary"],
             notes=[row["notes"]] * bool(row["notes"]),

@@ -13,7 +13,7 @@ import pandas as pd
 import xarray as xr
 
 from itercast.data.writing import replacing, write_csv
-from itercast.model import Method, Problem, State
+from itercast.model import Method, Problem, State, method_named
 from itercast.model.curves import settings_of, spaced_steps
 from itercast.model.results import Panel, Result
 from itercast.predictions import predict
@@ -58,7 +58,7 @@ class Plan(Result):
         return {"format": FORMAT, "m": self.method.m, "lam": lam} | {name: getattr(self, name) for name in names}
 
     def to_json(self, path: str | PathLike[str]) -> None:
-        """The command line's --plan reads this file."""
+        """`read_plan` and the command line's --plan read this file."""
         with replacing(Path(path)) as draft:
             draft.write_text(json.dumps(self.to_dict()), encoding="utf-8")
 
@@ -72,6 +72,19 @@ class Plan(Result):
             "sq_error_after": after,
         }
         write_csv(pd.DataFrame(columns), Path(path))
+
+
+def read_plan(path: str | PathLike[str]) -> tuple[Problem, Method, State, int]:
+    """The problem, method, start and steps of a saved plan: `simulate(*read_plan(path))`."""
+    try:
+        plan = json.loads(Path(path).read_bytes())
+        if plan["format"] != FORMAT:
+            raise ValueError(f"its format is {plan['format']}, so it needs a newer itercast")
+        settings = plan["settings"]
+        method = method_named(settings["method"]["name"]).of(plan["m"], plan["lam"])
+        return Problem(**settings["problem"]), method, State(**settings["start"]), plan["steps"]
+    except (ValueError, KeyError, TypeError, AttributeError) as error:
+        raise ValueError(f"{path} is not a plan as itercast saves it ({error})") from None
 
 
 def make_plan(
@@ -92,6 +105,12 @@ def make_plan(
         notes.append(f"With probability {probability:g}, a run ends at {option.worst:.3g} or less.")
     if probability and probability > 0.95:
         notes.append("The band is less accurate so far out in its tail, so confirm this probability by simulation.")
+    if option.errors[0] > 0.9:
+        notes.append("This is no better than guessing zero: the start has too little overlap for so small a budget.")
+    if min(problem.d, problem.d_tilde) < 50:
+        notes.append(
+            "The prediction is a limit of large d, and is too hopeful at this size, so confirm it by simulation."
+        )
     if len(goal.scenarios) > 1:
         notes.append(
             f"Over the ranges given, the predicted error lies between {min(option.errors):.3g} and "
@@ -129,10 +148,13 @@ def _advice(option: Option, limit: float, seconds: float | None) -> str:
     method, lam = option.method, option.method.schedule(option.steps)
     schedule = option.formula or f"the plan's schedule, in which λ goes from {lam[0]:.3g} to {lam[-1]:.4g}"
     time = f", about {seconds:.2g} s" if seconds else ""
-    ratio = f", {option.errors[0] / limit:.2f} times the Cramér–Rao limit" if limit else ""
+    ratio = (
+        f", {option.errors[0] / limit:.2f} times the Cramér–Rao limit" if option.errors[0] > 0.95 * limit > 0 else ""
+    )
     return (
-        f"Run {method.title} with m = {method.m:,} for {option.steps:,} steps ({option.samples:,} samples{time})"
-        f"{f' and {schedule}' if method.has_lam else ''}: the predicted squared error is {option.errors[0]:.3g}{ratio}."
+        f"Run {method.title} with m = {method.m:,} for {option.steps:,} steps ({option.samples:,} "
+        f"samples{time}){f' and {schedule}' if method.has_lam else ''}: the predicted squared error is "
+        f"{option.errors[0]:.3g}{ratio}."
     )
 
 
@@ -146,6 +168,6 @@ def _confirmation(runs: xr.Dataset, predicted: float, target: float | None) -> s
     final = runs["sq_error"].values[:, -1]
     reached = f", and {np.mean(final <= target):.1%} reach the target" if target else ""
     return (
-        f"In {len(final):,} simulated runs the median squared error is {np.median(final):.3g}, against {predicted:.3g} "
-        f"predicted{reached}. {int(runs['diverged'].sum()):,} diverged."
+        f"In {len(final):,} simulated runs the median squared error is {np.median(final):.3g}, against "
+        f"{predicted:.3g} predicted{reached}. {int(runs['diverged'].sum()):,} diverged."
     )

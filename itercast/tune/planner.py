@@ -145,8 +145,8 @@ def _require_band(goal: Goal) -> None:
         )
         if overlap < least:
             raise ValueError(
-                f"a probability needs a starting overlap of at least 3/√d = {least:.2g}, got {overlap:.2g}: from less, "
-                "runs set off at random times. Ask without one, and confirm the plan by simulation"
+                f"a probability needs a starting overlap of at least 3/√d = {least:.2g}, got {overlap:.2g}: from "
+                "less, runs set off at random times. Ask without one, and confirm the plan by simulation"
             )
 
 

@@ -19,9 +19,8 @@ from itercast.simulate.games import play_game
 from itercast.simulate.streams import Stream
 
 UNTESTED = (
-    "No verdict is passed on the total times to ε average regret, which are Õ(d^ω/ε²) for MMWU, Õ(d^1.5 nnz/ε^3.5) for "
-    "FTPL and Õ(nnz/ε^2.5) for FTCL, nor on MMWU's and FTPL's costs for a round. They are upper bounds with unknown "
-    "constants that have not been shown to be tight."
+    "No verdict is passed on the bounds for total time (d^ω/ε² for MMWU, d^1.5·nnz/ε^3.5 for FTPL, nnz/ε^2.5 for "
+    "FTCL) or for MMWU's and FTPL's rounds: they are upper bounds with unknown constants."
 )
 _MMWU_BY_DEFAULT = DENSE_UP_TO // 10
 
@@ -73,14 +72,12 @@ def compare_learners(
         f"{row['regret']:.1f} for {row['learner']}" for row in sorted(table, key=lambda row: row["regret"])
     )
     notes = [
-        "Regret counts the expected gain ⟨A, P⟩ of each round, in one run. MMWU's bound holds for MMWU on every "
-        "stream. "
-        "FTCL and the sketch match it up to a constant, and FTPL's is of order √(Td). On benign data these worst-case "
-        "tunings lose to following the leader.",
+        "Regret counts the expected gain of each round, in one run. The learners are tuned for the worst case, so on "
+        "benign data they lose to following the leader.",
         f"“Seconds to ε” is the time until the average regret falls to {epsilon:g} for good. {UNTESTED}",
-    ] + [f"MMWU was left out, being slow above d = {_MMWU_BY_DEFAULT}. Name it to include it."] * (
-        not learners and "mmwu" not in names
-    )
+    ]
+    if not learners and "mmwu" not in names:
+        notes.append(f"MMWU was left out, being slow above d = {_MMWU_BY_DEFAULT}. Name it to include it.")
     return Standings(
         title="Online eigenvector learning",
         summary=f"After {T:,} rounds of {stream}, the regret is {ranking}. MMWU's bound √(T ln d / 2) is {bound:.1f}.",

@@ -73,6 +73,7 @@ class Tally:
         self.centre = np.median(samples, axis=0)
         self.unit = np.maximum(np.abs(samples - self.centre).max(axis=0), 1e-16 * np.abs(self.centre))
         self.unit = np.where(self.unit > 0, self.unit, 1.0)
+        self.bulk = np.diff(np.quantile(samples, [0.05, 0.95], axis=0), axis=0)[0]  # a width that outliers cannot move
         self.count, self.sums = 0, np.zeros((4, *samples.shape[1:]))
         self.add(samples)
 

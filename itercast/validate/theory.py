@@ -97,8 +97,9 @@ def _evidence(experiment: _Experiment, curves: Array, names: list[str], margin: 
     means = Estimates.stack([tally.mean() for tally in experiment.tallies.values()])
     scatter, size = means.error[-1] * np.sqrt(n), np.abs(curves)
     rounding = _ROUNDING * np.maximum.accumulate(size.max(axis=0)) + 1e-150  # in the user's own arithmetic
-    faint, rounded = size[-1] < _FAINT * scatter, margin * size[-1] < rounding
-    scale = np.maximum(np.where(faint, scatter * _FAINT_MARGIN / margin, size), rounding / margin)
+    usual = np.fmin(scatter, experiment.tallies[experiment.sizes[-1]].bulk / 2)  # heavy tails must not widen a margin
+    faint, rounded = size[-1] < _FAINT * usual, margin * size[-1] < rounding
+    scale = np.maximum(np.where(faint, usual * _FAINT_MARGIN / margin, size), rounding / margin)
     gaps = (means - curves) / scale
     limit = extrapolate(gaps, sizes, np.sign(curves) * ~(faint | rounded), margin)
 
@@ -123,7 +124,9 @@ def _evidence(experiment: _Experiment, curves: Array, names: list[str], margin: 
     notes = [
         f"At {at.sum():,} of {at.size:,} points the prediction is {words}." for words, at in caveats.items() if at.any()
     ]
-    notes += ["The sizes cannot show how the gap shrinks, so this takes it to be as 1/d."] * (limit.lead < _LEAD)
+    notes += ["The sizes cannot show how the gap shrinks, so this takes it to be as 1/d."] * (
+        last and limit.lead < _LEAD
+    )
     refuted = None
     if experiment.infinite:
         d, trial, step, i = experiment.infinite

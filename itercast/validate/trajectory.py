@@ -20,7 +20,8 @@ from itercast.validate.statistics import Estimates, mean_of
 from itercast.validate.verdict import Departure, Verdict
 
 FIRST_TRIALS, MOST_TRIALS = 128, 16_384
-_BUDGET_SECONDS, _LEAST_D = 30, 20
+_BUDGET_SECONDS = 30
+_LEAST_D, _WIDEST_MARGIN = 20, 2.0  # beyond these, the default margin cannot support an agreement
 _EPS = float(np.finfo(float).eps)
 
 
@@ -119,8 +120,10 @@ def tracking(setting: Setting, theory: xr.Dataset, runs: Runs, margin: float | N
 
     notes = [f"Setting: {setting}.", *_notes(setting, resolved, floor)]
     doubt, refuted = _divergence(runs, bounded, level)
-    if margin is None and smaller < _LEAST_D:
-        doubt = doubt or f"below d = {_LEAST_D} the default margin is too wide to mean anything, so give a margin"
+    if margin is None and (smaller < _LEAST_D or np.max(findings[0].high, initial=0) > _WIDEST_MARGIN):
+        doubt = (
+            doubt or f"at d = {smaller} the default margin is too wide to mean anything, so raise d or give a margin"
+        )
     return Evidence(findings, _summary(findings, len(runs.diverged)), panels, notes, doubt, refuted)
 
 
@@ -153,11 +156,11 @@ def _summary(findings: list[Finding], trials: int) -> str:
         return ""
     i = int(np.argmax(np.abs(error.estimates.value)))
     used = max(np.max(np.abs(each.estimates.value) / each.high, initial=0) for each in findings)
+    gap, margin = error.estimates.value[i], error.limits()[1][i]
     return (
         f"The mean of {trials:,} runs follows the prediction at all {len(error.places):,} steps judged. The squared "
-        f"error's largest gap is {np.expm1(error.estimates.value[i]):+.1%}, at {error.where(i)}, where the margin on "
-        "its "
-        f"logarithm is ±{error.limits()[1][i]:.2g}. No quantity uses more than {used:.0%} of its margin."
+        f"error's largest gap is {np.expm1(gap):+.1%}, at {error.where(i)}, where {np.expm1(-margin):+.0%} to "
+        f"{np.expm1(margin):+.0%} is allowed. No quantity uses more than {used:.0%} of its margin."
     )
 
 
@@ -180,7 +183,7 @@ def _notes(setting: Setting, resolved: Array, floor: float) -> list[str]:
     if not setting.method.in_proven_range(setting.problem, setting.steps):
         notes.append("This setting lies outside the proven range.")
     if setting.steps >= MOST_STEPS:
-        notes.append(f"It was judged at {len(setting.kept) - 1} steps spread over the trajectory.")
+        notes.append(f"The runs were recorded at {len(setting.kept) - 1} steps spread over the trajectory.")
     if not resolved[1:].all():
         notes.append(f"Steps with a squared error below {floor:.0e} are drawn but not judged: rounding governs them.")
     return notes

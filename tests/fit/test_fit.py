@@ -33,15 +33,14 @@ def test_defaults_come_close_to_least_squares(d, d_tilde, noise, scale, correlat
         actual = np.mean((result.predict(X, Z) - np.einsum("ij,ij->i", X @ truth, Z)) ** 2)
         errors.append(
             (
-                error(result, truth),
-                np.sum((converged(X, Z, y, result.nu) - truth) ** 2),
+                error(result, truth) / np.sum((converged(X, Z, y, result.nu) - truth) ** 2),
                 result.predicted_error / actual,
             )
         )
         assert result.sigma == pytest.approx(noise * scale, rel=0.1)
         assert result.settings["whitened"] == [d <= 128] * 2
-    ours, least_squares, predicted = np.median(errors, axis=0)
-    assert ours < 1.5 * least_squares
+    excess, predicted = np.median(errors, axis=0)
+    assert excess < 1.5
     assert 0.7 < predicted < 1.7
 
 

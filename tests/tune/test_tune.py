@@ -1,4 +1,5 @@
 import json
+from pathlib import Path
 
 import numpy as np
 import pandas as pd
@@ -10,7 +11,7 @@ from itercast.predictions import predict
 from itercast.predictions.recursion import trajectory
 from itercast.reports import write_report
 from itercast.simulate import simulate
-from itercast.tune import compare_methods, tune
+from itercast.tune import compare_methods, read_plan, tune
 from itercast.validate import assert_agrees
 
 PROBLEM, START = Problem(200, 0.1), State.from_overlap(0.9)
@@ -173,3 +174,8 @@ def test_side_by_side_only_sgd_diverges(seed):
         == [note for note in result.notes if "SGD diverges" in note]
         != []
     )
+
+
+def test_a_plan_of_format_1_opens():
+    file = Path(__file__).with_name("plan-format-1.json")
+    assert predict(*read_plan(file)).sq_error[-1] == pytest.approx(json.loads(file.read_text())["sq_error"])

@@ -89,6 +89,7 @@ def test_how_far_the_prediction_carries(design, status, seed):
 def test_a_margin_too_wide_to_mean_anything_never_agrees(seed):
     verdict = compare(Problem(2000, 0.1, 5), ProxLinear(32, 100), START, 30, rng=seed, max_trials=128)
     assert "give a margin" in verdict.summary
+    assert compare(Problem(20), ProxLinear(4, 5), START, 600, rng=seed, max_trials=512).status != "agrees"
 
 
 @pytest.mark.parametrize(("name", "step", "value"), [("sq_error", 0, 1e6), ("alpha", 3, np.nan), ("beta", 3, -0.4)])

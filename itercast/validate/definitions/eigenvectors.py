@@ -149,8 +149,8 @@ def ftcl_regret(lab: Lab, n: int) -> Evidence:
     ratios = Estimates.stack(regrets) / [math.sqrt(T * math.log(d) / 2) for d, T in cells]
     finding = Finding("regret over √(T ln d / 2)", places, ratios, -np.inf, 1.25)
     summary = (
-        f"It holds as an upper bound: over four streams, its mean regret is at most {ratios.value.max():.2f} times √(T "
-        "ln d / 2)."
+        f"It holds as an upper bound: over four streams, its mean regret is at most {ratios.value.max():.2f} times "
+        "√(T ln d / 2)."
     )
     return Evidence(
         [finding], summary, lambda: [range_panel("FTCL", "d", finding.measure, [d for d, _ in cells], finding, labels)]
@@ -174,8 +174,8 @@ def ftcl_cost(lab: Lab, n: int) -> Evidence:
     slope, fitted = exponents_of(depths, horizons)
     finding = Finding("the exponent of T", ["T = 2⁸ to 2¹⁶"], slope, 0.15, 0.35)
     summary = (
-        f"A round takes {depths.value[0]:.0f} to {depths.value[-1]:.0f} block products, with exponent {finding.span()} "
-        "in T."
+        f"A round takes {depths.value[0]:.0f} to {depths.value[-1]:.0f} block products, with exponent "
+        f"{finding.span()} in T."
     )
     panel = Panel(f"FTCL, d = {d:,}", "T", "block products with S", power_law(horizons, depths, slope, fitted), "xy")
     return Evidence([finding], summary, lambda: [panel], [UNTESTED])
