@@ -37,7 +37,7 @@ class Method(ABC):
     def usual(cls, problem: Problem, m: int) -> Self:
         """With the rule of thumb λ = d(1 + σ²)/m, raised if need be to the proven range."""
         m = whole("m", m, 1)
-        return cls.of(m, max(problem.d_max * (1 + problem.sigma**2) / m, cls.least_lam(problem, m)))
+        return cls.of(m, min(max(problem.d_max * (1 + problem.sigma**2) / m, cls.least_lam(problem, m)), MAX_LAM))
 
     @classmethod
     def batch_range(cls, problem: Problem) -> tuple[int, int]:

@@ -17,9 +17,9 @@ from itercast.compiled import bind, inline, inner
 from itercast.model import Method, Problem, State
 from itercast.model.checks import Array
 from itercast.model.geometry import Point, Sizes
+from itercast.model.methods import MAX_LAM
 from itercast.predictions.recursion import Course, course_of, error_of, theory_of
 
-MOST_LAM = 1e12
 _MERGED_LAM, _FEWEST_BLOCKS = 200, 4000  # merging stops short of a smaller λ, or of fewer blocks, than these
 _NO_CORRECTION = np.array([[np.inf, 0, 0, 0, 0]])
 
@@ -105,7 +105,7 @@ def _best_lam(advance: Any, state: Point, lam: float, k: int, least: float, weig
         longer = _objective(_merged(advance, state, lam / (1 + width), k, course), state, weights)
         bend = longer + shorter - 2 * middle
         change = width * (shorter - longer) / (2 * bend) if bend > 0 else 1.0 if longer < shorter else -0.5
-        before, lam = lam, min(max(lam / (1 + min(max(change, -0.5), 1.0)), least), MOST_LAM)
+        before, lam = lam, min(max(lam / (1 + min(max(change, -0.5), 1.0)), least), MAX_LAM)
         if abs(lam - before) < 2 * width * before:
             break
     return lam

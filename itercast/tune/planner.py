@@ -115,6 +115,8 @@ def tune(
         options[chosen] = solve(goal, sizes[chosen])
     if target and options[chosen].worst > target:
         raise ValueError(_out_of_reach(goal, options[chosen], target, probability))
+    if not math.isfinite(options[chosen].worst):
+        raise ValueError(f"no plan was found that keeps {kind.title} from diverging from {start}: rescale the start")
     return make_plan(goal, options, chosen, target, probability, price if timed else None, trials, seed)
 
 

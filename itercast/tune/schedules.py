@@ -10,9 +10,10 @@ from scipy.optimize import minimize, minimize_scalar
 
 from itercast.model import Method, Problem, State
 from itercast.model.checks import Array
+from itercast.model.methods import MAX_LAM
 from itercast.predictions.bounds import cramer_rao
 from itercast.predictions.recursion import trajectory
-from itercast.predictions.steering import MOST_LAM, Steering
+from itercast.predictions.steering import Steering
 
 
 class Scenario(NamedTuple):
@@ -61,7 +62,8 @@ class Search:
 
 def constant(search: Search) -> Schedule:
     """A coarse scan, since the error is flat or infinite far from the best λ, and then Brent's method."""
-    low, high = math.log(search.least_lam), math.log(min(100 * max(search.steps, search.least_lam), MOST_LAM))
+    size = max(1, *(x**2 for each in search.scenarios for x in each.start.coordinates))
+    low, high = math.log(search.least_lam), math.log(min(100 * size * max(search.steps, search.least_lam), MAX_LAM / 2))
     grid = np.linspace(low, high, 2 + int(high - low) * 2)
 
     def score(x: float) -> float:
@@ -81,10 +83,10 @@ def simple(search: Search) -> Schedule:
     t, flat = np.arange(search.steps, dtype=float), constant(search)
 
     def build(first: float, slope: float, until: float) -> Array:
-        return np.minimum(first + slope * np.maximum(t - until, 0), MOST_LAM)
+        return np.minimum(first + slope * np.maximum(t - until, 0), MAX_LAM)
 
     def parameters(x: Array) -> tuple[float, float, float]:
-        first, slope, until = np.exp(np.clip(x, -30, 30))
+        first, slope, until = np.exp(np.clip(x, -40, 40))
         return max(first, search.least_lam), slope, until - 1
 
     def score(x: Array) -> float:
@@ -153,4 +155,4 @@ def _improve(steering: Steering, least_lam: float, lam: Array, error: float) -> 
 def _typable(x: float, least: float) -> float:
     """To three digits, and no less than `least`."""
     rounded = float(f"{x:.3g}")
-    return rounded if rounded >= least else float(f"{least * 1.005:.3g}")
+    return rounded if rounded >= least else float(f"{least * 1.01:.3g}")
