@@ -161,7 +161,7 @@ def _label_decades(axis: Axis) -> None:
         low, high = low / 1.3, high * 1.3
         axis.set_view_interval(low, high)
     subs = (1,) if high > 60 * low else (1, 2, 5) if high > 5 * low else (1, 1.5, 2, 3, 4, 6, 8)
-    axis.set_major_locator(LogLocator(subs=subs, numticks=8))
+    axis.set_major_locator(LogLocator(subs=subs, numticks=6 if axis is axis.axes.xaxis else 8))
     axis.set_major_formatter(FuncFormatter(_power_label))
     axis.set_minor_locator(NullLocator())
 
