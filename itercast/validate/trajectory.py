@@ -75,12 +75,13 @@ def compare(
     require_memory(15.0 * counts[-1] * len(setting.kept), f"{counts[-1]:,} trials", "run fewer")
     margin = None if margin is None else number("margin", margin, 1e-9, 100)
     error_rate = probability("error_rate", error_rate)
-    curve = predicted(setting) if theory is None else _checked_theory(theory, setting)
+    given = None if theory is None else _checked_theory(theory, setting)
 
     def runs(n: int) -> Runs:
         return lab.runs(setting, n, engine=engine, design=design)
 
-    title = "The recursion against the runs"
+    runs(counts[0])  # first, so that what the engine refuses is refused at once
+    curve, title = predicted(setting) if given is None else given, "The recursion against the runs"
     verdict = decide(title, lambda n: tracking(setting, curve, runs(n), margin), counts, error_rate, lab.seed)
     used = {"margin": margin or "default", "engine": ", ".join(sorted(lab.engines)), "design": str(design)}
     verdict = replace(verdict, settings={**settings_of(*setting), **used, **verdict.settings})
