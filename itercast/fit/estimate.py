@@ -85,7 +85,7 @@ def fit_and_run(data: Batch, names: Names, choices: Choices) -> tuple[Fit, Run]:
     rows = Rows(data, rng)
     if tuple(map(len, names)) != rows.widths:
         raise ValueError(f"names must be two lists, of {rows.widths[0]} and {rows.widths[1]} column names")
-    held, m = min(rows.count // 5, _MOST_HELD_OUT), _batch_size(rows, choices.m)
+    held, m = min(rows.count // 5, _MOST_HELD_OUT if sum(rows.widths) < 500 else 1024), _batch_size(rows, choices.m)
     units, held_out, sample = _prepare(rows, held, names)
     run, found = _start(rows, units, held_out, sample, m, rng)
     start = run.mu, run.nu
@@ -94,7 +94,8 @@ def fit_and_run(data: Batch, names: Names, choices: Choices) -> tuple[Fit, Run]:
         _average(run, rows, held_out, position, choices)
         if choices.lam is None and rows.count * sum(rows.widths) <= _CHEAP:
             _polish(run, rows)
-    squares = np.concatenate([run.residual(units.apply(piece)) ** 2 for piece in rows.pieces(0, min(rows.count, 4000))])
+    some = np.array_split(rows.numbers(np.arange(min(rows.count, 4000))), 1 + sum(rows.widths) // 32)
+    squares = np.concatenate([run.residual(units.apply(data, picked)) ** 2 for picked in some])
     noise = math.sqrt(squares.mean() / (1 - (len(run.mu) + len(run.nu) - 1) / rows.count))
     concerns = [
         *filter(None, [rows.outlier()]),
