@@ -7,7 +7,7 @@ import numpy as np
 
 from itercast.algorithms import Batch
 from itercast.fit.run import Run
-from itercast.fit.spectral import top_pair
+from itercast.fit.spectral import scored, top_pair
 from itercast.model.checks import Array
 
 _SURE = 5
@@ -69,4 +69,8 @@ def _unexplained(run: Run, residuals: Batch, held_out: Batch, G: Array, Gt: Arra
         abs(f @ r) > max(_SURE * np.linalg.norm(f * r), 0.1 * np.linalg.norm(f) * np.linalg.norm(r)) for f in features
     ):
         return True
-    return top_pair(residuals, held_out._replace(y=run.residual(held_out)), rng).score > _SURE
+    unseen = held_out._replace(y=run.residual(held_out))
+    pair = top_pair(residuals, unseen, rng)
+    # The estimate's own error shares μ or ν with it, so only a term orthogonal to both is a second one.
+    mu, nu = (v - v @ w / (w @ w + 1e-300) * w for v, w in ((pair.mu, run.mu), (pair.nu, run.nu)))
+    return min(len(mu), len(nu)) > 1 and scored(mu, nu, unseen).score > _SURE

@@ -28,7 +28,7 @@ def top_pair(sample: Batch, held_out: Batch, rng: np.random.Generator) -> Pair:
     y = _tamed(y).astype(X.dtype)
     square = LinearOperator((Z.shape[1],) * 2, lambda v: (y * (X @ ((y * (Z @ v)) @ X))) @ Z, dtype=X.dtype)
     nu = eigsh(square, k=1, ncv=8, tol=0.1, v0=rng.standard_normal(Z.shape[1], dtype=X.dtype))[1][:, 0]
-    return _scored((y * (Z @ nu)) @ X, nu, held_out)
+    return scored((y * (Z @ nu)) @ X, nu, held_out)
 
 
 def summed_pair(pieces: Iterable[Batch], held_out: Batch) -> Pair:
@@ -39,7 +39,7 @@ def summed_pair(pieces: Iterable[Batch], held_out: Batch) -> Pair:
     wide = matrix.shape[0] < matrix.shape[1]
     short = matrix if wide else matrix.T
     top = top_eigenpair(short @ short.T)[1]
-    return _scored(top, top @ short, held_out) if wide else _scored(top @ short, top, held_out)
+    return scored(top, top @ short, held_out) if wide else scored(top @ short, top, held_out)
 
 
 def _tamed(y: Array) -> Array:
@@ -48,7 +48,7 @@ def _tamed(y: Array) -> Array:
     return np.clip(y, -limit, limit) / (limit or 1)  # type: ignore[no-any-return]
 
 
-def _scored(mu: Array, nu: Array, held_out: Batch) -> Pair:
+def scored(mu: Array, nu: Array, held_out: Batch) -> Pair:
     mu, nu = ((v / np.linalg.norm(v) if v.any() else np.full(len(v), len(v) ** -0.5)).astype(float) for v in (mu, nu))
     guess = (held_out.X @ mu) * (held_out.Z @ nu)
     slope = guess @ held_out.y / (guess @ guess or 1)
