@@ -63,7 +63,8 @@ def _dependent(batch: Batch) -> bool:
 
 def _unexplained(run: Run, residuals: Batch, held_out: Batch, G: Array, Gt: Array, rng: np.random.Generator) -> bool:
     """Whether the residuals hold a second rank-one term, a constant, a term in one side alone, or a bend."""
-    r = residuals.y
+    fitted = (G * Gt).astype(float)
+    r = residuals.y - residuals.y @ fitted / (fitted @ fitted + 1e-300) * fitted  # an error of scale is no bend
     features = np.ones(len(r)), G, Gt, np.abs(G * Gt), np.tanh(G * Gt / run.signal)
     if any(
         abs(f @ r) > max(_SURE * np.linalg.norm(f * r), 0.1 * np.linalg.norm(f) * np.linalg.norm(r)) for f in features
