@@ -20,7 +20,6 @@ WIDTH = 8
 
 Lanes: TypeAlias = Any
 Words: TypeAlias = Any
-Mask: TypeAlias = Any  # what a comparison of lanes gives
 Rows: TypeAlias = Any  # an array whose items are lanes
 
 _INDEX = ir.IntType(32)

@@ -21,7 +21,7 @@ from itercast.predictions.recursion import trajectory
 from itercast.tune import tune
 
 _AHEAD = 1024  # steps planned at a time
-_FAR = 1000
+_FAR = 1000  # times the size of the first rows, beyond which a value is refused
 _WARM_UP = 15  # rows kept for each column, before the first step
 
 
@@ -59,11 +59,8 @@ class StreamingFit:
             waiting = [self._live.consume(_joined(waiting))]
             count = len(waiting[0].y)
         elif count >= warm_up:
-            self._live, waiting, count = (
-                _Live(*fit_and_run(_joined(waiting), names, self._choices), self._choices),
-                [],
-                0,
-            )
+            self._live = _Live(*fit_and_run(_joined(waiting), names, self._choices), self._choices)
+            waiting, count = [], 0
         self._names, self._waiting, self._count = names, waiting, count
 
     def result(self) -> Fit:

@@ -56,13 +56,9 @@ class Cell:
     def lam_in_words(self) -> str:
         if isinstance(self.lam, dict):
             return "{first:g} + {slope:g}·max(0, t − {after:g})".format_map(self.lam)
-        return (
-            "listed"
-            if isinstance(self.lam, list)
-            else f"{self.lam:.4g}"
-            if isinstance(self.lam, float)
-            else self.lam or "none"
-        )
+        if isinstance(self.lam, float):
+            return f"{self.lam:.4g}"
+        return "listed" if isinstance(self.lam, list) else self.lam or "none"
 
     def setting(self, tuned: bool = True) -> Setting:
         """Without `tuned`, the rule of thumb stands in for a schedule that takes time to find."""
@@ -139,12 +135,13 @@ def work(cell: Cell, part: range, expected_numerics: str, threads: int) -> tuple
         runs = Runs.of(simulate(*setting, trials=len(part), first_trial=part.start, rng=seed, **options))
     except Exception as error:  # one bad cell must not stop the rest
         return cell.key, part.start, failure(error)
-    return cell.key, part.start, judge(cell, runs) if len(part) == cell.trials else runs
+    return cell.key, part.start, judge(cell, runs, setting) if len(part) == cell.trials else runs
 
 
-def judge(cell: Cell, runs: Runs) -> Outcome:
+def judge(cell: Cell, runs: Runs, setting: Setting | None = None) -> Outcome:
+    """Give the cell's `setting` if it is at hand, since a tuned schedule takes time to find."""
     try:
-        setting = cell.setting()
+        setting = setting or cell.setting()
         theory = predicted(setting)
         verdict = decide(
             "", lambda _: replace(tracking(setting, theory, runs), panels=list), [cell.trials], ERROR_RATE, cell.seed

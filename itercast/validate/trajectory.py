@@ -223,9 +223,9 @@ def _checked_theory(theory: Any, setting: Setting) -> xr.Dataset:
             raise ValueError(
                 f"theory's {name} must be over step and begin at the start's {first:.6g}, got {values.flat[0]:.6g}"
             )
-        undefined = np.isnan(values) & ~np.isinf(theory["sq_error"].values) | (values < 0) & (
-            not name.startswith("alpha")
-        )
+        undefined = np.isnan(values) & ~np.isinf(theory["sq_error"].values)
+        if not name.startswith("alpha"):
+            undefined |= values < 0
         if undefined.any():
             raise ValueError(f"theory's {name} is {values[undefined][0]:.3g} at step {np.argmax(undefined):,}")
     return theory.isel(step=setting.kept).assign_coords(step=setting.kept)
