@@ -10,30 +10,32 @@ from typing import Any, TypeVar, cast
 
 import numba
 from numba.core import event
-from numba.extending import register_jitable
 from platformdirs import user_cache_path
+
+from itercast.compiled.callees import register
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
 # Without fastmath, NaN checks stay, and rounding cannot depend on what was inlined or in which order kernels compiled.
 # Kernels get all their memory from Python, so they run without numba's reference counts, which cost more than a loop.
-OPTIONS = {"error_model": "numpy", "fastmath": False, "forceinline": False, "_nrt": False}
+OPTIONS = {"error_model": "numpy", "fastmath": False, "forceinline": False, "_nrt": False, "no_cfunc_wrapper": True}
 PACKAGE = Path(__file__).parents[1]
 
 
-def inner(function: Function) -> Function:
+def inner(function: Function, **options: Any) -> Function:
     """Make a function callable from kernels. From Python it stays the plain function."""
-    return cast(Function, register_jitable(**OPTIONS)(function))
+    register(function, OPTIONS | options)
+    return function
 
 
 def inline(function: Function) -> Function:
     """As `inner`, for a function so short that a call would cost more than its body."""
-    return cast(Function, register_jitable(**OPTIONS | {"forceinline": True})(function))
+    return inner(function, forceinline=True)
 
 
 def reducing(function: Function) -> Function:
     """As `inner`, for loops whose sums may be reordered, which lets LLVM vectorise them."""
-    return cast(Function, register_jitable(**OPTIONS | {"fastmath": {"contract", "reassoc"}})(function))
+    return inner(function, fastmath={"contract", "reassoc"})
 
 
 def kernel(function: Function, *callees: Callable[..., Any]) -> Function:
