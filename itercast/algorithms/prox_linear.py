@@ -1,14 +1,14 @@
 """The stochastic prox-linear step."""
 
 from collections.abc import Iterator
+from functools import lru_cache
 
 import numpy as np
 
 from itercast.algorithms import small_batches
 from itercast.algorithms.sensing import Batch, ridge_solve, times
+from itercast.algorithms.small_batches import Side
 from itercast.model.checks import Array
-
-_SMALL = 64  # the largest batch on which the compiled step beats BLAS
 
 
 def step(mu: Array, nu: Array, batches: Iterator[Batch], lam: float) -> tuple[Array, Array]:
@@ -16,20 +16,37 @@ def step(mu: Array, nu: Array, batches: Iterator[Batch], lam: float) -> tuple[Ar
 
     Here G = Xμ, G̃ = Zν, r = y − G∘G̃ and A = [diag(G̃)X | diag(G)Z]. The smaller of the two systems is solved.
     """
-    batch = next(batches)
-    return steps(mu, nu, batch, np.array([lam]), batch.y.shape[-1])
+    X, Z, y = next(batches)
+    m = y.shape[-1]
+    if small_batches.suits(m, X.shape[-1] + Z.shape[-1]):
+        return _small_steps(mu, nu, as_side(X), as_side(Z), y, np.array([lam]), m)
+    return _large_step(mu, nu, X, Z, y, lam * m)
 
 
-def steps(mu: Array, nu: Array, rows: Batch, lams: Array, m: int) -> tuple[Array, Array]:
+def steps(mu: Array, nu: Array, x: Side, z: Side, y: Array, lams: Array, m: int) -> tuple[Array, Array]:
     """One step for each λ, on m rows each. A short last batch keeps the penalty λm, so all rows count alike."""
-    if m <= _SMALL and m < mu.shape[-1] + nu.shape[-1]:
-        mu, nu = np.array(mu, float, order="C"), np.array(nu, float, order="C")
-        flat = [np.ascontiguousarray(x, float).reshape(-1, *x.shape[mu.ndim - 1 :]) for x in (mu, nu, *rows)]
-        small_batches.run(flat[0], flat[1], flat[2], flat[3], flat[4], lams, m, np.empty((m + 3, m)))
-        return mu, nu
+    if small_batches.suits(m, len(mu) + len(nu)):
+        return _small_steps(mu, nu, x, z, y, lams, m)
     for t, lam in enumerate(lams):
         part = slice(t * m, (t + 1) * m)
-        mu, nu = _large_step(mu, nu, rows.X[..., part, :], rows.Z[..., part, :], rows.y[..., part], lam * m)
+        X, Z = (array[rows[part]] * scale for array, rows, scale in (x, z))
+        mu, nu = _large_step(mu, nu, X, Z, y[part], lam * m)
+    return mu, nu
+
+
+def as_side(X: Array) -> Side:
+    """All the rows, as they are."""
+    X = np.ascontiguousarray(X, float).reshape(-1, X.shape[-1])
+    return X, np.arange(len(X)), _ones(X.shape[1])
+
+
+_ones = lru_cache(4)(np.ones)
+
+
+def _small_steps(mu: Array, nu: Array, x: Side, z: Side, y: Array, lams: Array, m: int) -> tuple[Array, Array]:
+    mu, nu, d, dt = np.array(mu, float, order="C"), np.array(nu, float, order="C"), mu.shape[-1], nu.shape[-1]
+    work = np.empty(small_batches.work_shape(m, d + dt))
+    small_batches.run(mu.reshape(-1, d), nu.reshape(-1, dt), x, z, np.ravel(y).astype(float), lams, m, work)
     return mu, nu
 
 

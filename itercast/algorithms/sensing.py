@@ -17,6 +17,9 @@ class Batch(NamedTuple):
     Z: Array
     y: Array
 
+    def part(self, rows: slice) -> "Batch":
+        return Batch(self.X[rows], self.Z[rows], self.y[rows])
+
 
 class Step(Protocol):
     """One step from (μ, ν), on as many fresh batches as it needs. Leading axes of the arrays are separate trials."""

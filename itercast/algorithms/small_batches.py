@@ -1,61 +1,135 @@
-"""Prox-linear steps on batches so small that BLAS and Python would spend their time on overhead."""
+"""Prox-linear steps so small that BLAS and Python would spend their time on overhead.
+
+A `Side` is (X, rows, scale), and stands for X[rows]·scale. Its rows are read where they lie, since a copy of scattered
+rows would take longer than the step.
+"""
 
 import math
+from typing import TypeAlias
 
-from itercast.compiled import inner, kernel, reducing
-from itercast.compiled.loops import add_multiple, dot
+from itercast.compiled import inline, inner, kernel, reducing
+from itercast.compiled.loops import dot
 from itercast.model.checks import Array
+
+Side: TypeAlias = tuple[Array, Array, Array]
+
+
+def suits(m: int, width: int) -> bool:
+    """Whether this beats BLAS on batches of m rows, with d + d̃ = `width`."""
+    return m <= 64 if m < width else m * width**2 <= 2**20
+
+
+def work_shape(m: int, width: int) -> tuple[int, int]:
+    return (m + 3 if m < width else 2 * width + 4), m + 4
 
 
 @kernel
-def run(mu: Array, nu: Array, X: Array, Z: Array, y: Array, lams: Array, m: int, work: Array) -> None:
-    """For each trial on the first axis, step in place through the rows, m at a time. `work` is (m + 3)×m."""
+def run(mu: Array, nu: Array, x: Side, z: Side, y: Array, lams: Array, m: int, work: Array) -> None:
+    """Step in place, m rows at a time. The first axis of μ and ν is the trial, and each has an equal share of rows."""
+    share = len(y) // len(mu)
     for trial in range(len(mu)):
         for t in range(len(lams)):
-            first, last = t * m, (t + 1) * m
-            _step(
-                mu[trial],
-                nu[trial],
-                X[trial][first:last],
-                Z[trial][first:last],
-                y[trial][first:last],
-                lams[t] * m,
-                work,
-            )
+            first, last = trial * share + t * m, trial * share + min((t + 1) * m, share)
+            xs, zs = (x[0], x[1][first:last], x[2]), (z[0], z[1][first:last], z[2])
+            G, Gt, r = work[0], work[1], work[2]
+            _times(xs, mu[trial], G)
+            _times(zs, nu[trial], Gt)
+            for i in range(last - first):
+                r[i] = y[first + i] - G[i] * Gt[i]
+            if m < mu.shape[1] + nu.shape[1]:
+                _by_rows(mu[trial], nu[trial], xs, zs, lams[t] * m, work)
+            else:
+                _by_columns(mu[trial], nu[trial], xs, zs, lams[t] * m, work)
 
 
 @inner
-def _step(mu: Array, nu: Array, X: Array, Z: Array, y: Array, ridge: float, work: Array) -> None:
-    G, Gt, v, K = work[0], work[1], work[2], work[3:]
-    for i in range(len(y)):
-        G[i], Gt[i] = dot(X[i], mu, len(mu)), dot(Z[i], nu, len(nu))
-        v[i] = y[i] - G[i] * Gt[i]
+def _by_rows(mu: Array, nu: Array, x: Side, z: Side, ridge: float, work: Array) -> None:
+    """Δ = Aᵀ(AAᵀ + λmI)⁻¹r."""
+    G, Gt, v, K, m = work[0], work[1], work[2], work[3:], len(x[1])
+    for i in range(m):
         for j in range(i + 1):
             K[i, j] = 0.0
-    _add_gram(X, Gt, K)
-    _add_gram(Z, G, K)
-    _solve(K, ridge, v, len(y))
-    for i in range(len(y)):
-        add_multiple(Gt[i] * v[i], X[i], mu)
-        add_multiple(G[i] * v[i], Z[i], nu)
+    _add_gram(x, Gt, K)
+    _add_gram(z, G, K)
+    _solve(K, ridge, v, m)
+    for i in range(m + 3):
+        G[i], Gt[i] = (G[i] * v[i], Gt[i] * v[i]) if i < m else (0.0, 0.0)
+    _add_rows(x, Gt, mu)
+    _add_rows(z, G, nu)
+
+
+@inner
+def _by_columns(mu: Array, nu: Array, x: Side, z: Side, ridge: float, work: Array) -> None:
+    """Δ = (AᵀA + λmI)⁻¹Aᵀr. A gets the extra row √m(μ, −ν), for the reason that the large step gives."""
+    d, n, m = len(mu), len(mu) + len(nu), len(x[1])
+    r, delta, columns, K = work[2], work[3], work[4 : n + 4], work[n + 4 :]
+    _fill_columns(x, work[1], mu, math.sqrt(m), columns)
+    _fill_columns(z, work[0], nu, -math.sqrt(m), columns[d:])
+    for i in range(n):
+        delta[i] = dot(columns[i], r, m)
+        for j in range(i + 1):
+            K[i, j] = dot(columns[i], columns[j], m + 1)
+    _solve(K, ridge, delta, n)
+    for k in range(d):
+        mu[k] += delta[k]
+    for k in range(d, n):
+        nu[k - d] += delta[k]
+
+
+@inner
+def _fill_columns(side: Side, weights: Array, last: Array, factor: float, out: Array) -> None:
+    X, rows, scale = side
+    for k in range(len(scale)):
+        for i in range(len(rows)):
+            out[k, i] = weights[i] * X[rows[i], k] * scale[k]
+        out[k, len(rows)] = factor * last[k]
+
+
+@inline
+def _four(side: Side, i: int) -> tuple[Array, Array, Array, Array]:
+    """Rows i to i + 3, with the last repeated past the end. Memory serves four at once faster than one by one."""
+    X, rows, last = side[0], side[1], len(side[1]) - 1
+    return X[rows[i]], X[rows[min(i + 1, last)]], X[rows[min(i + 2, last)]], X[rows[min(i + 3, last)]]
 
 
 @reducing
-def _add_gram(X: Array, weights: Array, K: Array) -> None:
+def _times(side: Side, vector: Array, out: Array) -> None:
+    for i in range(0, len(side[1]), 4):
+        p, q, r, s = _four(side, i)
+        vp = vq = vr = vs = 0.0
+        for k in range(len(vector)):
+            v = vector[k] * side[2][k]
+            vp, vq, vr, vs = vp + v * p[k], vq + v * q[k], vr + v * r[k], vs + v * s[k]
+        out[i], out[i + 1], out[i + 2], out[i + 3] = vp, vq, vr, vs
+
+
+@reducing
+def _add_rows(side: Side, weights: Array, out: Array) -> None:
+    """The weights must run on with three zeros."""
+    for i in range(0, len(side[1]), 4):
+        p, q, r, s = _four(side, i)
+        wp, wq, wr, ws = weights[i], weights[i + 1], weights[i + 2], weights[i + 3]
+        for k in range(len(out)):
+            out[k] += side[2][k] * (wp * p[k] + wq * q[k] + wr * r[k] + ws * s[k])
+
+
+@reducing
+def _add_gram(side: Side, weights: Array, K: Array) -> None:
     """Add diag(w)XXᵀdiag(w) to K's lower triangle, in tiles of 2×4 so that each load serves several products."""
-    last = len(X) - 1
-    for i in range(0, len(X), 2):
-        for j in range(0, min(i + 2, len(X)), 4):
-            a, b = X[i], X[min(i + 1, last)]
-            p, q, r, s = X[j], X[min(j + 1, last)], X[min(j + 2, last)], X[min(j + 3, last)]
+    scale, m = side[2], len(side[1])
+    for i in range(0, m, 2):
+        upper, lower, _, _ = _four(side, i)
+        for j in range(0, min(i + 2, m), 4):
+            p, q, r, s = _four(side, j)
             ap = aq = ar = as_ = bp = bq = br = bs = 0.0
-            for k in range(len(a)):
-                ap, aq, ar, as_ = ap + a[k] * p[k], aq + a[k] * q[k], ar + a[k] * r[k], as_ + a[k] * s[k]
-                bp, bq, br, bs = bp + b[k] * p[k], bq + b[k] * q[k], br + b[k] * r[k], bs + b[k] * s[k]
+            for k in range(len(scale)):
+                a, b = upper[k] * scale[k] ** 2, lower[k] * scale[k] ** 2
+                ap, aq, ar, as_ = ap + a * p[k], aq + a * q[k], ar + a * r[k], as_ + a * s[k]
+                bp, bq, br, bs = bp + b * p[k], bq + b * q[k], br + b * r[k], bs + b * s[k]
             tile = ap, aq, ar, as_, bp, bq, br, bs
             for n in range(8):
                 row, column = i + n // 4, j + n % 4
-                if column <= row <= last:
+                if column <= row < m:
                     K[row, column] += weights[row] * weights[column] * tile[n]
 
 

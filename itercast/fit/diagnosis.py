@@ -6,6 +6,7 @@ Each test needs both significance, at five standard errors, and an effect large 
 import numpy as np
 
 from itercast.algorithms import Batch
+from itercast.fit.rows import Rows
 from itercast.fit.run import Run
 from itercast.fit.spectral import scored, top_pair
 from itercast.model.checks import Array
@@ -14,23 +15,34 @@ _SURE = 5
 
 
 def concerns_about(
-    run: Run, sample: Batch, held_out: Batch, count: int, found: bool, settled: bool, rng: np.random.Generator
+    run: Run, rows: Rows, sample: Batch, held_out: Batch, found: bool, settled: bool, rng: np.random.Generator
 ) -> list[str]:
-    few = Batch(*(part[: max(512, 2**19 // (len(run.mu) + len(run.nu)))] for part in sample))
-    residual = run.residual(sample).astype(float)
+    few = sample.part(slice(max(512, 2**19 // (len(run.mu) + len(run.nu)))))
     G, Gt = sample.X @ run.mu.astype(np.float32), sample.Z @ run.nu.astype(np.float32)
+    residual = (sample.y - G * Gt).astype(float)
     noisy = np.mean(residual**2) > 1e-10  # or else single precision's rounding is all that is left
     tests = {
         "no rank-one signal stands out from the noise": not found and run.checks[-1][1] > 0.9 * np.mean(held_out.y**2),
         "the held-out loss was still falling when the descent was stopped": not settled,
-        "there are fewer than 10 rows for each coefficient": count < 10 * (len(run.mu) + len(run.nu)),
+        "there are fewer than 10 rows for each coefficient": rows.count < 10 * (len(run.mu) + len(run.nu)),
         "X has heavy tails": _heavy(few.X),
         "Z has heavy tails": _heavy(few.Z),
         "X and Z are dependent": _dependent(few) or _related(np.abs(G), np.abs(Gt)),
         "the noise has heavy tails": noisy and _kurtosis(residual) > 6 + 40 / np.sqrt(len(residual)),
         "the signal is not rank one": noisy and _unexplained(run, sample._replace(y=residual), held_out, G, Gt, rng),
     }
-    return [concern for concern, holds in tests.items() if holds]
+    return [*_outlier(rows.data.y), *(concern for concern, holds in tests.items() if holds)]
+
+
+def _outlier(y: Array) -> list[str]:
+    """Names a y so far out that it would dominate a least-squares fit, if there is one."""
+    total, (largest, row) = 0.0, (0.0, 0)
+    for first in range(0, len(y), 2**16):
+        sizes = np.abs(y[first : first + 2**16].astype(float))
+        total, (largest, row) = total + sizes.sum(), max((largest, row), (sizes.max(), first + int(sizes.argmax())))
+    if largest > 50 * total / len(y):
+        return [f"y has an outlier of size {largest:.3g} at row {row} (counting from 0)"]
+    return []
 
 
 def _kurtosis(x: Array) -> float:
@@ -54,11 +66,13 @@ def _related(a: Array, b: Array) -> bool:
 def _dependent(batch: Batch) -> bool:
     """By ‖E xzᵀ‖², estimated from pairs of different rows, or by the rows' lengths."""
     X, Z = (part[: 512 if batch.X.shape[1] > 32 else 256] for part in batch[:2])
-    products = np.tril((X @ X.T) * (Z @ Z.T), -1)
-    mean = products.sum() / (len(X) * (len(X) - 1) / 2)
+    products = X @ X.T
+    products *= Z @ Z.T
+    np.fill_diagonal(products, 0)
+    total, error = products.sum(), np.sqrt(2 * np.vdot(products, products))  # each pair stands there twice
     skew = 1 + 4 / np.sqrt(X.shape[1] * Z.shape[1])  # with few columns the statistic is a χ², far from normal
-    linear = products.sum() > _SURE * skew * np.linalg.norm(products) and mean > 0.02 * np.sqrt(X.shape[1] * Z.shape[1])
-    return bool(linear) or _related(np.linalg.norm(batch.X, axis=1), np.linalg.norm(batch.Z, axis=1))
+    linear = total > max(_SURE * skew * error, 0.02 * np.sqrt(X.shape[1] * Z.shape[1]) * len(X) * (len(X) - 1))
+    return bool(linear) or _related(*(np.sqrt(np.einsum("ij,ij->i", part, part)) for part in batch[:2]))
 
 
 def _unexplained(run: Run, residuals: Batch, held_out: Batch, G: Array, Gt: Array, rng: np.random.Generator) -> bool:

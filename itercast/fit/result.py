@@ -45,9 +45,12 @@ class Fit(Result):
             raise ValueError(
                 f"X and Z must be N×{len(self.mu)} and N×{len(self.nu)}, got {left.shape} and {right.shape}"
             )
-        require_finite("X", left)
-        require_finite("Z", right)
-        return (left @ self.mu) * (right @ self.nu)  # type: ignore[no-any-return]
+        with np.errstate(invalid="ignore"):
+            y: Array = (left @ self.mu) * (right @ self.nu)
+        if not np.isfinite(y).all():  # a value that is not finite spreads, so search the rows only now
+            require_finite("X", left)
+            require_finite("Z", right)
+        return y
 
     def save(self, path: str | PathLike[str]) -> None:
         """Write the coefficients: as the arrays mu, nu and sigma if the name ends in .npz, or else as CSV."""
@@ -58,10 +61,8 @@ class Fit(Result):
             write_csv(pd.DataFrame(self.table), Path(path))
 
     def details(self) -> dict[str, Any]:
-        return {
-            name: getattr(self, name)
-            for name in ("mu", "nu", "sigma", "signal", "predicted_error", "concerns", "rows", "passes")
-        }
+        names = "mu", "nu", "sigma", "signal", "predicted_error", "concerns", "rows", "passes"
+        return {name: getattr(self, name) for name in names}
 
     def at(self, run: Run, sigma: float, state: State, rows: int, concerns: list[str]) -> "Fit":
         """This fit, moved on to where a run stands now."""
@@ -103,6 +104,7 @@ def describe(
         Series("points", label, np.arange(len(headline[key])), headline[key], group=i)
         for i, (label, key) in enumerate([("μ", "mu"), ("ν", "nu")])
     ]
+    whitened = [frame.rotation is not None for frame in (run.units.x, run.units.z)]
     figures = [
         Panel("held-out loss", "rows used", "mean squared residual", curve, "y"),
         Panel("the schedule", "rows used", "λ", [Series("line", "", shown[1:] * run.m, lams[shown[1:] - 1])], "y"),
@@ -115,15 +117,14 @@ def describe(
         names=names,
         figures=figures,
         notes=[frame.note for frame in (run.units.x, run.units.z) if frame.note],
-        settings=settings
-        | {"m": run.m, "steps": len(lams), "whitened": [x.rotation is not None for x in (run.units.x, run.units.z)]},
+        settings=settings | {"m": run.m, "steps": len(lams), "whitened": whitened},
     )
 
 
 def _headline(run: Run, sigma: float, state: State, rows: int, names: Names, concerns: list[str]) -> dict[str, Any]:
     units = run.units
     mu, nu = units.x.restore(run.mu) * math.sqrt(units.y), units.z.restore(run.nu) * math.sqrt(units.y)
-    sign = math.copysign(1, mu[np.argmax(np.abs(run.units.x.restore(run.mu) / units.x.scale))])
+    sign = math.copysign(1, mu[np.argmax(np.abs(mu / units.x.scale))])
     mu, nu, sigma, signal = sign * mu, sign * nu, sigma * units.y, run.signal * units.y
     error = state.sq_error * signal**2
     outlook = (

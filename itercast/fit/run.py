@@ -2,14 +2,32 @@
 
 import math
 from dataclasses import dataclass, field
-from typing import Any
 
 import numpy as np
 
 from itercast.algorithms import Batch, prox_linear
 from itercast.fit.whitening import Frame
-from itercast.model import Problem, State
-from itercast.model.checks import Array
+from itercast.model import Problem, ProxLinear, State
+from itercast.model.checks import Array, number, whole
+from itercast.predictions.steering import Steering
+
+
+@dataclass(frozen=True)
+class Choices:
+    """What the user has fixed."""
+
+    m: int | None
+    lam: float | None
+    sigma: float | None
+    seed: int
+
+    def __post_init__(self) -> None:
+        if self.m is not None:
+            object.__setattr__(self, "m", whole("m", self.m, 1))
+        if self.lam is not None:
+            number("lam", self.lam, 1e-9, 1e15)
+        if self.sigma is not None:
+            number("sigma", self.sigma, 0, 1e150)
 
 
 @dataclass(frozen=True)
@@ -20,14 +38,13 @@ class Units:
     z: Frame
     y: float
 
-    def apply(self, data: Batch, rows: Array | None = None, buffers: Any = (None, None)) -> Batch:
-        """Those rows of the data, by default all. `buffers` are two arrays that may be reused for the result."""
-        picked = np.arange(len(data.y)) if rows is None else rows
-        return Batch(
-            self.x.apply(data.X, picked, buffers[0]),
-            self.z.apply(data.Z, picked, buffers[1]),
-            data.y[picked].astype(float) / self.y,
-        )
+    def apply(self, data: Batch) -> Batch:
+        return Batch(self.x.apply(data.X), self.z.apply(data.Z), data.y / self.y)
+
+    def rows_at_a_time(self, data: Batch) -> int:
+        """Few enough that the copies made of them stay in cache."""
+        copied = sum(X.shape[1] for frame, X in ((self.x, data.X), (self.z, data.Z)) if not frame.reads_in_place(X))
+        return max(2**16 // (copied + 16), 256)
 
     def problem(self, sigma: float) -> Problem:
         """The recursion counts noise in all but two directions of each side, which matters when there are few."""
@@ -47,16 +64,31 @@ class Run:
 
     @property
     def signal(self) -> float:
-        return max(float(np.linalg.norm(self.mu) * np.linalg.norm(self.nu)), 1e-3)
+        return max(math.sqrt(self.mu @ self.mu) * math.sqrt(self.nu @ self.nu), 1e-3)
 
-    def advance(self, rows: Batch, lams: Array) -> None:
-        self.mu, self.nu = prox_linear.steps(self.mu, self.nu, rows, lams, self.m)
+    def plan(self, problem: Problem, state: State, steps: int) -> Array:
+        """The greedy schedule, in the theory's units. No proven bound holds λ up once m is above d."""
+        least = ProxLinear.least_lam(problem, self.m) / (1 if self.m <= problem.d_max else 1000)
+        return Steering(problem, ProxLinear(self.m, 1), state, steps, fewest_blocks=1).choose(least)[0]
+
+    def advance(self, data: Batch, rows: Array, lams: Array) -> None:
+        """Step through these rows of data that is in its own units."""
+        x, z = self.units.x.side(data.X, rows), self.units.z.side(data.Z, rows)
+        y = data.y[rows].astype(float, copy=False) / self.units.y
+        self.mu, self.nu = prox_linear.steps(self.mu, self.nu, x, z, y, lams, self.m)
 
     def residual(self, batch: Batch) -> Array:
+        """Of rows in the run's units, in their own precision."""
         return batch.y - (batch.X @ self.mu.astype(batch.X.dtype)) * (batch.Z @ self.nu.astype(batch.Z.dtype))  # type: ignore[no-any-return]
 
+    def raw_residual(self, data: Batch) -> Array:
+        """In the run's units, of rows that are in their own."""
+        x, z, size = self.units.x, self.units.z, self.units.y
+        return data.y / size - (data.X @ x.restore(self.mu)) * (data.Z @ z.restore(self.nu))  # type: ignore[no-any-return]
+
     def check(self, held_out: Batch) -> float:
-        self.checks.append((sum(map(len, self.lams)), float(np.mean(self.residual(held_out) ** 2))))
+        residual = self.residual(held_out)
+        self.checks.append((sum(map(len, self.lams)), float(residual @ residual) / len(residual)))
         return self.checks[-1][1]
 
     def balance(self) -> None:

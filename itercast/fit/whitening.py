@@ -2,12 +2,14 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 from scipy.linalg.lapack import spotrf
 
-from itercast.compiled import kernel
-from itercast.fit.rows import Rows
+from itercast.algorithms.prox_linear import as_side
+from itercast.algorithms.small_batches import Side
+from itercast.fit.rows import Rows, picked
 from itercast.model.checks import Array
 
 _NARROW = 128  # up to this width, whitening costs less than deciding whether to
@@ -25,29 +27,23 @@ class Frame:
     def width(self) -> int:
         return len(self.scale) if self.rotation is None else self.rotation.shape[1]
 
-    def apply(self, X: Array, rows: Array, buffer: Array | None) -> Array:
-        out = np.empty((len(rows), len(self.scale))) if buffer is None else buffer[: len(rows)]
-        if X.dtype == float and X.flags.c_contiguous:
-            _gather(X, rows, self.scale, out)
-        else:
-            np.multiply(X[rows], self.scale, out=out)
-        return out if self.rotation is None else out @ self.rotation
+    def apply(self, X: Array) -> Array:
+        return X * self.scale if self.rotation is None else X @ self._matrix
+
+    def reads_in_place(self, X: Array) -> bool:
+        return self.rotation is None and X.dtype == float and X.flags.c_contiguous
+
+    def side(self, X: Array, rows: Array) -> Side:
+        """These rows of X, as the steps take them."""
+        return (X, rows, self.scale) if self.reads_in_place(X) else as_side(self.apply(picked(X, rows)))
 
     def restore(self, vector: Array) -> Array:
         """The coefficients in the data's own units."""
         return self.scale * (vector if self.rotation is None else self.rotation @ vector)
 
-
-@kernel
-def _gather(X: Array, rows: Array, scale: Array, out: Array) -> None:
-    """Copy and scale. Reading scattered rows is much of a fit's time, and memory serves four at once faster."""
-    last = len(rows) - 1
-    for i in range(0, len(rows), 4):
-        j, k, n = min(i + 1, last), min(i + 2, last), min(i + 3, last)
-        sources, targets = (X[rows[i]], X[rows[j]], X[rows[k]], X[rows[n]]), (out[i], out[j], out[k], out[n])
-        for column in range(len(scale)):
-            for row in range(4):
-                targets[row][column] = sources[row][column] * scale[column]
+    @cached_property
+    def _matrix(self) -> Array:
+        return self.scale[:, None] * self.rotation
 
 
 def frame_for(rows: Rows, side: int, sample: Array, names: Sequence[str]) -> Frame:
@@ -56,10 +52,9 @@ def frame_for(rows: Rows, side: int, sample: Array, names: Sequence[str]) -> Fra
     scale = _inverse_size(sample)
     if d > _NARROW and len(sample) >= 2 * d and _looks_white(sample[: 2 * d], scale):
         return Frame(scale)
-    values, vectors, scale = _spectrum(rows, side, scale, min(rows.count, max(50 * d, 20_000)))
-    if values[0] < 1e-4 * values[-1] < np.inf and rows.count > max(
-        50 * d, 20_000
-    ):  # a rare value may be missing so far
+    some = min(rows.count, max(50 * d, 20_000))
+    values, vectors, scale = _spectrum(rows, side, scale, some)
+    if values[0] < 1e-4 * values[-1] < np.inf and some < rows.count:  # a rare value may be missing so far
         values, vectors, scale = _spectrum(rows, side, scale, rows.count)
     if not values[-1] > 0:
         raise ValueError(f"{'XZ'[side]} is all zeros")
@@ -85,8 +80,8 @@ def _inverse_size(X: Array) -> Array:
 def _spectrum(rows: Rows, side: int, scale: Array, count: int) -> tuple[Array, Array, Array]:
     """Of the second moments of the first `count` rows, with a scale that makes their diagonal 1."""
     gram = np.zeros((len(scale), len(scale)))
-    for piece in rows.pieces(0, count, least=512):
-        scaled = piece[side] * scale
+    for piece in rows.pieces_of(side, count):
+        scaled = piece * scale
         gram += scaled.T @ scaled
     again = 1 / np.sqrt(np.where(gram.diagonal() > 0, gram.diagonal() / count, 1))
     values, vectors = np.linalg.eigh(gram * np.outer(again, again) / count)

@@ -36,7 +36,7 @@ def spaced_steps(steps: int, most: int) -> Array:
     """At most `most` steps from 0 to `steps`: all if they fit, or else evenly spread, with more near the start."""
     if steps < most:
         return np.arange(steps + 1)
-    early = np.geomspace(1, steps, most // 5)
+    early = steps ** np.linspace(0, 1, most // 5)
     return np.unique(np.concatenate([early, np.linspace(0, steps, most - early.size)]).round().astype(np.int64))
 
 

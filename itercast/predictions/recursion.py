@@ -56,9 +56,9 @@ def trajectory(
 
 
 @inline
-def one_step(advance: Any, state: Point, lam: float, course: Course) -> Point:
+def one_step(advance: Any, state: Point, lam: float, sizes: Sizes, course: Course) -> Point:
     for batch in range(course.batches):
-        state = advance(state, lam, batch, course.sizes, course.work)
+        state = advance(state, lam, batch, sizes, course.work)
     return state
 
 
@@ -75,7 +75,7 @@ def _trajectory(advance: Any) -> Any:
             if course.stop[0]:
                 break
             if t:
-                state = one_step(advance, state, course.lam[t - 1], course)
+                state = one_step(advance, state, course.lam[t - 1], course.sizes, course)
             for i in range(4):
                 course.out[i, t] = state[i]
             course.out[4, t] = error_of(state)

@@ -18,9 +18,9 @@ from itercast.model import Method, Problem, State
 from itercast.model.checks import Array
 from itercast.model.geometry import Point, Sizes
 from itercast.model.methods import MAX_LAM
-from itercast.predictions.recursion import Course, course_of, error_of, theory_of
+from itercast.predictions.recursion import Course, course_of, error_of, one_step, theory_of
 
-_MERGED_LAM, _FEWEST_BLOCKS = 200, 4000  # merging stops short of a smaller λ, or of fewer blocks, than these
+_MERGED_LAM = 200  # merging stops short of a smaller λ than this
 _NO_CORRECTION = np.array([[np.inf, 0, 0, 0, 0]])
 
 
@@ -29,6 +29,7 @@ class Sweep(NamedTuple):
 
     course: Course
     steps: int
+    longest: int  # of a block, in steps
     least_lam: float  # 0 to follow `course.lam` and not choose it
     corrections: Array  # a row for each block: its last step, and the weights on α, β², α̃ and β̃²
 
@@ -36,9 +37,10 @@ class Sweep(NamedTuple):
 class Steering:
     """Sweeps for one setting. The method's own λ is not used."""
 
-    def __init__(self, problem: Problem, method: Method, start: State, steps: int) -> None:
+    def __init__(self, problem: Problem, method: Method, start: State, steps: int, fewest_blocks: int = 4000) -> None:
         self._course = course_of(problem, method, start, np.empty(0), np.empty((steps + 1, 5)))
         self._advance, self.steps, self._blocks = theory_of(method).advance, steps, 0
+        self._longest = steps // fewest_blocks
 
     def final_error(self, lam: Array) -> float:
         """Of a schedule, or of a constant λ given as an array of one."""
@@ -53,13 +55,15 @@ class Steering:
         """Those that the trajectory of this schedule calls for."""
         self.final_error(lam)
         out = np.empty((self._blocks, 5))
-        bind(_backward, self._advance)(Sweep(self._course._replace(lam=lam), self.steps, 0.0, out))
+        bind(_backward, self._advance)(self._sweep(lam, 0.0, out))
         return out
 
     def _forward(self, lam: Array, least_lam: float, corrections: Array) -> float:
-        sweep = Sweep(self._course._replace(lam=lam), self.steps, least_lam, corrections)
-        self._blocks, error = bind(_forward, self._advance)(sweep)
+        self._blocks, error = bind(_forward, self._advance)(self._sweep(lam, least_lam, corrections))
         return float(error)
+
+    def _sweep(self, lam: Array, least_lam: float, corrections: Array) -> Sweep:
+        return Sweep(self._course._replace(lam=lam), self.steps, self._longest, least_lam, corrections)
 
 
 def _forward(advance: Any) -> Any:
@@ -76,7 +80,7 @@ def _forward(advance: Any) -> Any:
                 return block, error_of(state)
             last = len(course.lam) - 1
             lam = lam if sweep.least_lam else course.lam[min(t, last)]
-            k = max(1, min(int(lam / _MERGED_LAM), sweep.steps // _FEWEST_BLOCKS, sweep.steps - t))
+            k = max(1, min(int(lam / _MERGED_LAM), sweep.longest, sweep.steps - t))
             if sweep.least_lam:
                 while sweep.corrections[row, 0] <= t and row + 1 < len(sweep.corrections):
                     row += 1
@@ -87,9 +91,8 @@ def _forward(advance: Any) -> Any:
             else:
                 lam = course.lam[min(t + k // 2, last)]
             before, state = state, _merged(advance, state, lam, k, course)
-            settled = (
-                last == 0 and not sweep.least_lam and abs(error_of(state) - error_of(before)) <= 1e-14 * error_of(state)
-            )
+            constant = last == 0 and not sweep.least_lam
+            settled = constant and abs(error_of(state) - error_of(before)) <= 1e-14 * error_of(state)
             t, block = sweep.steps if settled else t + k, block + 1
 
     return loop
@@ -151,9 +154,7 @@ def _pull(advance: Any, i: int, job: Any, course: Course) -> float:
 @inner
 def _merged(advance: Any, state: Point, lam: float, k: int, course: Course) -> Point:
     d, dt, m, sigma = course.sizes
-    for batch in range(course.batches):
-        state = advance(state, lam / k, batch, Sizes(d, dt, m * k, sigma), course.work)
-    return state
+    return one_step(advance, state, lam / k, Sizes(d, dt, m * k, sigma), course)
 
 
 @inline

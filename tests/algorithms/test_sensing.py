@@ -10,7 +10,8 @@ def problem(rng, m, d, dt, trials=()):
 
 
 @pytest.mark.parametrize(
-    ("m", "d", "dt"), [(1, 3, 3), (5, 8, 4), (11, 8, 4), (12, 8, 4), (40, 5, 5), (33, 70, 9), (260, 150, 140)]
+    ("m", "d", "dt"),
+    [(1, 3, 3), (5, 8, 4), (11, 8, 4), (12, 8, 4), (40, 5, 5), (33, 70, 9), (70, 70, 9), (260, 150, 140)],
 )
 @pytest.mark.parametrize("lam", [1e-3, 1, 100])
 def test_prox_linear_is_the_published_formula(m, d, dt, lam, seed):
@@ -21,6 +22,18 @@ def test_prox_linear_is_the_published_formula(m, d, dt, lam, seed):
         A = np.hstack([np.diag(Gt) @ X, np.diag(G) @ Z])
         published = np.linalg.inv(A.T @ A + lam * m * np.eye(d + dt)) @ (A.T @ (y + G * Gt) + lam * m * np.r_[mu, nu])
         np.testing.assert_allclose(result, published, atol=1e-8)
+
+
+@pytest.mark.parametrize("m", [3, 7, 30, 3000])
+def test_steps_on_picked_and_scaled_rows_are_steps_on_their_copies(m, seed):
+    rng = np.random.default_rng(seed)
+    mu, nu, (X, Z, y) = problem(rng, 3 * m - 1, 11, 9)  # the last batch is short
+    rows, scales, lams = rng.permutation(len(y)), [rng.uniform(0.5, 2, d) for d in (11, 9)], np.array([5.0, 20, 9])
+    stepped = prox_linear.steps(mu, nu, (X, rows, scales[0]), (Z, rows, scales[1]), y, lams, m)
+    for t, lam in enumerate(lams):
+        batch = Batch(X[rows] * scales[0], Z[rows] * scales[1], y).part(slice(t * m, (t + 1) * m))
+        mu, nu = prox_linear.step(mu, nu, iter([batch]), lam * m / len(batch.y))
+    np.testing.assert_allclose(np.concatenate(stepped), np.r_[mu, nu], atol=1e-10)
 
 
 def test_a_vanishing_lam_gives_the_shortest_gauss_newton_step(seed):

@@ -171,6 +171,40 @@ def test_a_stream_does_as_well_and_survives_a_bad_batch(seed):
     assert "the latest rows do not fit" in stream.result().summary
 
 
+def test_a_stream_takes_no_notice_of_how_it_is_cut_or_when_it_is_asked(seed):
+    X, Z, y, _ = planted(np.random.default_rng(seed), 12_000, 5, 4, 0.2)
+
+    def fitted(size, asking):
+        stream = StreamingFit(rng=seed)
+        for rows in np.split(np.arange(12_000), range(2000, 12_000, size)):
+            stream.update(X[rows], Z[rows], y[rows])
+            if asking:
+                assert rows[-1] + 1 - stream.result().rows in range(stream.result().settings["m"])
+        return stream.result().mu
+
+    np.testing.assert_array_equal(fitted(10_000, False), fitted(137, True))
+
+
+def test_many_rows_of_few_columns_get_large_batches_and_lose_nothing(seed):
+    X, Z, y, truth = planted(np.random.default_rng(seed), 60_000, 10, 12, 0.3, correlated=True)
+    result = fit(X, Z, y, rng=seed)
+    best = converged(X, Z, y, result.nu)
+    assert (result.settings["m"], result.concerns) == (200, [])
+    assert error(result, best) < 0.5 * np.sum((best - truth) ** 2)
+
+
+@pytest.mark.parametrize("convert", [np.asfortranarray, np.float32])
+def test_wide_rows_in_any_layout_give_the_same_fit(convert, seed):
+    X, Z, y = (
+        part.astype(np.float32).astype(float) for part in planted(np.random.default_rng(seed), 9000, 140, 130, 0.1)[:3]
+    )
+    first, second = fit(X, Z, y, rng=seed), fit(convert(X), convert(Z), y, rng=seed)
+    np.testing.assert_allclose(first.mu, second.mu, atol=1e-6)
+    Z[7, 3] = np.inf
+    with pytest.raises(ValueError, match="Z holds inf at row 7, column 3"):
+        first.predict(X, Z)
+
+
 def test_the_command_fits_a_table_and_keeps_its_text_as_text(itercast, tmp_path):
     X, Z, y, truth = planted(np.random.default_rng(0), 600, 3, 2, 0.01)
     pd.DataFrame(np.column_stack([y, X, Z]), columns=["Yield", "=a", "<b>", "c", "Z_1", "Z_2"]).to_csv(
