@@ -37,16 +37,20 @@ def steps(mu: Array, nu: Array, x: Side, z: Side, y: Array, lams: Array, m: int)
 def as_side(X: Array) -> Side:
     """All the rows, as they are."""
     X = np.ascontiguousarray(X, float).reshape(-1, X.shape[-1])
-    return X, np.arange(len(X)), _ones(X.shape[1])
+    return X, *_unchanged(*X.shape)
 
 
-_ones = lru_cache(4)(np.ones)
+@lru_cache(4)
+def _unchanged(count: int, d: int) -> tuple[Array, Array]:
+    return np.arange(count), np.ones(d)
 
 
 def _small_steps(mu: Array, nu: Array, x: Side, z: Side, y: Array, lams: Array, m: int) -> tuple[Array, Array]:
     mu, nu, d, dt = np.array(mu, float, order="C"), np.array(nu, float, order="C"), mu.shape[-1], nu.shape[-1]
     work = np.empty(small_batches.work_shape(m, d + dt))
-    small_batches.run(mu.reshape(-1, d), nu.reshape(-1, dt), x, z, np.ravel(y).astype(float), lams, m, work)
+    small_batches.run(
+        mu.reshape(-1, d), nu.reshape(-1, dt), x, z, np.ascontiguousarray(y, float).ravel(), lams, m, work
+    )
     return mu, nu
 
 

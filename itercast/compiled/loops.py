@@ -18,3 +18,9 @@ def dot(x: Any, y: Any, n: int) -> float:
 def add_multiple(factor: float, x: Any, out: Any) -> None:
     for k in range(len(out)):
         out[k] += factor * x[k]
+
+
+@inner
+def scale(factor: float, x: Any) -> None:
+    for k in range(len(x)):
+        x[k] *= factor

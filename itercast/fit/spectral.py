@@ -7,7 +7,7 @@ import numpy as np
 from scipy.sparse.linalg import LinearOperator, eigsh
 
 from itercast.algorithms import Batch
-from itercast.algorithms.eigen.krylov import top_eigenpair
+from itercast.algorithms.eigen.spectra import top_eigenpair
 from itercast.model.checks import Array
 
 

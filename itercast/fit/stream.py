@@ -71,7 +71,7 @@ class StreamingFit:
     def _go_live(self, first: Fit, run: Run) -> None:
         """From here on, rows wait only until they fill a block, which is stepped through in one call."""
         self._live, self._count = _Live(first, run, self._choices, first.state, first.rows, np.empty(0)), 0
-        block = run.m * math.ceil(min(2**18 // (len(first.mu) + len(first.nu)) + 1, _RECENT) / run.m)
+        block = run.m * math.ceil(min(2**20 // (len(first.mu) + len(first.nu)) + 1, _RECENT) / run.m)
         self._buffer = Batch(*(np.empty((block, *part.shape[1:])) for part in self._buffer))
         self._limits = Batch(_FAR / run.units.x.scale, _FAR / run.units.z.scale, np.array([_FAR * run.units.y]))
 

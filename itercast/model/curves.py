@@ -1,7 +1,6 @@
 """The Dataset that predictions and runs are both returned in."""
 
 import json
-from dataclasses import asdict
 from functools import cache
 from importlib.metadata import version
 from typing import Any
@@ -41,7 +40,7 @@ def spaced_steps(steps: int, most: int) -> Array:
 
 
 def settings_of(problem: Problem, method: Method, start: State, steps: int) -> dict[str, Any]:
-    return {"problem": asdict(problem), "method": method.settings(), "start": asdict(start), "steps": steps}
+    return {"problem": {**vars(problem)}, "method": method.settings(), "start": {**vars(start)}, "steps": steps}
 
 
 def curves(variables: dict[str, Any], step: Any, settings: dict[str, Any], **coords: Any) -> xr.Dataset:

@@ -1,11 +1,11 @@
 """Threads."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from functools import cache
 from importlib import import_module
-from typing import Any, TypeVar
+from typing import Any
 
 import numpy as np
 import psutil
@@ -14,20 +14,26 @@ from threadpoolctl import ThreadpoolController
 from itercast.model.checks import Array, whole
 from itercast.progress import track
 
-Item = TypeVar("Item")
-
 
 def worker_count(workers: int | None) -> int:
     """`workers`, checked. None means every core that this process may use."""
     return _cores() if workers is None else whole("workers", workers, 1, 1024)
 
 
-def in_threads(work: Callable[[Item, Array], None], items: Sequence[Item], workers: int, label: str) -> None:
-    """Call `work(item, stop)` on each item. Long work polls `stop[0]`, which is set on an error or an interrupt."""
-    stop = np.zeros(1, dtype=bool)
+def in_threads(
+    work: Callable[[range, Array], None], count: int, size: int, workers: int, label: str, brief: bool
+) -> None:
+    """Call `work(part, stop)` on `range(count)`, in parts of this size.
+
+    Long work polls `stop[0]`, which is set on an error or an interrupt. A single `brief` part needs no thread for that.
+    """
+    stop, parts = np.zeros(1, dtype=bool), [range(i, min(i + size, count)) for i in range(0, count, size)]
+    if brief and len(parts) == 1:
+        work(parts[0], stop)
+        return
     pool = ThreadPoolExecutor(workers)
     try:
-        for _ in track(pool.map(lambda item: work(item, stop), items), len(items), label):
+        for _ in track(pool.map(lambda part: work(part, stop), parts), len(parts), label):
             pass
     finally:
         stop[0] = True

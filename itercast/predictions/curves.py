@@ -41,9 +41,8 @@ def predict(
     """
     steps, workers = checked_steps(problem, method, start, steps), worker_count(workers)
     level = None if band is None else probability("band", band)
-    axes = {
-        name: _axis(name, values) for name, values in (("lam", lam), ("m", m), ("sigma", sigma)) if values is not None
-    }
+    given = {"lam": lam, "m": m, "sigma": sigma}
+    axes = {name: _axis(name, values) for name, values in given.items() if values is not None}
     if "lam" in axes and not method.has_lam:
         raise ValueError(f"{method.title} has no lam to vary")
     shape = tuple(map(len, axes.values()))
@@ -55,21 +54,16 @@ def predict(
     paths = np.empty((len(cells), 5, steps + 1))
     spreads = np.empty((2, 5, len(cells), 0 if level is None else steps + 1))
 
-    def fill(indices: range, stop: Array | None = None) -> None:
+    def fill(indices: range, stop: Array) -> None:
         for i in indices:
             trajectory(*cells[i], start, steps, paths[i], stop)
             if level is not None:
                 spreads[:, :, i] = spread_of(*cells[i], start, paths[i], stop)
 
-    size = 1 + 10**4 // (steps + 100)
-    if len(cells) > size or steps > 10**4:  # a thread also lets an interrupt through
-        in_threads(fill, [range(len(cells))[i : i + size] for i in range(0, len(cells), size)], workers, "Predicting")
-    else:
-        fill(range(len(cells)))
-
-    arrays = dict(zip(QUANTITIES, paths.swapaxes(0, 1), strict=True)) | (
-        {} if level is None else band_of(spreads[0], spreads[1], level)
-    )
+    in_threads(fill, len(cells), 1 + 10**4 // (steps + 100), workers, "Predicting", brief=steps <= 10**4)
+    arrays = dict(zip(QUANTITIES, paths.swapaxes(0, 1), strict=True))
+    if level is not None:
+        arrays |= band_of(spreads[0], spreads[1], level)
     flags = {
         "in_proven_range": [each.in_proven_range(where, steps) for where, each in cells],
         "diverged": paths[:, 4].max(axis=1) > [divergence_level(where, start) for where, _ in cells],

@@ -94,7 +94,7 @@ def _run(job: Trials, engine: str, workers: int) -> None:
     size = max(_TASK_SECONDS / seconds, count / (64 * workers))
     size = multiple * int(np.ceil(size / multiple))
     with one_blas_thread():
-        in_threads(run, [range(i, min(i + size, count)) for i in range(0, count, size)], workers, "Simulating")
+        in_threads(run, count, size, workers, "Simulating", brief=count * seconds < _TASK_SECONDS)
 
 
 def _choose_engine(job: Trials, engine: str) -> str:

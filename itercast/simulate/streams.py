@@ -10,9 +10,9 @@ import numpy as np
 from numpy.typing import ArrayLike
 from scipy import sparse
 
-from itercast.algorithms.eigen.krylov import eigh
 from itercast.algorithms.eigen.learner import MOST_D
 from itercast.algorithms.eigen.rewards import Factor, Reward
+from itercast.algorithms.eigen.spectra import eigh
 from itercast.data.arrays import real_array, require_finite
 from itercast.model.checks import Array, number, whole
 

@@ -68,12 +68,15 @@ def test_the_leader_is_found_again_after_an_orthogonal_switch(seed):
     )
 
 
-def test_mmwu_plays_the_matrix_exponential(seed):
-    learner, A = MMWU(4, eta=2, rng=seed), np.diag([1, 0.5, 0, 0])
+@pytest.mark.parametrize("d", [4, 50])
+def test_mmwu_plays_the_matrix_exponential(d, seed):
+    basis = np.linalg.qr(np.random.default_rng(seed).normal(size=(d, 2))).Q
+    learner, A = MMWU(d, eta=2, rng=seed), basis * [1, 0.5] @ basis.T
     learner.update(A)
     plays = np.array([learner.play() for _ in range(4000)])
     P = expm(2 * A) / np.trace(expm(2 * A))
     np.testing.assert_allclose(plays.T @ plays / 4000, P, atol=0.04)
+    assert np.mean(np.sum(plays @ A * plays, axis=1)) == pytest.approx(np.vdot(A, P), abs=0.04)
     assert learner.expected_gain(A) == pytest.approx(np.vdot(A, P))
 
 

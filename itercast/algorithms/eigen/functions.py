@@ -1,19 +1,23 @@
 """f(S) applied to a few vectors, by Lanczos or by a full eigendecomposition, whichever is cheaper."""
 
 from collections.abc import Callable
+from contextlib import nullcontext
 from typing import TypeAlias
 
 import numpy as np
 
 from itercast.algorithms.eigen.history import History
-from itercast.algorithms.eigen.krylov import Krylov, eigh
+from itercast.algorithms.eigen.krylov import Krylov
+from itercast.algorithms.eigen.spectra import spectrum
 from itercast.model.checks import Array
+from itercast.model.parallel import one_blas_thread
 
 # From each eigenvalue's distance below the top, and the vectors' squared length along it, to f there.
 Filter: TypeAlias = Callable[[Array, Array], Array]
 
 SOLVERS = "auto", "krylov", "dense"
 _TOLERANCE = 1e-8
+_THREADED = 128  # the d above which BLAS starts threads
 _BASIS_NUMBERS = 6 * 10**7
 
 
@@ -28,8 +32,9 @@ class Solver:
     def apply(self, f: Filter, X: Array) -> Array | None:
         """X f(S) by Lanczos, or None where the dense way is cheaper."""
         d, forced = self.history.d, self.kind == "krylov" or not self.history.may_be_dense
-        if self.kind != "dense" and (forced or (d > 32 and not self._rest)):
-            result = self._lanczos(f, X, np.inf if forced else _eigh_seconds(d))
+        if self.kind != "dense" and (forced or (d > 48 and not self._rest)):
+            with one_blas_thread() if d > _THREADED else nullcontext():  # NumPy's threads and SciPy's would compete
+                result = self._lanczos(f, X, np.inf if forced else _eigh_seconds(d))
             if result is not None:
                 self._penalty = 16
                 return result
@@ -60,12 +65,12 @@ class Solver:
 
 
 def apply_densely(f: Filter, X: Array, S: Array) -> Array:
-    values, vectors = eigh(S)
-    return _filtered(f, values, X @ vectors) @ vectors.T
+    values, into, back = spectrum(S)
+    return back(_filtered(f, values, into(X)))
 
 
 def _filtered(f: Filter, values: Array, Y: Array) -> Array:
-    return Y * f(values[-1] - values, (Y * Y).sum(axis=0))
+    return Y * f(values[-1] - values, np.vecdot(Y.T, Y.T))
 
 
 def _converged(coordinates: Array, ends: list[int]) -> bool:

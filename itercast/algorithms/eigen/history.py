@@ -6,8 +6,8 @@ import numpy as np
 from scipy.linalg.blas import dsymv, dsyrk
 from scipy.sparse.linalg import ArpackNoConvergence, LinearOperator, eigsh
 
-from itercast.algorithms.eigen.krylov import top_eigenpair
 from itercast.algorithms.eigen.rewards import Factor, Reward
+from itercast.algorithms.eigen.spectra import top_eigenpair
 from itercast.model.checks import Array, require_memory
 
 DENSE_UP_TO = 3000  # above this d, sparse and low-rank rewards never make a d×d array
@@ -27,6 +27,11 @@ class History:
     @property
     def may_be_dense(self) -> bool:
         return self.d <= DENSE_UP_TO or self._dense is not None
+
+    @property
+    def solves_directly(self) -> bool:
+        """Whether `top` has no use for its guess."""
+        return self.d <= _SMALL and not self.empty
 
     @property
     def entries(self) -> float:
@@ -73,11 +78,9 @@ class History:
 
     def top(self, guess: Array) -> tuple[float, Array]:
         """The top eigenpair. `guess` is a unit vector that must have some part along it."""
-        if self.empty:
-            return 0.0, guess
-        if self.d <= _SMALL:
+        if self.solves_directly:
             return top_eigenpair(self.dense())
-        if not self.times(guess[None]).any():
+        if self.empty or not self.times(guess[None]).any():
             return 0.0, guess
         operator = LinearOperator((self.d, self.d), lambda x: self.times(x.reshape(1, -1))[0], dtype=float)
         try:
@@ -88,11 +91,8 @@ class History:
 
     def _dense_part(self) -> Array:
         if self._dense is None:
-            require_memory(
-                4.0 * self.d**2,
-                f"a dense {self.d:,}×{self.d:,} sum of rewards",
-                "give them as sparse matrices or factors",
-            )
+            what = f"a dense {self.d:,}×{self.d:,} sum of rewards"
+            require_memory(4.0 * self.d**2, what, "give them as sparse matrices or factors")
             self._dense = np.zeros((self.d, self.d))
         return self._dense
 

@@ -4,28 +4,11 @@ import math
 from collections.abc import Callable
 
 import numpy as np
-from scipy.linalg.lapack import dsyevd, dsyevr
 
+from itercast.algorithms.eigen.spectra import eigh
 from itercast.compiled import inner, kernel
 from itercast.compiled.loops import add_multiple, dot
 from itercast.model.checks import Array
-
-
-def eigh(matrix: Array) -> tuple[Array, Array]:
-    """Ascending eigenvalues, and eigenvectors as columns, from the lower triangle."""
-    if len(matrix) > 48:  # SciPy's call is lighter, but once it starts threads they compete with NumPy's
-        return np.linalg.eigh(matrix)
-    values, vectors, info = dsyevd(matrix.T)
-    if info:
-        raise ValueError("the eigendecomposition did not converge")
-    return values, vectors
-
-
-def top_eigenpair(matrix: Array) -> tuple[float, Array]:
-    values, vectors, found, _, info = dsyevr(matrix.T, range="I", il=len(matrix), iu=len(matrix))
-    if info or not found:  # bisection can miss a top eigenvalue that is repeated
-        values, vectors = (part[..., -1:] for part in eigh(matrix))
-    return float(values[0]), vectors[:, 0]
 
 
 class Krylov:
@@ -68,10 +51,8 @@ class Krylov:
 def _append(basis: Array, count: int, rows: Array, coordinates: Array, negligible: float) -> int:
     """Add to the basis what is new in each row, and note the rows' coordinates. Returns the new count."""
     for i in range(len(rows)):
-        row = rows[i]
-        for j in range(
-            max(count - 2 * coordinates.shape[0], 0), count
-        ):  # Lanczos's own terms, which are the large ones
+        row, recent = rows[i], max(count - 2 * len(coordinates), 0)
+        for j in range(recent, count):  # Lanczos's own terms, which are the large ones
             coordinates[i, j] += _remove(basis[j], row)
         for _ in range(3):
             before = math.sqrt(dot(row, row, len(row)))

@@ -46,10 +46,8 @@ class Learner(ABC):
 
     def play(self) -> Array:
         Z = self._mixture = self._mix()
-        if len(Z) > 1:
-            cumulative = np.einsum("ij,ij->i", Z, Z).cumsum()
-            Z = Z[cumulative.searchsorted(self.rng.random() * cumulative[-1], "right") :]
-        return Z[0] / math.sqrt(Z[0] @ Z[0])  # type: ignore[no-any-return]
+        z = Z[self._pick(np.vecdot(Z, Z)) if len(Z) > 1 else 0]
+        return z / math.sqrt(z.dot(z))  # type: ignore[no-any-return]
 
     def update(self, reward: Reward) -> None:
         """Take a d×d array, a SciPy sparse matrix, or `Factor(F)` for FFᵀ. A refused reward changes nothing."""
@@ -65,6 +63,10 @@ class Learner(ABC):
     @abstractmethod
     def _mix(self) -> Array:
         """Rows to choose from, each with a chance in proportion to its squared length."""
+
+    def _pick(self, weights: Array) -> int:
+        cumulative = weights.cumsum()
+        return int(cumulative.searchsorted(self.rng.random() * cumulative[-1], "right"))
 
     def _absorb(self, reward: Reward) -> None:
         self.history.add(reward)

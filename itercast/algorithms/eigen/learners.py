@@ -6,10 +6,12 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
-from itercast.algorithms.eigen.krylov import eigh, top_eigenpair
 from itercast.algorithms.eigen.learner import Learner, Perturbed
 from itercast.algorithms.eigen.resolvent import resolvent_power
 from itercast.algorithms.eigen.rewards import Factor, Reward, times
+from itercast.algorithms.eigen.spectra import Spectrum, spectrum, top_eigenpair
+from itercast.compiled import kernel
+from itercast.compiled.loops import dot, scale
 from itercast.data.arrays import real_array
 from itercast.model.checks import Array, number, whole
 
@@ -24,6 +26,8 @@ class FollowTheLeader(Learner):
     name, title = "leader", "follow the leader"
 
     def _mix(self) -> Array:
+        if self.history.solves_directly:
+            return top_eigenpair(self.history.dense())[1][None]
         guess = self.rng.standard_normal(self.d)
         if self._mixture is not None:  # a pure warm start would miss a new leader orthogonal to the old one
             guess = self._mixture[0] + 0.01 / math.sqrt(self.d) * guess
@@ -37,6 +41,8 @@ class MMWU(Learner):
     """
 
     name, title = "mmwu", "MMWU"
+    _spectrum: Spectrum  # of S at the last play
+    _roots = np.empty(0)  # of its eigenvectors' weights
 
     def __init__(self, d: int, horizon: int | None = None, **options: Any) -> None:
         super().__init__(d, horizon, **options)
@@ -51,10 +57,19 @@ class MMWU(Learner):
     def energy(self, multiplicity: Array, rng: np.random.Generator) -> Array:
         return multiplicity
 
+    def play(self) -> Array:
+        """Only the chosen eigenvector is formed."""
+        self._spectrum = values, _, back = spectrum(self.history.dense())
+        self._roots, chosen = self.filter(values[-1] - values, values), np.zeros((1, self.d))
+        chosen[0, self._pick(self._roots**2)] = 1
+        return back(chosen)[0]  # type: ignore[no-any-return]
+
+    def expected_gain(self, reward: Reward) -> float:
+        self._mixture = self._mix() if self._roots.size else None
+        return super().expected_gain(reward)
+
     def _mix(self) -> Array:
-        values, vectors = eigh(self.history.dense())
-        vectors *= self.filter(values[-1] - values, values)
-        return vectors.T
+        return self._spectrum.back(np.diag(self._roots))
 
 
 class Sketch(Perturbed):
@@ -139,16 +154,31 @@ class Oja(Learner):
             raise ValueError(f"start must be a finite, non-zero vector of length {self.d}")
         self._w = w[None] / np.linalg.norm(w)
 
+    def play(self) -> Array:
+        self._mixture = self._mix()
+        return self._w[0].copy()  # type: ignore[no-any-return]
+
     def _mix(self) -> Array:
         return self._w
 
     def _absorb(self, reward: Reward) -> None:
-        w = self._w + self.eta * times(reward, self._w)
-        w /= np.abs(w).max()  # first, so that the squares of a huge reward cannot overflow
-        self._w = w / math.sqrt(np.vdot(w, w))
+        moved = times(reward, self._w)
+        _add_and_normalise(self._w, self.eta, moved)
+        self._w = moved
 
     def _rate(self, eta_star: float) -> float:
         return eta_star / (2 * self._unit)
+
+
+@kernel
+def _add_and_normalise(w: Array, eta: float, out: Array) -> None:
+    """out ← w + η·out, with length 1. Both are single rows."""
+    row, largest = out[0], 0.0
+    for k in range(len(row)):
+        row[k] = w[0, k] + eta * row[k]
+        largest = max(largest, abs(row[k]))
+    scale(1 / largest, row)  # first, so that the squares of a huge reward cannot overflow
+    scale(1 / math.sqrt(dot(row, row, len(row))), row)
 
 
 LEARNERS: dict[str, type[Learner]] = {each.name: each for each in (MMWU, FTCL, Sketch, FTPL, Oja, FollowTheLeader)}

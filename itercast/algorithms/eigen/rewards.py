@@ -7,7 +7,8 @@ from typing import Any, TypeAlias
 import numpy as np
 from scipy import sparse
 
-from itercast.algorithms.eigen.krylov import Krylov, eigh
+from itercast.algorithms.eigen.krylov import Krylov
+from itercast.algorithms.eigen.spectra import eigh
 from itercast.compiled import inner, kernel
 from itercast.compiled.loops import dot
 from itercast.data.arrays import real_array
@@ -33,26 +34,28 @@ def times(reward: Reward, X: Array) -> Array:
     """XA."""
     if isinstance(reward, Factor):
         F = np.asarray(reward.F).reshape(X.shape[1], -1)
-        return (X @ F) @ F.T  # type: ignore[no-any-return]
+        return X.dot(F).dot(F.T)  # type: ignore[no-any-return]
     return X @ reward  # type: ignore[no-any-return]
 
 
 def checked(reward: Reward, d: int, bound: float) -> Reward:
     """The reward in its standard form: a C array of doubles, a CSR array, or a Factor with two axes."""
     if isinstance(reward, Factor):
-        F = real_array("the factor", reward.F, 1 if np.ndim(reward.F) == 1 else 2).astype(float, copy=False)
+        F = reward.F
+        if not (type(F) is np.ndarray and F.dtype == float and F.ndim == 2 and F.size):
+            F = real_array("the factor", F, 1 if np.ndim(F) == 1 else 2).astype(float, copy=False)
+            reward = Factor(F.reshape(len(F), -1))
         if len(F) != d:
             raise ValueError(f"the factor must have d = {d} rows, got shape {F.shape}")
-        reward = Factor(F.reshape(d, -1))
         fault = _factor_fault(reward.F, bound)
     elif np.shape(reward) != (d, d):
         raise ValueError(f"the reward must be {d}×{d}, got shape {np.shape(reward)}. For A = FFᵀ, pass Factor(F)")
     elif isinstance(reward, np.ndarray) or not sparse.issparse(reward):
         reward = np.ascontiguousarray(real_array("the reward", reward, 2), float)
-        exact = d <= EXACT_UP_TO
-        fault = _dense_fault(reward, bound, np.empty((d, d) if exact else (0, 0))) or (
-            _FINE if exact else _probe(reward, bound)
-        )
+        if d <= EXACT_UP_TO:
+            fault = _dense_fault(reward, bound, np.empty((d, d)))
+        else:
+            fault = _dense_fault(reward, bound, np.empty((0, 0))) or _probe(reward, bound)
     else:
         real_array("the reward", np.ones(1, reward.dtype), 1)
         reward = sparse.csr_array(reward, dtype=float)
@@ -62,11 +65,9 @@ def checked(reward: Reward, d: int, bound: float) -> Reward:
             "holds NaN or infinity",
             "is not symmetric",
             "has a negative eigenvalue",
-            f"has an eigenvalue above the bound of {bound:g}",
+            f"has an eigenvalue above the bound of {bound:g}: scale it, or raise the learner's bound",
         )
-        raise ValueError(
-            f"the reward {reasons[fault - 1]}" + ": scale it, or raise the learner's bound" * (fault == _TOO_LARGE)
-        )
+        raise ValueError(f"the reward {reasons[fault - 1]}")
     return reward
 
 
@@ -98,9 +99,8 @@ def _sparse_fault(A: Any, bound: float) -> int:
 def _probe(reward: Reward, bound: float) -> int:
     """Ritz values lie inside the spectrum, so a valid reward always passes."""
     d = len(reward.F) if isinstance(reward, Factor) else reward.shape[0]
-    krylov = Krylov(
-        lambda X: np.ascontiguousarray(times(reward, X)), np.random.default_rng(0).standard_normal((1, d)), _PROBES
-    )
+    start = np.random.default_rng(0).standard_normal((1, d))
+    krylov = Krylov(lambda X: np.ascontiguousarray(times(reward, X)), start, _PROBES)
     while not (krylov.exhausted or krylov.full):
         krylov.grow()
     values = krylov.ritz()[0]
