@@ -2,12 +2,16 @@
 
 import csv
 import re
+from collections.abc import Iterable
 from dataclasses import dataclass
-from itertools import pairwise
+from itertools import islice, pairwise
 from statistics import median_low
+from typing import NamedTuple
 
 SEPARATORS = "\t;|, "  # a tie goes to the earlier, since a comma may also be a decimal mark
+_PLAIN = re.compile(r"-?\d+\.?\d*")
 _NUMBER = re.compile(r"[-+−]?[\d.,]*\d[\d.,' \u00a0\u202f]*([eE][-+−]?\d+)?")
+_SEVERAL = re.compile(r"[.,]\d*[.,]\d*[.,]\d*[.,]|\..*[ ,].*\.|,\d{0,2},| \d{1,2}\b")  # numbers that run together
 _MARKS = {  # numbers that can only be read with this decimal mark
     mark: re.compile(
         rf"[-+−]?(0?{m}\d+|\d{{4,}}{m}\d+|\d+{m}(\d{{1,2}}|\d{{4,}})|\d+{m}\d+[eE].*|.*\d[{other}' ]\d{{3}}{m}\d+)"
@@ -25,38 +29,54 @@ class Layout:
     decimal: str
 
 
+class Row(NamedTuple):
+    line: int  # that it ends on, from 1
+    cells: list[str]
+    numbers: list[str]  # the cells that are
+
+
+def top_of(file: Iterable[str]) -> list[str]:
+    """Enough of a file's lines to find its layout."""
+    lines, long = [], 0
+    for line in islice(file, 60):
+        lines.append(line.rstrip("\n"))
+        long += len(lines[-1].strip(SEPARATORS)) > 4000
+        if long == 8:
+            break
+    return lines
+
+
 def find_layout(lines: list[str], decimal: str | None, has_header: bool | None) -> Layout:
     """From the first lines of a file. Titles and empty rows may stand above the header.
 
     `has_header` says whether a first row of numbers holds names, where no row of words does.
     """
-    separator = max(SEPARATORS, key=lambda each: _numeric_share(_split(lines, each)))
-    rows = _split(lines, separator)
-    counts = [sum(map(_is_number, row)) for _, row in rows]
+    text = "".join(lines)
+    splits = {each: _split(lines, each) for each in SEPARATORS if each in text or each == SEPARATORS[0]}
+    separator = max(splits, key=lambda each: _numeric_share(splits[each]))
+    rows = splits[separator]
+    counts = [len(row.numbers) for row in rows]
     if not any(counts):
         raise ValueError("it has no row of numbers near its top. If it does, and is not UTF-8 text, give its encoding")
     typical = median_low(count for count in counts if count)
     first = next(i for i, count in enumerate(counts) if 2 * count > typical)
-    filled = sum(map(bool, rows[first][1]))
     # The header is a wide row of words above the numbers. Titles and units have fewer distinct cells.
-    wordy = [i for i in reversed(range(first)) if not counts[i] and sum(map(bool, rows[i][1])) > filled / 2]
-    header = max(wordy, key=lambda i: len(set(rows[i][1]) - {""}), default=None)
+    wordy = [i for i in reversed(range(first)) if not counts[i] and _filled(rows[i]) > _filled(rows[first]) / 2]
+    header = max(wordy, key=lambda i: len(set(rows[i].cells) - {""}), default=None)
     if header is None:
-        while first and counts[first - 1] and len(rows[first - 1][1]) == len(rows[first][1]):
+        while first and counts[first - 1] and len(rows[first - 1].cells) == len(rows[first].cells):
             first -= 1  # not a title, but data with gaps
         header = first if _is_header(rows[first], has_header) else None
     above = first if header is None else header + 1
-    body, names = rows[above:], [] if header is None else _names(rows[header][1], separator)
-    first_line = rows[above - 1][0] if above else 0
-    width = max([len(names), *(len(row) for _, row in body)])
-    return Layout(separator, names, first_line, width, decimal or _decimal_mark(body))
+    body, names = rows[above:], [] if header is None else _names(rows[header].cells, separator)
+    width = max([len(names), *(len(row.cells) for row in body)])
+    return Layout(separator, names, rows[above - 1].line if above else 0, width, decimal or _decimal_mark(body))
 
 
-def _is_header(row: tuple[int, list[str]], given: bool | None) -> bool:
-    numbers = [cell for cell in row[1] if _is_number(cell)]
-    rising = len(numbers) > 2 and all(map(str.isdigit, numbers)) and all(int(a) < int(b) for a, b in pairwise(numbers))
-    if given is None and rising:
-        raise ValueError(f"line {row[0]} rises like years or column numbers: say whether it is a header")
+def _is_header(row: Row, given: bool | None) -> bool:
+    whole = len(row.numbers) > 2 and all(map(str.isdigit, row.numbers))
+    if given is None and whole and all(int(a) < int(b) for a, b in pairwise(row.numbers)):
+        raise ValueError(f"line {row.line} rises like years or column numbers: say whether it is a header")
     return bool(given)
 
 
@@ -67,33 +87,37 @@ def _names(cells: list[str], separator: str) -> list[str]:
     return [cells[0].removeprefix("#").strip(), *cells[1:]]
 
 
-def _split(lines: list[str], separator: str) -> list[tuple[int, list[str]]]:
-    """Each row's cells, with the number of the line that it ends on."""
+def _split(lines: list[str], separator: str) -> list[Row]:
     reader = csv.reader((line.strip(" ") for line in lines), delimiter=separator, skipinitialspace=True)
     try:
-        return [(reader.line_num, [cell.strip() for cell in row]) for row in reader]
+        stripped = ([cell.strip() for cell in row] for row in reader)
+        return [Row(reader.line_num, cells, [*filter(_is_number, cells)]) for cells in stripped]
     except csv.Error:
         return []
 
 
 def _is_number(cell: str) -> bool:
-    return bool(_NUMBER.fullmatch(cell)) and not re.search(
-        r"[.,]\d*[.,]\d*[.,]\d*[.,]|\..*[ ,].*\.|,\d{0,2},| \d{1,2}\b", cell
-    )
+    return bool(_PLAIN.fullmatch(cell) or (not _SEVERAL.search(cell) and _NUMBER.fullmatch(cell)))
 
 
-def _numeric_share(rows: list[tuple[int, list[str]]]) -> tuple[bool, float]:
-    cells = [cell for _, row in rows if len(row) > 1 for cell in row if cell]
-    several = 2 * sum(len(row) > 1 for _, row in rows) > sum(any(row) for _, row in rows)
-    return several, sum(map(_is_number, cells)) / max(len(cells), 1)
+def _filled(row: Row) -> int:
+    return len(row.cells) - row.cells.count("")
 
 
-def _decimal_mark(rows: list[tuple[int, list[str]]]) -> str:
-    cells = [(line, cell) for line, row in rows for cell in row if _is_number(cell)]
-    votes = {mark: sum(bool(pattern.fullmatch(cell)) for _, cell in cells) for mark, pattern in _MARKS.items()}
-    doubtful = next(((line, cell) for line, cell in cells if "," in cell), None)
-    if doubtful and not any(votes.values()):
-        raise ValueError(
-            f"the comma in {doubtful[1]!r} on line {doubtful[0]} may mark decimals or thousands: give the decimal mark"
-        )
+def _numeric_share(rows: list[Row]) -> tuple[bool, float]:
+    """Whether most rows were split at all, and the share of numbers in those that were."""
+    split = [row for row in rows if len(row.cells) > 1]
+    several = 2 * len(split) > sum(any(row.cells) for row in rows)
+    return several, sum(len(row.numbers) for row in split) / max(sum(map(_filled, split)), 1)
+
+
+def _decimal_mark(rows: list[Row]) -> str:
+    doubtful = next(((row.line, cell) for row in rows for cell in row.numbers if "," in cell), None)
+    if doubtful is None:
+        return "."
+    cells = [cell for row in rows for cell in row.numbers]
+    votes = {mark: sum(bool(pattern.fullmatch(cell)) for cell in cells) for mark, pattern in _MARKS.items()}
+    if not any(votes.values()):
+        line, cell = doubtful
+        raise ValueError(f"the comma in {cell!r} on line {line} may mark decimals or thousands: give the decimal mark")
     return max(votes, key=votes.__getitem__)

@@ -10,7 +10,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from itercast.data.tables import Columns, Table
+from itercast.data.columns import Columns, pick
+from itercast.data.tables import Table
 from itercast.model.checks import Array, require_memory
 
 
@@ -42,13 +43,14 @@ def read_samples(
                 "it is one array, and a fit needs three: give the folder that holds X.npy, Z.npy and y.npy"
             )
         table = Table(file, decimal, encoding, header=True)
-        xs, zs, ys = table.pick("X", x), table.pick("Z", z), table.pick("y", y)
+        xs, zs, ys = pick(table.names, "X", x), pick(table.names, "Z", z), pick(table.names, "y", y)
         if len(ys) > 1 or ys[0] in xs + zs:
             raise ValueError(
                 f"y must be one column that is in neither X nor Z, but {y!r} picks {[table.label(i) for i in ys]}"
             )
         names = [table.label(i) for i in xs], [table.label(i) for i in zs]
-        return Samples(table.numbers(xs), table.numbers(zs), table.numbers(ys)[:, 0], names)
+        X, Z, column = table.numbers(xs, zs, ys)
+        return Samples(X, Z, column[:, 0], names)
 
 
 def read_rows(
@@ -67,8 +69,8 @@ def read_rows(
         if file.is_dir() or file.suffix.lower() in (".npz", ".npy"):
             return _array(file, None if columns is None else str(columns)), None
         table = Table(file, decimal, encoding, header)
-        picked = table.pick("the rows", columns)
-        return table.numbers(picked), [table.label(i) for i in picked]
+        picked = table.numeric_columns() if columns is None else pick(table.names, "the rows", columns)
+        return table.numbers(picked)[0], [table.label(i) for i in picked]
 
 
 @contextmanager
@@ -87,20 +89,18 @@ def _reading(path: str | PathLike[str]) -> Iterator[Path]:
 def _array(file: Path, name: str | None) -> Array:
     """The array of this name in any case, or else the only one, or else X."""
 
-    def pick(available: list[str]) -> str:
+    def named(available: list[str]) -> str:
         wanted = name or (available[0] if len(available) == 1 else "X")
-        found = [each for each in available if each == wanted] or [
-            each for each in available if each.casefold() == wanted.casefold()
-        ]
+        found = [wanted] if wanted in available else [x for x in available if x.casefold() == wanted.casefold()]
         if len(found) != 1:
             raise ValueError(f"it should hold one array named {wanted!r}, but it holds {sorted(available)}")
         return found[0]
 
     if file.is_dir():
-        file /= pick([each.stem for each in file.glob("*.npy")]) + ".npy"
+        file /= named([each.stem for each in file.glob("*.npy")]) + ".npy"
     if file.suffix.lower() == ".npy":
         return np.lib.format.open_memmap(file, mode="r")
     with zipfile.ZipFile(file) as archive:
-        entry = archive.getinfo(pick([each.removesuffix(".npy") for each in archive.namelist()]) + ".npy")
+        entry = archive.getinfo(named([each.removesuffix(".npy") for each in archive.namelist()]) + ".npy")
         require_memory(entry.file_size / 4, entry.filename, "save it as a .npy file, which is read in pieces")
         return np.lib.format.read_array(archive.open(entry), allow_pickle=False)

@@ -66,6 +66,32 @@ def test_a_long_column_that_turns_to_grouped_digits_late_keeps_its_early_numbers
     assert values[[0, -1], 0].tolist() == [1.234, 1000.5]
 
 
+@pytest.mark.parametrize("newline", ["\n", "\r\n", "\r"])
+def test_a_table_large_enough_to_be_read_in_parts_keeps_every_row_and_its_line_numbers(tmp_path, newline):
+    rows = [f"{i}.000000001,-{i}.000000002,{i}" for i in range(400_000)]
+    rows[300_000] += newline
+    text = newline.join(["Title", "", "x1,z1,y", "", *rows])
+    np.testing.assert_array_equal(read(tmp_path, text)[:, 2], np.arange(400_000))
+    for cell in ("n/a", "True"):
+        with pytest.raises(ValueError, match=f"line 400006, column 'z1' holds '{cell}'"):
+            read(tmp_path, f"{text}{newline}1,{cell},2")
+    with pytest.raises(ValueError, match="line 400006"):
+        read(tmp_path, f"{text}{newline}1,2,3,4")
+
+
+def test_a_long_row_is_refused_where_it_opens_a_part(tmp_path):
+    rows = [",".join(["1.5"] * (1000 + (i == 1024))) for i in range(1030)]
+    (file := tmp_path / "rows.csv").write_text("\n".join(rows))
+    with pytest.raises(ValueError, match="line 1025"):
+        read_rows(file)
+
+
+def test_a_wide_table_is_found_below_many_empty_rows(tmp_path):
+    values = np.random.default_rng(0).normal(size=(20, 5001)).round(3)
+    lines = [",".join(map(str, row)) for row in [[f"{'xz'[i // 2500]}{i}" for i in range(5000)] + ["y"], *values]]
+    np.testing.assert_array_equal(read(tmp_path, "\n".join(["Title", *["," * 5000] * 12, *lines])), values)
+
+
 def test_options_settle_what_is_ambiguous(tmp_path):
     assert read(tmp_path, "x1;z1;y\n1,234;2;3\n", decimal=",")[0, 0] == 1.234
     assert read(tmp_path, "x1;z1;y\n1,234;2;3\n", decimal=".")[0, 0] == 1234

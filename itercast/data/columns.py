@@ -1,0 +1,42 @@
+"""Pick a table's columns by their names."""
+
+import csv
+import re
+from collections import Counter
+from collections.abc import Sequence
+from fnmatch import fnmatchcase
+from typing import TypeAlias
+
+Columns: TypeAlias = str | Sequence[str]
+
+
+def pick(header: list[str], role: str, wanted: Columns) -> list[int]:
+    """The columns that `wanted` names, whatever their case.
+
+    Each item is a name, a pattern with *, or a prefix that a digit or a sign such as _ follows.
+    """
+    names, picked = [name.casefold() for name in header], []
+    if isinstance(wanted, str):
+        wanted = [wanted] if wanted.casefold() in names else next(csv.reader([wanted], skipinitialspace=True))
+    for item in wanted:
+        key = item.strip().casefold()
+        found = _matching(names, key, alone=role == "y" or len(wanted) > 1 or key[-1:].isdigit())
+        if not found or not key:
+            shown = ", ".join(map(repr, header[:12])) + ", …" * (len(header) > 12) or "no names"
+            hint = ". It is not UTF-8 text, so give its encoding, such as cp1252" * ("\ufffd" in shown)
+            raise ValueError(f"no column for {role} is named or starts with {item!r}: the header has {shown}{hint}")
+        picked += found
+    if repeated := [name for name, count in Counter(names[i] for i in picked).items() if count > 1]:
+        raise ValueError(f"the column {repeated[0]!r} appears twice in {role}")
+    return picked
+
+
+def _matching(names: list[str], key: str, alone: bool) -> list[int]:
+    """With `alone`, a column of just this name shuts out those that only start with it."""
+    if alone and key in names:
+        return [i for i, name in enumerate(names) if name == key]
+    if "*" in key:
+        return [i for i, name in enumerate(names) if fnmatchcase(name, key)]
+    boundary = r"(?![^\W\d_])" if key[-1:].isalpha() else r"(?!\d)" if key[-1:].isdigit() else ""
+    start = re.compile(re.escape(key) + boundary)
+    return [i for i, name in enumerate(names) if start.match(name)]
