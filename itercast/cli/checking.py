@@ -28,11 +28,9 @@ def verify(
 
     if list_claims:
         statements = {name: claim.statement for name, claim in validate.claims().items()}
-        return (
-            print_json(statements)
-            if as_json
-            else print(*(f"{name}\n  {text}" for name, text in statements.items()), sep="\n")
-        )
+        if as_json:
+            return print_json(statements)
+        return print(*(f"{name}\n  {text}" for name, text in statements.items()), sep="\n")
     output = Output(as_json, out, figures)
     verdicts = validate.verify(names, rng=seed, thorough=thorough, workers=workers)
     status, used = validate.overall(each.status for each in verdicts), verdicts[0].settings["seed"]

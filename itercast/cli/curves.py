@@ -63,7 +63,7 @@ def simulate(
 ) -> None:
     """Run independent trials of the method."""
     from itercast import simulate as library
-    from itercast.model.panels import summary_of
+    from itercast.model.curves import summary_of
 
     setting = o.setting(d, d_tilde, sigma, method, m, lam, start)
     Output(as_json, files=[csv])

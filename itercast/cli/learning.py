@@ -46,12 +46,11 @@ def eigen(
     output = Output(as_json, out, figures, [save], source=data)
     target = save or (out.parent if out.suffix == ".html" else out) / "learned-vectors.csv"
     require_file(target, ours=not save)
-    rows, names = (
-        read_rows(data, columns=columns, header=header, decimal=decimal, encoding=encoding) if data else (None, None)
-    )
-    rewards = (
-        choose("stream", stream, STREAMS)(d) if rows is None else DataRows(rows, centre=centre, unit_rows=unit_rows)
-    )
+    if data is None:
+        rewards, names = choose("stream", stream, STREAMS)(d), None
+    else:
+        rows, names = read_rows(data, columns=columns, header=header, decimal=decimal, encoding=encoding)
+        rewards = DataRows(rows, centre=centre, unit_rows=unit_rows)
     chosen = learners.replace(",", " ").split() if learners else None
     standings = compare_learners(rewards, rounds, learners=chosen, epsilon=epsilon, rng=seed)
     write_csv(standings.frame(names), target, ours=not save)

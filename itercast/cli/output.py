@@ -63,11 +63,11 @@ class Output:
         if self.figures and not self.report:
             raise ValueError("--figures needs --out, the folder to save them in")
         if self.report:
-            from itercast.model.checks import choose
+            from itercast.model.checks import one_of
             from itercast.reports.drawing import FORMATS
             from itercast.reports.page import require_report
 
-            choose("figure format", self.figures or "svg", FORMATS)
+            one_of("figure format", self.figures or "svg", FORMATS)
             require_report(self.report)
         for file in filter(None, self.files):
             require_file(file)

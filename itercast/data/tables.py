@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 
 from itercast.data.layout import Layout, find_layout, top_of
-from itercast.model.checks import Array, choose, require_memory
+from itercast.model.checks import Array, one_of, require_memory
 
 # Parts are faster, but older pandas silently cuts a row that is too long if it opens one.
 _IN_PARTS = tuple(map(int, pd.__version__.split(".")[:2])) >= (3, 1)
@@ -20,7 +20,7 @@ class Table:
 
     def __init__(self, path: Path, decimal: str | None, encoding: str, header: bool | None) -> None:
         if decimal is not None:
-            choose("decimal mark", decimal, dict.fromkeys(".,"))
+            one_of("decimal mark", decimal, [".", ","])
         require_memory(
             path.stat().st_size / 2, "reading it", "save the columns as .npy files, which are read in pieces"
         )

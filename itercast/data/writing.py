@@ -49,6 +49,11 @@ def replacing(path: Path, ours: bool = False) -> Iterator[Path]:
         draft.unlink(missing_ok=True)
 
 
+def drafts_in(folder: Path) -> Iterator[Path]:
+    """Those that `replacing` is writing, or that a killed process left."""
+    return folder.glob(f".itercast-{'?' * 32}*")
+
+
 def write_csv(frame: pd.DataFrame, path: Path, ours: bool = False) -> None:
     """Text that a spreadsheet would run as a formula gets a leading apostrophe."""
 

@@ -86,7 +86,7 @@ def describe(
     expected = sigma**2 + signal**2 * path[4]
 
     # A run's log error wanders by √(F/d) in a descent of F e-foldings, and the held-out loss has noise of its own.
-    descent, d = np.log(expected[0] / (expected[steps] + 1e-24)).clip(0), min(problem.d, problem.d_tilde)
+    descent, d = np.log(expected[0] / (expected[steps] + 1e-24)).clip(0), problem.d_min
     wander = np.exp(0.1 * descent + 8 * np.sqrt((1 + descent) / d))
     share = 1 - sigma**2 / (expected[steps] + 1e-24)  # of the loss, that is error
     allowed = 0.2 + np.log1p(share * (wander - 1)) + 12 / math.sqrt(held)

@@ -1,6 +1,6 @@
 """Checks on input, and the limits of size. Each failure is a ValueError that names the value."""
 
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from difflib import get_close_matches
 from numbers import Real
 from typing import Any, TypeAlias, TypeVar
@@ -38,8 +38,12 @@ def probability(name: str, value: Any) -> float:
 
 def choose(name: str, value: Any, options: Mapping[str, Choice]) -> Choice:
     """The option that `value` names."""
+    return options[one_of(name, value, options)]
+
+
+def one_of(name: str, value: Any, options: Collection[str]) -> str:
     if isinstance(value, str) and value in options:
-        return options[value]
+        return value
     nearest = get_close_matches(str(value).lower(), options, n=1)
     hint = f"did you mean {nearest[0]!r}? " if nearest else ""
     raise ValueError(f"unknown {name} {value!r}: {hint}The choices are {', '.join(options)}")

@@ -48,6 +48,19 @@ def curves(variables: dict[str, Any], step: Any, settings: dict[str, Any], **coo
     return xr.Dataset(variables, {"step": step, **coords}, {"settings": json.dumps(settings)})
 
 
+def summary_of(runs: xr.Dataset) -> xr.Dataset:
+    """The mean, median, 5% and 95% points of each quantity at each step. Diverged trials count."""
+
+    def statistics(values: Array) -> Array:
+        with np.errstate(all="ignore"):
+            return np.vstack([values.mean(axis=0), np.quantile(values, [0.5, 0.05, 0.95], axis=0, method="nearest")])
+
+    variables = {name: (("statistic", "step"), statistics(runs[name].values)) for name in QUANTITIES}
+    counts = {"trials": runs.sizes["trial"], "diverged": int(runs["diverged"].values.sum())}
+    coords = {"statistic": ["mean", "median", "q05", "q95"], "step": runs["step"].values}
+    return xr.Dataset({**variables, **counts}, coords)
+
+
 @cache
 def versions() -> dict[str, str]:
     return {name: version(name) for name in ("itercast", "numpy", "scipy", "numba", "statsmodels", "xarray")}

@@ -97,20 +97,15 @@ class SteppedMethod(Method):
         return np.broadcast_to(self.lam, steps)
 
     def settings(self) -> dict[str, Any]:
-        lam: Any = self.lam
-        if isinstance(lam, np.ndarray):
-            lam = (
-                lam.tolist()
-                if lam.size <= 1000
-                else {"steps": lam.size, "sha256": hashlib.sha256(lam.data).hexdigest()}
-            )
-        return super().settings() | {"lam": lam}
+        lam = np.asarray(self.lam)
+        if lam.size > 1000:
+            return super().settings() | {"lam": {"steps": lam.size, "sha256": hashlib.sha256(lam.data).hexdigest()}}
+        return super().settings() | {"lam": lam.tolist()}
 
     def __str__(self) -> str:
-        lam = (
-            f"from {self.lam[0]:.4g} to {self.lam[-1]:.4g}" if isinstance(self.lam, np.ndarray) else f"= {self.lam:.4g}"
-        )
-        return f"{super().__str__()}, λ {lam}"
+        if isinstance(self.lam, np.ndarray):
+            return f"{super().__str__()}, λ from {self.lam[0]:.4g} to {self.lam[-1]:.4g}"
+        return f"{super().__str__()}, λ = {self.lam:.4g}"
 
 
 class ProxLinear(SteppedMethod):

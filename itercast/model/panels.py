@@ -6,8 +6,7 @@ from itertools import product
 import numpy as np
 import xarray as xr
 
-from itercast.model.checks import Array
-from itercast.model.curves import spaced_steps
+from itercast.model.curves import spaced_steps, summary_of
 from itercast.model.results import Panel, Series
 
 LABELS = {"sq_error": "squared error", "alpha": "α", "beta": "β", "alpha_tilde": "α̃", "beta_tilde": "β̃"}
@@ -26,20 +25,6 @@ def curve_panel(quantity: str, *datasets: xr.Dataset, title: str = "") -> Panel:
     values = values[np.isfinite(values) & (values > 0)]
     wide = not quantity.startswith("alpha") and values.size > 0 and values.max() > 2 * values.min()
     return Panel(title or LABELS[quantity], "step", LABELS[quantity], series, "y" if wide else "")
-
-
-def summary_of(runs: xr.Dataset) -> xr.Dataset:
-    """The mean, median, 5% and 95% points of each quantity at each step. Diverged trials count."""
-
-    def statistics(values: Array) -> Array:
-        with np.errstate(all="ignore"):
-            return np.vstack([values.mean(axis=0), np.quantile(values, [0.5, 0.05, 0.95], axis=0, method="nearest")])
-
-    variables = {name: (("statistic", "step"), statistics(runs[name].values)) for name in LABELS}
-    counts = {"trials": runs.sizes["trial"], "diverged": int(runs["diverged"].values.sum())}
-    return xr.Dataset(
-        {**variables, **counts}, {"statistic": ["mean", "median", "q05", "q95"], "step": runs["step"].values}
-    )
 
 
 def _run_series(quantity: str, summary: xr.Dataset) -> list[Series]:

@@ -38,6 +38,10 @@ class Problem:
     def d_max(self) -> int:
         return max(self.d, self.d_tilde)
 
+    @property
+    def d_min(self) -> int:
+        return min(self.d, self.d_tilde)
+
     def __str__(self) -> str:
         sides = f"d = {self.d:,}" + (f", d̃ = {self.d_tilde:,}" if self.d_tilde != self.d else "")
         return f"{sides}, σ = {self.sigma:g}"
@@ -80,6 +84,10 @@ class State:
     @property
     def coordinates(self) -> tuple[float, float, float, float]:
         return self.alpha, self.beta, self.alpha_tilde, self.beta_tilde
+
+    @property
+    def norms(self) -> tuple[float, float]:
+        return math.hypot(self.alpha, self.beta), math.hypot(self.alpha_tilde, self.beta_tilde)
 
     @property
     def sq_error(self) -> float:

@@ -67,9 +67,8 @@ def _propagate(advance: Any, noise: Any) -> Any:
                 plain = _unscented(_advance_in_chart, z, root, (advance, lam, batch, course.sizes, work, signs), sums)
                 _cholesky(work.covariance, noise_root)
                 mean = work.mean[0], work.mean[1], work.mean[2], work.mean[3]
-                z = _shifted(
-                    _shifted(_unscented(_to_chart, mean, noise_root, signs, fresh), 1.0, fresh[5]), 1.0, sums[5]
-                )
+                z = _unscented(_to_chart, mean, noise_root, signs, fresh)
+                z = _shifted(_shifted(z, 1.0, fresh[5]), 1.0, sums[5])
                 # A squared angle's offset is proportional to it, so it stretches the scatter along with the mean.
                 stretch = 1.0, 1.0, (z[2] + 1e-300) / (plain[2] + 1e-300), (z[3] + 1e-300) / (plain[3] + 1e-300)
                 for i in range(4):

@@ -18,7 +18,7 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import FuncFormatter, LogLocator, NullLocator
 
 from itercast.data.writing import replacing
-from itercast.model.checks import choose, whole
+from itercast.model.checks import choose, one_of, whole
 from itercast.model.panels import LABELS, curve_panel
 from itercast.model.results import Panel, Result, Series
 
@@ -43,8 +43,7 @@ def plot(result: Result | xr.Dataset, ax: Axes | None = None, panel: int | str =
     panel: its number or title. For a Dataset, the name of a quantity; the default is the squared error.
     """
     if isinstance(result, xr.Dataset):
-        quantities = dict(zip(LABELS, LABELS, strict=True))
-        chosen = curve_panel(choose("quantity", panel or "sq_error", quantities), result)
+        chosen = curve_panel(one_of("quantity", panel or "sq_error", LABELS), result)
     elif isinstance(panel, str):
         chosen = choose("panel", panel, {each.title: each for each in result.panels})
     else:
@@ -59,7 +58,7 @@ def plot(result: Result | xr.Dataset, ax: Axes | None = None, panel: int | str =
 
 def save_figures(results: Result | Iterable[Result], folder: str | PathLike[str], format: str = "pdf") -> list[Path]:
     """Write each panel to a file of its own: "pdf", "svg" or "png"."""
-    choose("format", format, FORMATS)
+    one_of("format", format, FORMATS)
     paths = []
     for i, result in enumerate([results] if isinstance(results, Result) else results, 1):
         for j, panel in enumerate(result.panels, 1):
@@ -107,13 +106,7 @@ def _add_legend(ax: Axes, filled: bool) -> None:
     options: dict[str, Any] = {"fontsize": "small", "edgecolor": "0.8"}
     if filled or len(named) > 6:
         columns = 2 if max(len(label) for _, label in named) <= 26 else 1
-        options |= {
-            "loc": "upper left",
-            "ncols": columns,
-            "fontsize": "x-small",
-            "columnspacing": 1,
-            "labelspacing": 0.3,
-        }
+        options.update(loc="upper left", ncols=columns, fontsize="x-small", columnspacing=1, labelspacing=0.3)
         share, scale = min(0.05 + 0.055 * math.ceil(len(named) / columns), 0.5), ax.yaxis.get_transform()
         low, high = scale.transform(np.array(ax.get_ylim()))
         ax.set_ylim(top=scale.inverted().transform(np.array([low + (high - low) / (1 - share)]))[0])
@@ -127,9 +120,8 @@ def _draw_series(series: Series, ax: Axes, log: bool) -> Any:
     y, low, high = (_drawable(values, log) for values in (series.y, series.low, series.high))
     match series.kind:
         case "line":
-            return ax.plot(
-                x, y, DASHES[max(series.group, 0) // len(COLOURS) % len(DASHES)], color=colour, linewidth=1.5
-            )[0]
+            dashes = DASHES[max(series.group, 0) // len(COLOURS) % len(DASHES)]
+            return ax.plot(x, y, dashes, color=colour, linewidth=1.5)[0]
         case "guide":
             return ax.plot(x, y, "--", color=colour, linewidth=1.1, zorder=3)[0]
         case "edges":
@@ -142,9 +134,8 @@ def _draw_series(series: Series, ax: Axes, log: bool) -> Any:
             marker = MARKERS[max(series.group, 0) % len(MARKERS)]
             return ax.plot(x, y, marker, color=colour, markersize=4 if x.size < 60 else 1.5, zorder=4)[0]
         case "map":
-            mesh = ax.pcolormesh(
-                x, y, _drawable(series.values, True), norm=LogNorm(), cmap="viridis_r", rasterized=True
-            )
+            values = _drawable(series.values, log=True)
+            mesh = ax.pcolormesh(x, y, values, norm=LogNorm(), cmap="viridis_r", rasterized=True)
             ax.figure.colorbar(mesh, ax=ax, pad=0.03, format=FuncFormatter(_power_label)).minorticks_off()
             return None
 

@@ -28,7 +28,7 @@ TZ, TP, TV = 1, 3, 5
 def iterations(sizes: Sizes, start: State, lam: float) -> float:
     """A rough count of the solver's iterations, from the edges of the Marchenko–Pastur law."""
     n, m = sizes.d + sizes.dt, sizes.m
-    ridge = lam * m / max(start.alpha**2 + start.beta**2, start.alpha_tilde**2 + start.beta_tilde**2, 1)
+    ridge = lam * m / max(*start.norms, 1) ** 2
     condition = ((n**0.5 + m**0.5) ** 2 + ridge) / (max(n**0.5 - m**0.5, 0) ** 2 + ridge)
     return 2 + 7 * math.sqrt(condition - 1)
 

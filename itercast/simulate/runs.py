@@ -9,7 +9,7 @@ from numpy.typing import ArrayLike
 
 from itercast.compiled.lanes import WIDTH
 from itercast.model import Method, Problem, State
-from itercast.model.checks import MAX_TRIALS, Array, choose, fits_in_memory, require_memory, whole
+from itercast.model.checks import MAX_TRIALS, Array, choose, fits_in_memory, one_of, require_memory, whole
 from itercast.model.curves import QUANTITIES, checked_steps, curves, divergence_level, settings_of
 from itercast.model.parallel import in_threads, one_blas_thread, worker_count
 from itercast.model.seeds import Rng, as_seed
@@ -98,7 +98,7 @@ def _run(job: Trials, engine: str, workers: int) -> None:
 
 
 def _choose_engine(job: Trials, engine: str) -> str:
-    choose("engine", engine, dict.fromkeys(["auto", *ENGINES]))
+    one_of("engine", engine, ["auto", *ENGINES])
     if job.design != Design():
         if engine == "reduced":
             raise ValueError(f"the reduced engine is exact only for the Gaussian design, got {job.design}")

@@ -4,7 +4,7 @@ import hashlib
 import json
 import math
 from dataclasses import dataclass, replace
-from functools import cache, cached_property
+from functools import cache, cached_property, lru_cache
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -13,12 +13,12 @@ import numpy as np
 from itercast.compiled.lanes import WIDTH
 from itercast.model import Method, Problem, State, method_named
 from itercast.model.checks import Array, require_memory
-from itercast.model.curves import QUANTITIES, checked_steps, versions
-from itercast.model.panels import summary_of
+from itercast.model.curves import QUANTITIES, checked_steps, summary_of, versions
 from itercast.model.seeds import subseed
 from itercast.simulate import seconds_per_trial, simulate
 from itercast.tune import tune
-from itercast.validate.evidence import ERROR_RATE, decide
+from itercast.tune.schedules import Ramp
+from itercast.validate.decision import ERROR_RATE, decide
 from itercast.validate.lab import MOST_STEPS, Runs, Setting
 from itercast.validate.trajectory import predicted, tracking
 
@@ -55,7 +55,7 @@ class Cell:
     @property
     def lam_in_words(self) -> str:
         if isinstance(self.lam, dict):
-            return "{first:g} + {slope:g}·max(0, t − {after:g})".format_map(self.lam)
+            return str(Ramp(**self.lam))
         if isinstance(self.lam, float):
             return f"{self.lam:.4g}"
         return "listed" if isinstance(self.lam, list) else self.lam or "none"
@@ -70,13 +70,10 @@ class Cell:
         """Roughly, on one core. A cell that cannot run takes none."""
         try:
             problem, method, start, steps = self.setting(tuned=False)
-            return (
-                0.02
-                + self.trials * seconds_per_trial(problem, method, start, steps, self.engine, self.design)
-                + 1e-5 * min(steps, 10**5)
-            )
+            each = seconds_per_trial(problem, method, start, steps, self.engine, self.design)
         except ValueError:
             return 0.0
+        return 0.02 + self.trials * each + 1e-5 * min(steps, 10**5)
 
     def numbers(self) -> float:
         """The doubles held while it is judged."""
@@ -90,31 +87,27 @@ class Cell:
     def _method(self, problem: Problem, start: State, tuned: bool) -> Method:
         kind = method_named(self.method)
         if isinstance(self.lam, dict):
-            return kind.of(
-                self.m, self.lam["first"] + self.lam["slope"] * np.maximum(np.arange(self.steps) - self.lam["after"], 0)
-            )
+            return kind.of(self.m, Ramp(**self.lam).lam(self.steps))
         if not isinstance(self.lam, str):
             return kind.of(self.m, self.lam)
         if self.lam == "usual" or not tuned:
             return kind.usual(problem, self.m)
-        return tune(
-            problem, start, m=self.m, steps=self.steps, schedule=self.lam, method=kind, proven=self.m <= problem.d_max
-        ).method
+        return _tuned(problem, start, kind, self.m, self.steps, self.lam)
+
+
+@lru_cache(2)  # the parts of a cell share it
+def _tuned(problem: Problem, start: State, kind: type[Method], m: int, steps: int, schedule: str) -> Method:
+    return tune(problem, start, m=m, steps=steps, schedule=schedule, method=kind, proven=m <= problem.d_max).method
 
 
 @cache
 def numerics() -> str:
     """A digest of everything but the settings that a cell's numbers depend on."""
-    package = Path(__file__).parents[1]
-    files = (
-        file
-        for file in sorted(package.rglob("*.py"))
-        if not {"cli", "reports", "fit", "data", "eigen", "definitions"} & set(file.relative_to(package).parts)
-    )
+    package, unused = Path(__file__).parents[1], {"cli", "reports", "fit", "data", "eigen", "definitions"}
+    files = [file for file in sorted(package.rglob("*.py")) if unused.isdisjoint(file.relative_to(package).parts)]
     libraries = json.dumps([versions()[name] for name in ("numpy", "scipy", "numba")])
-    return hashlib.sha256(
-        libraries.encode() + b"".join(file.read_text(encoding="utf-8").encode() for file in files)
-    ).hexdigest()[:16]
+    text = libraries + "".join(file.read_text(encoding="utf-8") for file in files)
+    return hashlib.sha256(text.encode()).hexdigest()[:16]
 
 
 def work(cell: Cell, part: range, expected_numerics: str, threads: int) -> tuple[str, int, Outcome | Runs]:
@@ -126,22 +119,16 @@ def work(cell: Cell, part: range, expected_numerics: str, threads: int) -> tuple
     try:
         require_memory(cell.numbers(), f"{cell.trials:,} trials of {cell.steps:,} steps", "run fewer")
         setting, seed = cell.setting(), subseed(cell.seed, repr(replace(cell, trials=0)))
-        options: dict[str, Any] = {
-            "engine": cell.engine,
-            "design": cell.design,
-            "keep": setting.kept,
-            "workers": threads,
-        }
-        runs = Runs.of(simulate(*setting, trials=len(part), first_trial=part.start, rng=seed, **options))
+        options: dict[str, Any] = {"engine": cell.engine, "design": cell.design, "keep": setting.kept, "rng": seed}
+        runs = Runs.of(simulate(*setting, trials=len(part), first_trial=part.start, workers=threads, **options))
     except Exception as error:  # one bad cell must not stop the rest
         return cell.key, part.start, failure(error)
-    return cell.key, part.start, judge(cell, runs, setting) if len(part) == cell.trials else runs
+    return cell.key, part.start, judge(cell, runs) if len(part) == cell.trials else runs
 
 
-def judge(cell: Cell, runs: Runs, setting: Setting | None = None) -> Outcome:
-    """Give the cell's `setting` if it is at hand, since a tuned schedule takes time to find."""
+def judge(cell: Cell, runs: Runs) -> Outcome:
     try:
-        setting = setting or cell.setting()
+        setting = cell.setting()
         theory = predicted(setting)
         verdict = decide(
             "", lambda _: replace(tracking(setting, theory, runs), panels=list), [cell.trials], ERROR_RATE, cell.seed
@@ -149,19 +136,16 @@ def judge(cell: Cell, runs: Runs, setting: Setting | None = None) -> Outcome:
     except Exception as error:
         return failure(error)
     summary, missing = summary_of(runs.dataset()), np.full(len(runs.step), np.nan)
-    curves = [
-        [
-            *(theory[key].values if key in theory else missing for key in (name, f"{name}_low", f"{name}_high")),
-            *summary[name].values,
-        ]
-        for name in QUANTITIES
-    ]
+
+    def curves(name: str) -> list[Array]:
+        predictions = (
+            theory[key].values if key in theory else missing for key in (name, f"{name}_low", f"{name}_high")
+        )
+        return [*predictions, *summary[name].values]
+
     facts = {"status": str(verdict.status), "summary": verdict.summary, "notes": " ".join(verdict.notes)}
-    return Outcome(
-        facts | {"diverged": int(runs.diverged.sum()), "in_proven_range": int(theory["in_proven_range"])},
-        runs.step,
-        np.array(curves),
-    )
+    counts = {"diverged": int(runs.diverged.sum()), "in_proven_range": int(theory["in_proven_range"])}
+    return Outcome({**facts, **counts}, runs.step, np.array([curves(name) for name in QUANTITIES]))
 
 
 def failure(error: Exception) -> Outcome:

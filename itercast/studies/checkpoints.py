@@ -8,7 +8,7 @@ from pathlib import Path
 
 import numpy as np
 
-from itercast.data.writing import replacing
+from itercast.data.writing import drafts_in, replacing
 from itercast.model.curves import QUANTITIES
 from itercast.studies.cells import CURVES, Cell, Outcome
 
@@ -20,9 +20,8 @@ class Checkpoints:
         self.folder = folder / "cells"
 
     def save(self, cell: Cell, outcome: Outcome) -> None:
-        body = (
-            json.dumps([outcome.facts, outcome.step.tolist()]).encode() + b"\n" + outcome.curves.astype("<f8").tobytes()
-        )
+        header = json.dumps([outcome.facts, outcome.step.tolist()]).encode()
+        body = header + b"\n" + outcome.curves.astype("<f8").tobytes()
         with replacing(self._path(cell)) as draft:
             draft.write_bytes(_checksum(body) + b"\n" + body)
 
@@ -39,10 +38,7 @@ class Checkpoints:
 
     def sweep(self) -> None:
         """Delete the drafts that killed runs left, once they are too old to be a live run's."""
-        for draft in [
-            *self.folder.glob(".itercast-????????????????*"),
-            *self.folder.parent.glob(".itercast-????????????????*"),
-        ]:
+        for draft in [*drafts_in(self.folder), *drafts_in(self.folder.parent)]:
             with suppress(FileNotFoundError):
                 if draft.stat().st_mtime < time.time() - 86_400:
                     draft.unlink()

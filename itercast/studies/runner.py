@@ -70,19 +70,10 @@ def dry_run(
         done, seconds = folder is not None and Checkpoints(Path(folder)).load(cell) is not None, cell.seconds()
         sizes = {name: getattr(cell, name) for name in ("method", "d", "m", "sigma", "steps")}
         state = "done" if done else "to run" if seconds else "cannot run"
-        table.append(
-            sizes
-            | {
-                "lam": cell.lam_in_words,
-                "alpha": cell.start[0],
-                "seconds": round(seconds * (not done), 2),
-                "state": state,
-            }
-        )
-    seconds, megabytes = (
-        sum(row["seconds"] for row in table) / workers,
-        300 + 8e-6 * max(cell.numbers() for cell in cells),
-    )
+        left = 0.0 if done else round(seconds, 2)
+        table.append(sizes | {"lam": cell.lam_in_words, "alpha": cell.start[0], "seconds": left, "state": state})
+    seconds = sum(row["seconds"] for row in table) / workers
+    megabytes = 300 + 8e-6 * max(cell.numbers() for cell in cells)
     return Result(
         title=study.title,
         summary=f"{sum(row['state'] == 'to run' for row in table):,} of {len(cells):,} cells to run, "

@@ -43,10 +43,8 @@ def write_results(path: Path, study: Study, cells: list[Cell], outcome_of: Calla
         rows = []
         for first in range(0, len(cells), _CHUNK):
             chunk = cells[first : first + _CHUNK]
-            steps, curves = (
-                np.full((len(chunk), points), -1),
-                np.full((len(QUANTITIES), len(chunk), len(CURVES), points), np.nan),
-            )
+            steps = np.full((len(chunk), points), -1)
+            curves = np.full((len(QUANTITIES), len(chunk), len(CURVES), points), np.nan)
             for i, (cell, outcome) in enumerate(zip(chunk, map(outcome_of, chunk), strict=True)):
                 steps[i, : len(outcome.step)], curves[:, i, :, : len(outcome.step)] = outcome.step, outcome.curves
                 rows.append(_row(cell, outcome))

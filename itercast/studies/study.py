@@ -12,10 +12,10 @@ from typing import Annotated, Any
 from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, ValidationError, model_validator
 
 from itercast.model import Problem, ProxLinear, State, method_named
-from itercast.model.checks import MAX_STEPS, choose, number, whole
+from itercast.model.checks import MAX_STEPS, number, one_of, whole
 from itercast.simulate.designs import DESIGNS
 from itercast.studies.cells import Cell
-from itercast.tune.schedules import SCHEDULES
+from itercast.tune.schedules import SCHEDULES, Ramp
 
 MOST_CELLS = 100_000
 
@@ -32,19 +32,16 @@ def _axis(check: Callable[[Any], Any]) -> Any:
 
 
 def _named(what: str, options: Any) -> Callable[[Any], str]:
-    return lambda value: choose(what, str(value).lower(), {name: name for name in options})
+    return lambda value: one_of(what, str(value).lower(), options)
 
 
 def _schedule(value: Any) -> Any:
     if isinstance(value, dict):
-        names = {name: name for name in ("first", "slope", "after")}
-        given = {choose("key", key, names): number(key, item, 0, 1e12) for key, item in value.items()}
+        given = {one_of("key", key, Ramp._fields): number(key, item, 0, 1e12) for key, item in value.items()}
         return {"first": number("first", given.get("first"), 1e-15, 1e12), "slope": 1.0, "after": 0.0} | given
-    return (
-        ProxLinear(1, value).schedule(len(value)).tolist()
-        if isinstance(value, list)
-        else _named("schedule", SCHEDULES)(value)
-    )
+    if isinstance(value, list):
+        return ProxLinear(1, value).schedule(len(value)).tolist()
+    return _named("schedule", SCHEDULES)(value)
 
 
 def _starts(value: Any) -> list[Any]:
@@ -84,8 +81,7 @@ class Study(BaseModel):
     @model_validator(mode="before")
     @classmethod
     def _known_keys(cls, given: dict[str, Any]) -> dict[str, Any]:
-        spellings = {name: name for name in cls.model_fields}
-        known = {choose("key", key.lower().replace("-", "_"), spellings): value for key, value in given.items()}
+        known = {one_of("key", key.lower().replace("-", "_"), cls.model_fields): value for key, value in given.items()}
         if len(known) < len(given):
             raise ValueError("a key is given twice, in different spellings")
         return known
@@ -109,22 +105,12 @@ class Study(BaseModel):
 
         starts = [State.from_overlap(x).coordinates for x in self.overlap or [0.9] * (not self.start)] + self.start
         lams = either("lam", "lam_m_over_d", "schedule") or [("schedule", "usual")]
-        return [
-            self.method,
-            self.design,
-            self.d,
-            [*self.d_tilde] or [None],
-            self.sigma,
-            starts,
-            either("m", "m_over_d"),
-            lams,
-            either("steps", "samples_over_d"),
-        ]
+        problems: list[list[Any]] = [self.method, self.design, self.d, [*self.d_tilde] or [None], self.sigma]
+        return [*problems, starts, either("m", "m_over_d"), lams, either("steps", "samples_over_d")]
 
     def _cells(self) -> Iterator[Cell]:
-        for method, design, d, d_tilde, sigma, start, (m_key, m), (lam_key, lam), (steps_key, steps) in product(
-            *self._axes()
-        ):
+        for values in product(*self._axes()):
+            method, design, d, d_tilde, sigma, start, (m_key, m), (lam_key, lam), (steps_key, steps) = values
             kind = method_named(method)
             m = m if m_key == "m" else whole("m_over_d × d", max(1, round(m * d)), 1)
             lam = None if not kind.has_lam else lam * d / m if lam_key == "lam_m_over_d" else lam

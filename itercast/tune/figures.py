@@ -21,9 +21,8 @@ def plan_panels(
     steps = prediction.sizes["step"] - 1
     shown, usual = spaced_steps(steps, 400), method.usual(problem, method.m)
     samples = shown[1:] * method.m * method.batches
-    limit = [Series("guide", "Cramér–Rao limit", shown[1:], cramer_rao(problem, samples), group=2)] * (
-        problem.sigma > 0
-    )
+    bound = Series("guide", "Cramér–Rao limit", shown[1:], cramer_rao(problem, samples), group=2)
+    limit = [bound] if problem.sigma else []
     main = curve_panel("sq_error", *([] if runs is None else [runs]), prediction, title="the plan")
     if not method.has_lam:
         return [replace(main, series=[*main.series, *limit], log="y")]

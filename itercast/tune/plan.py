@@ -1,8 +1,8 @@
 """The answer to `tune`."""
 
 import json
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Sequence
+from dataclasses import dataclass
 from functools import cached_property
 from os import PathLike
 from pathlib import Path
@@ -14,13 +14,9 @@ import xarray as xr
 
 from itercast.data.writing import replacing, write_csv
 from itercast.model import Method, Problem, State, method_named
-from itercast.model.curves import settings_of, spaced_steps
 from itercast.model.results import Panel, Result
 from itercast.predictions import predict
-from itercast.predictions.bounds import cramer_rao
-from itercast.simulate import simulate
-from itercast.tune.figures import plan_panels, trade_off
-from itercast.tune.goal import Goal, Option
+from itercast.tune.figures import plan_panels
 
 FORMAT = 1
 
@@ -83,91 +79,7 @@ def read_plan(path: str | PathLike[str]) -> tuple[Problem, Method, State, int]:
         settings = plan["settings"]
         method = method_named(settings["method"]["name"]).of(plan["m"], plan["lam"])
         return Problem(**settings["problem"]), method, State(**settings["start"]), plan["steps"]
+    except OSError as error:
+        raise ValueError(f"cannot read {path}: {error.strerror}") from None
     except (ValueError, KeyError, TypeError, AttributeError) as error:
         raise ValueError(f"{path} is not a plan as itercast saves it ({error})") from None
-
-
-def make_plan(
-    goal: Goal,
-    options: list[Option],
-    chosen: int,
-    target: float | None,
-    probability: float | None,
-    price: Callable[[int], float] | None,
-    trials: int,
-    seed: int,
-) -> Plan:
-    (problem, start, _), option = goal.scenarios[0], options[chosen]
-    seconds = option.steps * price(option.method.m) if price else None
-    limit, setting = cramer_rao(problem, option.samples), (problem, option.method, start, option.steps)
-    notes = [f"Problem: {problem}, {start}."]
-    if probability:
-        notes.append(f"With probability {probability:g}, a run ends at {option.worst:.3g} or less.")
-    if probability and probability > 0.95:
-        notes.append("The band is less accurate so far out in its tail, so confirm this probability by simulation.")
-    if option.errors[0] > 0.9:
-        notes.append("This is no better than guessing zero: the start has too little overlap for so small a budget.")
-    if min(problem.d, problem.d_tilde) < 50:
-        notes.append(
-            "The prediction is a limit of large d, and is too hopeful at this size, so confirm it by simulation."
-        )
-    if len(goal.scenarios) > 1:
-        notes.append(
-            f"Over the ranges given, the predicted error lies between {min(option.errors):.3g} and "
-            f"{max(option.errors):.3g}."
-        )
-    if not option.method.in_proven_range(problem, option.steps):
-        notes.append("The plan leaves the proven range, so confirm it by simulation.")
-    runs = simulate(*setting, trials=trials, rng=seed, keep=spaced_steps(option.steps, 200)) if trials else None
-    plan = Plan(
-        title="The plan",
-        summary=_advice(option, limit, seconds),
-        notes=notes,
-        problem=problem,
-        method=option.method,
-        start=start,
-        steps=option.steps,
-        samples=option.samples,
-        seconds=seconds,
-        sq_error=option.errors[0],
-        limit=limit,
-        formula=option.formula,
-        runs=runs,
-        table=[_row(each, price, target) for each in options if len(options) > 1],
-        figures=trade_off(options, chosen, target),
-        settings=settings_of(*setting) | {"schedule": goal.schedule, "target": target, "probability": probability},
-    )
-    if runs is None:
-        return plan
-    return replace(
-        plan, notes=[*notes, _confirmation(runs, plan.sq_error, target)], settings={**plan.settings, "seed": seed}
-    )
-
-
-def _advice(option: Option, limit: float, seconds: float | None) -> str:
-    method, lam = option.method, option.method.schedule(option.steps)
-    schedule = option.formula or f"the plan's schedule, in which λ goes from {lam[0]:.3g} to {lam[-1]:.4g}"
-    time = f", about {seconds:.2g} s" if seconds else ""
-    ratio = (
-        f", {option.errors[0] / limit:.2f} times the Cramér–Rao limit" if option.errors[0] > 0.95 * limit > 0 else ""
-    )
-    return (
-        f"Run {method.title} with m = {method.m:,} for {option.steps:,} steps ({option.samples:,} "
-        f"samples{time}){f' and {schedule}' if method.has_lam else ''}: the predicted squared error is "
-        f"{option.errors[0]:.3g}{ratio}."
-    )
-
-
-def _row(option: Option, price: Callable[[int], float] | None, target: float | None) -> dict[str, Any]:
-    row = {"m": option.method.m, "steps": option.steps, "samples": option.samples, "squared error": option.worst}
-    row |= {"seconds": option.steps * price(option.method.m)} if price else {}
-    return row | ({"reaches target": option.worst <= target} if target else {})
-
-
-def _confirmation(runs: xr.Dataset, predicted: float, target: float | None) -> str:
-    final = runs["sq_error"].values[:, -1]
-    reached = f", and {np.mean(final <= target):.1%} reach the target" if target else ""
-    return (
-        f"In {len(final):,} simulated runs the median squared error is {np.median(final):.3g}, against "
-        f"{predicted:.3g} predicted{reached}. {int(runs['diverged'].sum()):,} diverged."
-    )

@@ -10,13 +10,14 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from itercast.model import Method, Problem, ProxLinear, State, method_named
-from itercast.model.checks import choose, number, whole
+from itercast.model.checks import choose, number, one_of, whole
 from itercast.model.seeds import Rng, as_seed
 from itercast.predictions.bounds import cramer_rao
 from itercast.progress import track
+from itercast.tune.advice import make_plan
 from itercast.tune.cost import measure_cost
 from itercast.tune.goal import MOST_STEPS, Goal, Option
-from itercast.tune.plan import Plan, make_plan
+from itercast.tune.plan import Plan
 from itercast.tune.schedules import SCHEDULES, Scenario
 
 Cost: TypeAlias = Callable[[int], float]
@@ -64,7 +65,7 @@ def tune(
         raise ValueError(
             f"tune takes a Problem, a State and a method's class, got {problem!r}, {start!r} and {method!r}"
         )
-    choose("schedule", schedule, SCHEDULES)
+    one_of("schedule", schedule, SCHEDULES)
     if samples is None and steps is None and seconds is None and target is None:
         raise ValueError("give a budget (samples, steps or seconds), a target squared error, or both")
     if target is None and (probability is not None or minimise is not None):
@@ -82,11 +83,11 @@ def tune(
 
     minimise = minimise or ("seconds" if cost else "samples")
     timed = cost is not None or seconds is not None or minimise == "seconds"
-    price = cache(
-        lambda size: (
-            number(f"cost({size})", cost(size), 1e-15, 1e9) if cost else measure_cost(problem, kind.of(size, 1))
-        )
-    )
+
+    @cache
+    def price(size: int) -> float:
+        return number(f"cost({size})", cost(size), 1e-15, 1e9) if cost else measure_cost(problem, kind.of(size, 1))
+
     measures: dict[str, Callable[[Option], float]] = {
         "samples": lambda option: option.samples,
         "steps": lambda option: option.steps,
@@ -124,15 +125,15 @@ def _scenarios(
     problem: Problem, start: State, sigma_range: Range | None, overlap_range: Range | None
 ) -> tuple[Scenario, ...]:
     def ends(name: str, values: Any) -> list[float]:
+        if values is None:
+            return []
         if np.shape(values) != (2,):
             raise ValueError(f"{name} must be a pair (low, high), got {values!r}")
         return list(values)
 
-    L, Lt = math.hypot(*start.coordinates[:2]), math.hypot(*start.coordinates[2:])
-    problems = (
-        [problem] if sigma_range is None else [replace(problem, sigma=x) for x in ends("sigma_range", sigma_range)]
-    )
-    units = [] if overlap_range is None else [State.from_overlap(x) for x in ends("overlap_range", overlap_range)]
+    L, Lt = start.norms
+    problems = [replace(problem, sigma=x) for x in ends("sigma_range", sigma_range)] or [problem]
+    units = [State.from_overlap(x) for x in ends("overlap_range", overlap_range)]
     if units and units[0].alpha * units[1].alpha <= 0:
         raise ValueError(f"overlap_range must not reach 0, from where no plan makes progress, got {overlap_range}")
     starts = [State(L * x.alpha, L * x.beta, Lt * x.alpha, Lt * x.beta) for x in units] or [start]
@@ -140,11 +141,9 @@ def _scenarios(
 
 
 def _require_band(goal: Goal) -> None:
-    for problem, (alpha, beta, alphat, betat) in ((each.problem, each.start.coordinates) for each in goal.scenarios):
-        overlap, least = (
-            min(abs(alpha) / math.hypot(alpha, beta), abs(alphat) / math.hypot(alphat, betat)),
-            3 / math.sqrt(min(problem.d, problem.d_tilde)),
-        )
+    for problem, start, _ in goal.scenarios:
+        L, Lt = start.norms
+        overlap, least = min(abs(start.alpha) / L, abs(start.alpha_tilde) / Lt), 3 / math.sqrt(problem.d_min)
         if overlap < least:
             raise ValueError(
                 f"a probability needs a starting overlap of at least 3/√d = {least:.2g}, got {overlap:.2g}: from "
@@ -189,9 +188,8 @@ def _pick(options: list[Option], measure: Callable[[Option], float], target: flo
     if not reaching:
         return int(np.argmin([option.worst for option in options]))
     best = min(measure(options[i]) for i in reaching)
-    return min(
-        (i for i in reaching if measure(options[i]) <= _TIE * best), key=lambda i: (options[i].steps, options[i].worst)
-    )
+    tied = [i for i in reaching if measure(options[i]) <= _TIE * best]
+    return min(tied, key=lambda i: (options[i].steps, options[i].worst))
 
 
 def _out_of_reach(goal: Goal, best: Option, target: float, probability: float | None) -> str:

@@ -29,6 +29,20 @@ class Schedule(NamedTuple):
     formula: str = ""  # if a person can type it
 
 
+class Ramp(NamedTuple):
+    """λ = first + slope·max(0, t − after): constant while the error falls fast, then growing to average the noise."""
+
+    first: float
+    slope: float
+    after: float
+
+    def lam(self, steps: int) -> Array:
+        return np.minimum(self.first + self.slope * np.maximum(np.arange(steps) - self.after, 0), MAX_LAM)  # type: ignore[no-any-return]
+
+    def __str__(self) -> str:
+        return f"{self.first:g} + {self.slope:g}·max(0, t − {self.after:.12g})"
+
+
 @dataclass
 class Search:
     """Schedules are judged by their worst scenario."""
@@ -48,9 +62,8 @@ class Search:
 
     def score(self, lam: Array) -> float:
         """The logarithm of the worst final error, quickly."""
-        errors = (
-            each.final_error(lam) / scenario.unit for each, scenario in zip(self.steerings, self.scenarios, strict=True)
-        )
+        pairs = zip(self.steerings, self.scenarios, strict=True)
+        errors = (each.final_error(lam) / scenario.unit for each, scenario in pairs)
         return math.log(min(max(*errors, 1e-300), 1e300))
 
     def errors(self, schedule: Schedule) -> Array:
@@ -71,37 +84,30 @@ def constant(search: Search) -> Schedule:
 
     best = int(np.argmin([score(x) for x in grid]))
     bounds = grid[max(best - 1, 0)], grid[min(best + 1, len(grid) - 1)]
-    lam = _typable(
-        math.exp(min(grid[best], minimize_scalar(score, bounds=bounds, options={"xatol": 1e-3}).x, key=score)),
-        search.least_lam,
-    )
+    refined = minimize_scalar(score, bounds=bounds, options={"xatol": 1e-3}).x
+    lam = _typable(math.exp(min(grid[best], refined, key=score)), search.least_lam)
     return Schedule(np.array([lam]), f"λ = {lam:g}")
 
 
 def simple(search: Search) -> Schedule:
-    """λ = λ₀ + slope·max(0, t − t₀): constant while the error falls fast, and then growing to average the noise."""
-    t, flat = np.arange(search.steps, dtype=float), constant(search)
+    """The best ramp, or a constant if that is better."""
+    flat = constant(search)
 
-    def build(first: float, slope: float, until: float) -> Array:
-        return np.minimum(first + slope * np.maximum(t - until, 0), MAX_LAM)
-
-    def parameters(x: Array) -> tuple[float, float, float]:
-        first, slope, until = np.exp(np.clip(x, -40, 40))
-        return max(first, search.least_lam), slope, until - 1
+    def ramp(x: Array) -> Ramp:
+        first, slope, after = np.exp(np.clip(x, -40, 40))
+        return Ramp(max(first, search.least_lam), slope, after - 1)
 
     def score(x: Array) -> float:
-        return search.score(build(*parameters(x)))
+        return search.score(ramp(x).lam(search.steps))
 
     # Near the truth, λ growing by 1 a step averages the batches evenly.
     usual = search.kind.usual(search.scenarios[0].problem, search.m).schedule(1)[0]
-    guesses = [
-        np.log([lam, 1, 1 + until]) for lam in (usual, flat.lam[0]) for until in np.geomspace(1, search.steps, 8)
-    ]
-    guess = min(guesses, key=score)
+    turns = np.geomspace(1, search.steps, 8)
+    guess = min((np.log([lam, 1, 1 + after]) for lam in (usual, flat.lam[0]) for after in turns), key=score)
     options = {"initial_simplex": guess + 0.4 * np.eye(4, 3), "xatol": 0.01, "fatol": 1e-4}
-    first, slope, until = parameters(minimize(score, guess, method="Nelder-Mead", options=options).x)
-    first, slope, until = _typable(first, search.least_lam), _typable(slope, 0), max(round(until), 0)
-    growing = Schedule(build(first, slope, until), f"λ = {first:g} + {slope:g}·max(0, t − {until}) at step t = 0, 1, …")
+    first, slope, after = ramp(minimize(score, guess, method="Nelder-Mead", options=options).x)
+    best = Ramp(_typable(first, search.least_lam), _typable(slope, 0), max(round(after), 0))
+    growing = Schedule(best.lam(search.steps), f"λ = {best} at step t = 0, 1, …")
     return min(flat, growing, key=lambda schedule: search.score(schedule.lam))
 
 
@@ -131,14 +137,10 @@ SCHEDULES: dict[str, Callable[[Search], Schedule]] = {each.__name__: each for ea
 
 def _improve(steering: Steering, least_lam: float, lam: Array, error: float) -> tuple[Array, float]:
     """Alternate backward and forward sweeps. A sweep that does not help is tried again closer to the last that did."""
-    used = None
+    used = np.zeros((1, 5))
     for _ in range(12 if error < np.inf else 0):
         wanted = steering.corrections(lam)
-        before = (
-            np.zeros_like(wanted)
-            if used is None
-            else used[np.minimum(np.searchsorted(used[:, 0], wanted[:, 0]), len(used) - 1)]
-        )
+        before = used[np.minimum(np.searchsorted(used[:, 0], wanted[:, 0]), len(used) - 1)]
         for share in (1, 0.4, 0.1):
             trying = np.column_stack([wanted[:, 0], (before + share * np.nan_to_num(wanted - before))[:, 1:]])
             new_lam, new_error = steering.choose(least_lam, trying)

@@ -2,8 +2,8 @@
 
 from itercast.validate.asserts import assert_agrees, assert_claim
 from itercast.validate.catalogue import claims, verify
+from itercast.validate.comparison import Comparison, compare
 from itercast.validate.theory import check_theory
-from itercast.validate.trajectory import Comparison, compare
 from itercast.validate.verdict import Status, Verdict, overall
 
 __all__ = [

@@ -3,7 +3,7 @@
 from typing import Any
 
 from itercast.validate.catalogue import verify
-from itercast.validate.trajectory import compare
+from itercast.validate.comparison import compare
 from itercast.validate.verdict import Verdict
 
 

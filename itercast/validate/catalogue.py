@@ -12,7 +12,8 @@ from itercast.model.checks import choose, probability
 from itercast.model.parallel import worker_count
 from itercast.model.seeds import Rng, as_seed, subseed
 from itercast.progress import track
-from itercast.validate.evidence import ERROR_RATE, Evidence, decide, stages
+from itercast.validate.decision import ERROR_RATE, decide, stages
+from itercast.validate.evidence import Evidence
 from itercast.validate.lab import Lab
 from itercast.validate.verdict import Verdict
 
@@ -35,12 +36,9 @@ class Claim:
         lab = Lab(subseed(seed, self.name), workers, thorough)
         first = self.first_trials * (4 if thorough else 1)
         verdict = decide(self.title, partial(self.look, lab), stages(first, 16 * first), error_rate, seed)
-        used = {"claim": self.name, "thorough": thorough} | (
-            {"engine": ", ".join(sorted(lab.engines))} if lab.engines else {}
-        )
-        return replace(
-            verdict, notes=[f"Claim: {self.statement}", *verdict.notes], settings={**used, **verdict.settings}
-        )
+        engines = {"engine": ", ".join(sorted(lab.engines))} if lab.engines else {}
+        settings = {"claim": self.name, "thorough": thorough, **engines, **verdict.settings}
+        return replace(verdict, notes=[f"Claim: {self.statement}", *verdict.notes], settings=settings)
 
 
 def claim(title: str, trials: int) -> Callable[[Look], Look]:

@@ -24,9 +24,7 @@ class Limit:
     gap: Estimates  # under the first law that fits
     rivals: list[Estimates]  # under each other law, where that fits
     fits: Array  # whether any does
-    lead: (
-        float  # how much better, in χ², the chosen law fits than a challenger that would put the gap outside the margin
-    )
+    lead: float  # in χ², of the chosen law over a challenger that would put the gap outside the margin
 
 
 def extrapolate(gaps: Estimates, sizes: Array, sign: Array, margin: float) -> Limit:

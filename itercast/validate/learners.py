@@ -61,7 +61,7 @@ def compare_learners(
         play_game(kind(d, 2, rng=0), stream, min(T, 2), rng=0, checks=1)
     games = {name: play_game(players.pop(name), stream, T, rng=subseed(seed, "stream")) for name in kinds}
 
-    bound, best = math.sqrt(T * math.log(d) / 2), games[names[0]]["best"].values
+    bound, best = mmwu_bound(d, T), games[names[0]]["best"].values
     best = best * np.sign(best[np.argmax(np.abs(best))])
     vectors = {
         name: game["last_play"].values * math.copysign(1, game["last_play"].values @ best)
@@ -105,19 +105,14 @@ def _row(title: str, game: xr.Dataset, bound: float, epsilon: float) -> dict[str
 
 def _panels(games: dict[str, xr.Dataset], d: int, epsilon: float) -> list[Panel]:
     t, each = next(iter(games.values()))["round"].values, list(enumerate(games.items()))
-    bound = Series("guide", "MMWU's bound", t, mmwu_bound(d, t, math.sqrt(8 * math.log(d) / t[-1])), group=-1)
+    bound = Series("guide", "MMWU's bound", t, mmwu_bound(d, t[-1], t), group=-1)
     regrets = [Series("line", title, t, game["regret"].values, group=i) for i, (title, game) in each]
     timed = [
         Series("line", title, game["seconds"].values, game["regret"].values / t, group=i) for i, (title, game) in each
     ]
     span = [f(np.concatenate([series.x for series in timed])) for f in (np.min, np.max)]
+    goal = Series("guide", "ε", span, [epsilon] * 2, group=-1)
     return [
         Panel("regret", "round", "regret", [*regrets, bound]),
-        Panel(
-            "average regret against time",
-            "seconds",
-            "regret / rounds",
-            [*timed, Series("guide", "ε", span, [epsilon] * 2, group=-1)],
-            "xy",
-        ),
+        Panel("average regret against time", "seconds", "regret / rounds", [*timed, goal], "xy"),
     ]

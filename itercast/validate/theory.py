@@ -12,7 +12,8 @@ from itercast.model.parallel import worker_count
 from itercast.model.results import Panel, Series
 from itercast.model.seeds import Rng, as_seed
 from itercast.progress import track
-from itercast.validate.evidence import ERROR_RATE, Evidence, Finding, decide, stages
+from itercast.validate.decision import ERROR_RATE, decide, stages
+from itercast.validate.evidence import Evidence, Finding
 from itercast.validate.extrapolation import Limit, extrapolate
 from itercast.validate.statistics import Estimates, Tally
 from itercast.validate.user_trials import Theory, Trial, Trials, predicted_curves
@@ -53,19 +54,15 @@ def check_theory(
     counts, seed, workers = stages(_BATCH, whole("max_trials", max_trials, 32)), as_seed(rng), worker_count(workers)
     curves = predicted_curves(theory, dims)
     require_memory(6.0 * _BATCH * workers * curves[0].size, f"trials of shape {curves[0].shape}", "return fewer steps")
-    labels = (
-        [f"quantity {i}" for i in range(curves.shape[2])] if names is None else [str(name) for name in np.ravel(names)]
-    )
+    labels = [f"quantity {i}" for i in range(curves.shape[2])] if names is None else [*map(str, np.ravel(names))]
     if len(labels) != curves.shape[2]:
         raise ValueError(f"names has {len(labels)} entries, but the theory has {curves.shape[2]} quantities")
     experiment = _Experiment(Trials(trial, curves[0].shape, seed), dims, workers, {})
-    return decide(
-        title,
-        lambda n: _evidence(experiment.upto(n), curves, labels, margin, n == counts[-1]),
-        counts,
-        error_rate,
-        seed,
-    )
+
+    def look(n: int) -> Evidence:
+        return _evidence(experiment.upto(n), curves, labels, margin, last=n == counts[-1])
+
+    return decide(title, look, counts, error_rate, seed)
 
 
 @dataclass
@@ -115,18 +112,16 @@ def _evidence(experiment: _Experiment, curves: Array, names: list[str], margin: 
         f"gap is {seen[0]:.1%} at d = {sizes[0]:,.0f} and {seen[-1]:.1%} at d = {sizes[-1]:,.0f}. Carried on to d = ∞ "
         f"it is at most {np.abs(limit.gap.value).max():.1%}, within the margin of {margin:.1%}."
     )
+    tiny = rounded & (size[-1] > 0)
     caveats = {
         f"under {_FAINT} standard deviations of one run, so the margin is {_FAINT_MARGIN} of one": faint,
-        f"so small that only a gap above {_ROUNDING:g} of its earlier size would show": rounded
-        & ~faint
-        & (size[-1] > 0),
+        f"so small that only a gap above {_ROUNDING:g} of its earlier size would show": tiny & ~faint,
     }
     notes = [
         f"At {at.sum():,} of {at.size:,} points the prediction is {words}." for words, at in caveats.items() if at.any()
     ]
-    notes += ["The sizes cannot show how the gap shrinks, so this takes it to be as 1/d."] * (
-        last and limit.lead < _LEAD
-    )
+    if last and limit.lead < _LEAD:
+        notes.append("The sizes cannot show how the gap shrinks, so this takes it to be as 1/d.")
     refuted = None
     if experiment.infinite:
         d, trial, step, i = experiment.infinite
@@ -142,11 +137,8 @@ def _evidence(experiment: _Experiment, curves: Array, names: list[str], margin: 
 
     frozen = scatter <= rounding
     findings = [] if frozen.all() else findings  # one run, repeated, says nothing about the mean either way
-    doubt, settings = (
-        _doubt(frozen, frozen & ~(rounded & (size[-1] > 0)), limit, names, last),
-        {"sizes": experiment.sizes, "margin": margin},
-    )
-    return Evidence(findings, summary, panels, notes, doubt, refuted, settings)
+    doubt = _doubt(frozen, frozen & ~tiny, limit, names, last)
+    return Evidence(findings, summary, panels, notes, doubt, refuted, {"sizes": experiment.sizes, "margin": margin})
 
 
 def _doubt(frozen: Array, unvaried: Array, limit: Limit, names: list[str], last: bool) -> str:

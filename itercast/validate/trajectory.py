@@ -1,91 +1,23 @@
-"""Does a recursion track the runs?"""
+"""The evidence on whether a recursion tracks some runs."""
 
-from dataclasses import dataclass, replace
-from typing import Any
+from dataclasses import replace
 
 import numpy as np
 import xarray as xr
 
-from itercast.model import Method, Problem, State
-from itercast.model.checks import Array, number, probability, require_memory, whole
-from itercast.model.curves import QUANTITIES, checked_steps, divergence_level, settings_of
-from itercast.model.panels import LABELS, curve_panel, summary_of
+from itercast.model import Method
+from itercast.model.checks import Array
+from itercast.model.curves import QUANTITIES, divergence_level, summary_of
+from itercast.model.panels import LABELS, curve_panel
 from itercast.model.results import Panel, Series
-from itercast.model.seeds import Rng, as_seed
 from itercast.predictions import predict
-from itercast.simulate import Design, seconds_per_trial
-from itercast.validate.evidence import ERROR_RATE, Evidence, Finding, decide, stages
-from itercast.validate.lab import MOST_STEPS, Lab, Runs, Setting
+from itercast.validate.evidence import Evidence, Finding
+from itercast.validate.lab import MOST_STEPS, Runs, Setting
 from itercast.validate.statistics import Estimates, mean_of
-from itercast.validate.verdict import Departure, Verdict
+from itercast.validate.verdict import Departure
 
-FIRST_TRIALS, MOST_TRIALS = 128, 16_384
-_BUDGET_SECONDS = 30
 _LEAST_D, _WIDEST_MARGIN = 20, 2.0  # beyond these, the default margin cannot support an agreement
 _EPS = float(np.finfo(float).eps)
-
-
-@dataclass(frozen=True, kw_only=True, repr=False, eq=False)
-class Comparison(Verdict):
-    """A verdict, with the two things compared, at the steps where they were compared."""
-
-    theory: xr.Dataset
-    runs: xr.Dataset
-
-    def curves(self) -> xr.Dataset:
-        """The prediction beside the runs' mean, median and 5% and 95% points, all over `step`."""
-        summary = summary_of(self.runs)
-        columns = {
-            f"{name}_runs_{each}": summary[name].sel(statistic=each, drop=True)
-            for name in LABELS
-            for each in summary["statistic"].values
-        }
-        return self.theory.assign(columns)
-
-
-def compare(
-    problem: Problem,
-    method: Method,
-    start: State,
-    steps: int,
-    *,
-    rng: Rng = None,
-    theory: xr.Dataset | None = None,
-    margin: float | None = None,
-    trials: int | None = None,
-    max_trials: int | None = None,
-    error_rate: float = ERROR_RATE,
-    engine: str = "auto",
-    design: Design | str = "gaussian",
-    workers: int | None = None,
-) -> Comparison:
-    """Test that the mean of the runs stays within a margin of the prediction, at every step and in every quantity.
-
-    theory: a curve to test in place of the method's own, as `predict` returns it. It may hold only some quantities.
-    margin: the allowed |ln(mean / prediction)|. By default 0.02 + (4 + 3F)/d after a descent of F e-foldings.
-    trials: run exactly this many. By default they double from 128 until the verdict is decided, up to `max_trials`,
-        which is 16,384 or about half a minute of one core's work, whichever is less.
-    error_rate: bounds the chance of a false "agrees", and that of a false "disagrees".
-    """
-    setting = Setting(problem, method, start, checked_steps(problem, method, start, steps))
-    whole("steps", setting.steps, 1)
-    lab = Lab(as_seed(rng), workers)
-    affordable = _BUDGET_SECONDS / seconds_per_trial(problem, method, start, setting.steps, engine, design)
-    counts = _trial_counts(trials, max_trials, affordable)
-    require_memory(15.0 * counts[-1] * len(setting.kept), f"{counts[-1]:,} trials", "run fewer")
-    margin = None if margin is None else number("margin", margin, 1e-9, 100)
-    error_rate = probability("error_rate", error_rate)
-    given = None if theory is None else _checked_theory(theory, setting)
-
-    def runs(n: int) -> Runs:
-        return lab.runs(setting, n, engine=engine, design=design)
-
-    runs(counts[0])  # first, so that what the engine refuses is refused at once
-    curve, title = predicted(setting) if given is None else given, "The recursion against the runs"
-    verdict = decide(title, lambda n: tracking(setting, curve, runs(n), margin), counts, error_rate, lab.seed)
-    used = {"margin": margin or "default", "engine": ", ".join(sorted(lab.engines)), "design": str(design)}
-    verdict = replace(verdict, settings={**settings_of(*setting), **used, **verdict.settings})
-    return Comparison(**vars(verdict), theory=curve, runs=runs(verdict.trials).dataset())
 
 
 def predicted(setting: Setting) -> xr.Dataset:
@@ -104,7 +36,7 @@ def tracking(setting: Setting, theory: xr.Dataset, runs: Runs, margin: float | N
     bounded = np.logical_and.accumulate(curve <= level)
     # A theory cannot widen its own margin by falling further than the runs do.
     descent = np.fmin(_descent(curve, floor), _descent(runs.sq_error.mean(axis=0), floor) + 1)
-    smaller = min(setting.problem.d, setting.problem.d_tilde)
+    smaller = setting.problem.d_min
     allowed = 0.02 + (4 + 3 * descent) / smaller if margin is None else np.full(len(curve), margin)
 
     findings, resolved = [], np.ones(len(curve), dtype=bool)
@@ -121,10 +53,8 @@ def tracking(setting: Setting, theory: xr.Dataset, runs: Runs, margin: float | N
 
     notes = [f"Setting: {setting}.", *_notes(setting, resolved, floor)]
     doubt, refuted = _divergence(runs, bounded, level)
-    if margin is None and (smaller < _LEAST_D or np.max(findings[0].high, initial=0) > _WIDEST_MARGIN):
-        doubt = (
-            doubt or f"at d = {smaller} the default margin is too wide to mean anything, so raise d or give a margin"
-        )
+    if not doubt and margin is None and (smaller < _LEAST_D or np.max(findings[0].high, initial=0) > _WIDEST_MARGIN):
+        doubt = f"at d = {smaller} the default margin is too wide to mean anything, so raise d or give a margin"
     return Evidence(findings, _summary(findings, len(runs.diverged)), panels, notes, doubt, refuted)
 
 
@@ -139,11 +69,8 @@ def _gap(name: str, theory: xr.Dataset, runs: Runs, floor: float) -> tuple[str, 
     values, curve, label = runs.values[index], theory[name].values, LABELS[name]
     norm2 = 1.0 if name == "sq_error" else np.mean(runs.values[index & 2] ** 2 + runs.values[index | 1] ** 2, axis=0)
     if name.startswith("alpha"):  # a length, where the others are squares: hence the 2
-        return (
-            f"2(mean {label} − prediction)/norm",
-            (mean_of(values) - curve) / (np.sqrt(norm2) / 2),
-            np.ones(len(curve), bool),
-        )
+        gap = (mean_of(values) - curve) / (np.sqrt(norm2) / 2)
+        return f"2(mean {label} − prediction)/norm", gap, np.ones(len(curve), bool)
     if name.startswith("beta"):
         values, curve, label = values**2, curve**2, f"{label}²"
     mean, floors = mean_of(values), floor * norm2
@@ -201,31 +128,3 @@ def _margin_panel(finding: Finding, theory: xr.Dataset) -> Panel:
         offset = np.log((theory["sq_error_mean"] / theory["sq_error"]).sel(step=finding.places).values)
         series.append(Series("guide", "predicted 1/d offset", finding.places, offset, group=-1))
     return Panel("gap against the margin", "step", "ln(mean / prediction)", series)
-
-
-def _trial_counts(trials: int | None, max_trials: int | None, affordable: float) -> list[int]:
-    if trials is not None:
-        return [whole("trials", trials, 32)]
-    most = int(np.clip(affordable, 64, MOST_TRIALS)) if max_trials is None else whole("max_trials", max_trials, 32)
-    return stages(FIRST_TRIALS, most)
-
-
-def _checked_theory(theory: Any, setting: Setting) -> xr.Dataset:
-    if not isinstance(theory, xr.Dataset) or "sq_error" not in theory or theory["sq_error"].dims != ("step",):
-        raise ValueError("theory must be an xarray Dataset with sq_error over step, as predict returns")
-    if theory.sizes["step"] != setting.steps + 1:
-        raise ValueError(
-            f"theory has {theory.sizes['step']:,} steps, but 0 to {setting.steps:,} makes {setting.steps + 1:,}"
-        )
-    for name in (name for name in QUANTITIES if name in theory):
-        values, first = theory[name].values, getattr(setting.start, name)
-        if theory[name].dims != ("step",) or not np.isclose(values[0], first, rtol=1e-3):
-            raise ValueError(
-                f"theory's {name} must be over step and begin at the start's {first:.6g}, got {values.flat[0]:.6g}"
-            )
-        undefined = np.isnan(values) & ~np.isinf(theory["sq_error"].values)
-        if not name.startswith("alpha"):
-            undefined |= values < 0
-        if undefined.any():
-            raise ValueError(f"theory's {name} is {values[undefined][0]:.3g} at step {np.argmax(undefined):,}")
-    return theory.isel(step=setting.kept).assign_coords(step=setting.kept)

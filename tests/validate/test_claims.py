@@ -10,8 +10,8 @@ from itercast.algorithms import FTCL, FTPL, MMWU, Oja
 from itercast.predictions.regret import oja_overlap
 from itercast.simulate import simulate
 from itercast.validate import assert_claim, claims, verify
+from itercast.validate.decision import decide
 from itercast.validate.definitions import eigenvectors
-from itercast.validate.evidence import decide
 from itercast.validate.lab import Lab
 
 

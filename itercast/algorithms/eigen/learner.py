@@ -9,7 +9,7 @@ import numpy as np
 from itercast.algorithms.eigen.functions import SOLVERS, Solver, apply_densely
 from itercast.algorithms.eigen.history import History
 from itercast.algorithms.eigen.rewards import Reward, checked, times
-from itercast.model.checks import Array, choose, number, whole
+from itercast.model.checks import Array, number, one_of, whole
 from itercast.model.seeds import Rng, as_seed
 
 MOST_D = 10**7
@@ -89,8 +89,8 @@ class Perturbed(Learner):
         self, d: int, horizon: int | None = None, *, fresh_noise: bool = True, solver: str = "auto", **options: Any
     ) -> None:
         super().__init__(d, horizon, **options)
-        choose("solver", solver, dict.fromkeys(SOLVERS))
-        self.solver, self.fresh_noise, self.noise = Solver(self.history, solver), fresh_noise, np.empty((self.d, 0))
+        self.solver = Solver(self.history, one_of("solver", solver, SOLVERS))
+        self.fresh_noise, self.noise = fresh_noise, np.empty((self.d, 0))
 
     @abstractmethod
     def filter(self, distance: Array, energy: Array) -> Array:

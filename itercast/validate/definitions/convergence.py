@@ -99,16 +99,9 @@ def _larger_lam(lab: Lab) -> tuple[list[Setting], Array, Array, Array]:
     load = np.array([1, 3, 10, 30, 100] + [300, 1000] * lab.thorough)
     lam, level = load * d / m, sigma**2 / load
     scale = lam * np.log(START.sq_error / level)
-    lengths = np.ceil(scale * (1 + 6 / load)).astype(int)
-    return (
-        [
-            Setting(Problem(d, sigma), ProxLinear(m, x), START, int(steps))
-            for x, steps in zip(lam, lengths, strict=True)
-        ],
-        load,
-        level,
-        scale,
-    )
+    lengths = np.ceil(scale * (1 + 6 / load)).astype(int).tolist()
+    settings = [Setting(Problem(d, sigma), ProxLinear(m, x), START, t) for x, t in zip(lam, lengths, strict=True)]
+    return settings, load, level, scale
 
 
 @claim("The error floor is at most σ²d/(λm)", trials=128)

@@ -1,6 +1,5 @@
 """Claims about the online eigenvector learners. Regret is on the expected gains ⟨A, P⟩."""
 
-import math
 from collections.abc import Callable
 from functools import partial
 from itertools import islice, product
@@ -13,7 +12,8 @@ from itercast.algorithms.eigen.learners import FTCL, FTPL, MMWU, FollowTheLeader
 from itercast.model.checks import Array
 from itercast.model.results import Panel, Series
 from itercast.predictions.regret import mmwu_bound, mmwu_on_alternating, oja_overlap
-from itercast.simulate.games import alternating_regret, oja_overlaps, play_game
+from itercast.simulate.games import play_game
+from itercast.simulate.shortcuts import alternating_regret, oja_overlaps
 from itercast.simulate.streams import Adaptive, Alternating, Projectors, Spiked, Stream
 from itercast.validate.catalogue import claim
 from itercast.validate.evidence import Evidence, Finding
@@ -84,13 +84,7 @@ def leader_regret(lab: Lab, n: int) -> Evidence:
 def mmwu_regret(lab: Lab, n: int) -> Evidence:
     """As an upper bound, on every path: at η★, MMWU's regret is at most ln d/η★ + η★T/8 = √(T ln d / 2)."""
     streams, T = [each for d in (4, 16) for each in (Alternating(d), Projectors(d), Adaptive(d), Spiked(d))], 300
-    bounds = [mmwu_bound(each.d, T, math.sqrt(8 * math.log(each.d) / T)) for each in streams]
-    ratios = np.concatenate(
-        [
-            _regrets(lab, n, "MMWU", RANDOMISED["MMWU"], each, T) / bound
-            for each, bound in zip(streams, bounds, strict=True)
-        ]
-    )
+    ratios = np.ravel([_regrets(lab, n, "MMWU", RANDOMISED["MMWU"], x, T) / mmwu_bound(x.d, T) for x in streams])
     paths = Estimates(ratios, np.zeros(len(ratios)), np.full(len(ratios), np.inf))  # each is a fact, not an estimate
     finding = Finding(
         "regret over the bound", np.repeat([str(each) for each in streams], n).tolist(), paths, -np.inf, 1
@@ -107,7 +101,7 @@ def mmwu_alternating(lab: Lab, n: int) -> Evidence:
     """On the alternating stream, MMWU's regret is ln(d/2)/η★ + η★T/8, to within 2%, for T ≥ 2¹²."""
     cells = list(product((8, 64, 512), [4**k + 1 for k in range(6, 10)]))
     regret = Estimates.stack([_by_symmetry(lab, n, "MMWU", d, T) for d, T in cells])
-    expected = [mmwu_on_alternating(d, T, math.sqrt(8 * math.log(d) / T)) for d, T in cells]
+    expected = [mmwu_on_alternating(d, T) for d, T in cells]
     finding = Finding(
         "regret over the prediction", [f"d = {d}, T = {T:,}" for d, T in cells], regret / expected, 0.98, 1.02
     )
@@ -141,12 +135,10 @@ def ftcl_regret(lab: Lab, n: int) -> Evidence:
     streams, T = [Projectors(16), Adaptive(16), Spiked(16)], 200
     regrets = [_by_symmetry(lab, 8 * n, "FTCL", *cell) for cell in long]
     regrets += [mean_of(_regrets(lab, n, "FTCL", RANDOMISED["FTCL"], each, T)) for each in streams]
-    cells, labels = (
-        long + [(each.d, T) for each in streams],
-        ["alternating"] * len(long) + [each.name for each in streams],
-    )
+    cells = long + [(each.d, T) for each in streams]
+    labels = ["alternating"] * len(long) + [each.name for each in streams]
     places = [f"the {label} stream with d = {d}, T = {T:,}" for label, (d, T) in zip(labels, cells, strict=True)]
-    ratios = Estimates.stack(regrets) / [math.sqrt(T * math.log(d) / 2) for d, T in cells]
+    ratios = Estimates.stack(regrets) / [mmwu_bound(d, T) for d, T in cells]
     finding = Finding("regret over √(T ln d / 2)", places, ratios, -np.inf, 1.25)
     summary = (
         f"It holds as an upper bound: over four streams, its mean regret is at most {ratios.value.max():.2f} times "
@@ -188,15 +180,8 @@ def fresh_noise(lab: Lab, n: int) -> Evidence:
     cells, T = list(product(("FTPL", "FTCL"), (False, True))), 500
     places = [f"{name}, noise drawn {'afresh' if fresh else 'once'}" for name, fresh in cells]
     makers = [partial(RANDOMISED[name], fresh_noise=fresh) for name, fresh in cells]
-    regret = (
-        Estimates.stack(
-            [
-                mean_of(_regrets(lab, n, place, make, Adaptive(16), T))
-                for place, make in zip(places, makers, strict=True)
-            ]
-        )
-        / T
-    )
+    finals = [_regrets(lab, n, place, make, Adaptive(16), T) for place, make in zip(places, makers, strict=True)]
+    regret = mean_of(np.transpose(finals)) / T
     once = Finding("the average regret", places[::2], regret[::2], 0.1, np.inf)
     afresh = Finding("the average regret", places[1::2], regret[1::2], -np.inf, 0.07)
     summary = f"The regret is {once.span()} a round with noise drawn once, and {afresh.span('.3f')} with fresh noise."

@@ -169,9 +169,8 @@ def band_coverage(lab: Lab, n: int) -> Evidence:
     shares, places, progress, labels, bands = [], [], [], [], {}
     for label, setting in settings.items():
         bands[label], runs = trajectory.predicted(setting), lab.runs(setting, n)
-        inside = (bands[label]["sq_error_low"].values <= runs.sq_error) & (
-            runs.sq_error <= bands[label]["sq_error_high"].values
-        )
+        low, high = bands[label]["sq_error_low"].values, bands[label]["sq_error_high"].values
+        inside = (low <= runs.sq_error) & (runs.sq_error <= high)
         for step in (-(-100 // setting.method.m), setting.steps // 2, setting.steps):
             column = np.searchsorted(runs.step, step)
             shares.append(mean_of(inside[:, column]))

@@ -1,0 +1,112 @@
+"""One setting: the prediction against as many runs as it takes."""
+
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+import xarray as xr
+
+from itercast.model import Method, Problem, State
+from itercast.model.checks import number, probability, require_memory, whole
+from itercast.model.curves import QUANTITIES, checked_steps, settings_of, summary_of
+from itercast.model.panels import LABELS
+from itercast.model.seeds import Rng, as_seed
+from itercast.simulate import Design, seconds_per_trial
+from itercast.validate.decision import ERROR_RATE, decide, stages
+from itercast.validate.lab import Lab, Runs, Setting
+from itercast.validate.trajectory import predicted, tracking
+from itercast.validate.verdict import Verdict
+
+FIRST_TRIALS, MOST_TRIALS = 128, 16_384
+_BUDGET_SECONDS = 30
+
+
+@dataclass(frozen=True, kw_only=True, repr=False, eq=False)
+class Comparison(Verdict):
+    """A verdict, with the two things compared, at the steps where they were compared."""
+
+    theory: xr.Dataset
+    runs: xr.Dataset
+
+    def curves(self) -> xr.Dataset:
+        """The prediction beside the runs' mean, median and 5% and 95% points, all over `step`."""
+        summary = summary_of(self.runs)
+        columns = {
+            f"{name}_runs_{each}": summary[name].sel(statistic=each, drop=True)
+            for name in LABELS
+            for each in summary["statistic"].values
+        }
+        return self.theory.assign(columns)
+
+
+def compare(
+    problem: Problem,
+    method: Method,
+    start: State,
+    steps: int,
+    *,
+    rng: Rng = None,
+    theory: xr.Dataset | None = None,
+    margin: float | None = None,
+    trials: int | None = None,
+    max_trials: int | None = None,
+    error_rate: float = ERROR_RATE,
+    engine: str = "auto",
+    design: Design | str = "gaussian",
+    workers: int | None = None,
+) -> Comparison:
+    """Test that the mean of the runs stays within a margin of the prediction, at every step and in every quantity.
+
+    theory: a curve to test in place of the method's own, as `predict` returns it. It may hold only some quantities.
+    margin: the allowed |ln(mean / prediction)|. By default 0.02 + (4 + 3F)/d after a descent of F e-foldings.
+    trials: run exactly this many. By default they double from 128 until the verdict is decided, up to `max_trials`,
+        which is 16,384 or about half a minute of one core's work, whichever is less.
+    error_rate: bounds the chance of a false "agrees", and that of a false "disagrees".
+    """
+    setting = Setting(problem, method, start, checked_steps(problem, method, start, steps))
+    whole("steps", setting.steps, 1)
+    lab = Lab(as_seed(rng), workers)
+    affordable = _BUDGET_SECONDS / seconds_per_trial(problem, method, start, setting.steps, engine, design)
+    counts = _trial_counts(trials, max_trials, affordable)
+    require_memory(15.0 * counts[-1] * len(setting.kept), f"{counts[-1]:,} trials", "run fewer")
+    margin = None if margin is None else number("margin", margin, 1e-9, 100)
+    error_rate = probability("error_rate", error_rate)
+    given = None if theory is None else _checked_theory(theory, setting)
+
+    def runs(n: int) -> Runs:
+        return lab.runs(setting, n, engine=engine, design=design)
+
+    runs(counts[0])  # first, so that what the engine refuses is refused at once
+    curve, title = predicted(setting) if given is None else given, "The recursion against the runs"
+    verdict = decide(title, lambda n: tracking(setting, curve, runs(n), margin), counts, error_rate, lab.seed)
+    used = {"margin": margin or "default", "engine": ", ".join(sorted(lab.engines)), "design": str(design)}
+    verdict = replace(verdict, settings={**settings_of(*setting), **used, **verdict.settings})
+    return Comparison(**vars(verdict), theory=curve, runs=runs(verdict.trials).dataset())
+
+
+def _trial_counts(trials: int | None, max_trials: int | None, affordable: float) -> list[int]:
+    if trials is not None:
+        return [whole("trials", trials, 32)]
+    most = int(np.clip(affordable, 64, MOST_TRIALS)) if max_trials is None else whole("max_trials", max_trials, 32)
+    return stages(FIRST_TRIALS, most)
+
+
+def _checked_theory(theory: Any, setting: Setting) -> xr.Dataset:
+    if not isinstance(theory, xr.Dataset) or "sq_error" not in theory or theory["sq_error"].dims != ("step",):
+        raise ValueError("theory must be an xarray Dataset with sq_error over step, as predict returns")
+    if theory.sizes["step"] != setting.steps + 1:
+        raise ValueError(
+            f"theory has {theory.sizes['step']:,} steps, but 0 to {setting.steps:,} makes {setting.steps + 1:,}"
+        )
+    for name in (name for name in QUANTITIES if name in theory):
+        values, first = theory[name].values, getattr(setting.start, name)
+        if theory[name].dims != ("step",) or not np.isclose(values[0], first, rtol=1e-3):
+            raise ValueError(
+                f"theory's {name} must be over step and begin at the start's {first:.6g}, got {values.flat[0]:.6g}"
+            )
+        undefined = np.isnan(values) & ~np.isinf(theory["sq_error"].values)
+        if not name.startswith("alpha"):
+            undefined |= values < 0
+        if undefined.any():
+            raise ValueError(f"theory's {name} is {values[undefined][0]:.3g} at step {np.argmax(undefined):,}")
+    return theory.isel(step=setting.kept).assign_coords(step=setting.kept)
