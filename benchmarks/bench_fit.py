@@ -6,8 +6,9 @@ import pandas as pd
 import pytest
 
 from benchmarks.least_squares import alternating_cg, converged, planted
+from benchmarks.loops import numpy_stream
 from itercast.data import read_samples
-from itercast.fit import fit
+from itercast.fit import StreamingFit, fit
 
 
 @pytest.mark.parametrize("noise", [0.01, 0.1, 1])
@@ -34,7 +35,7 @@ def bench_isotropic(race, note, noise):
     note(f"Passes over the data at σ = {noise}: `fit`, and alternating CG", f"{result.passes:.1f} and {passes:.0f}")
 
 
-@pytest.mark.parametrize(("rows", "d"), [(2000, 12), (30_000, 150), (10**6, 5)])
+@pytest.mark.parametrize(("rows", "d"), [(2000, 12), (20_000, 8), (10**5, 20), (30_000, 150), (10**6, 5)])
 def bench_correlated(race, rows, d):
     X, Z, y, _ = planted(np.random.default_rng(0), rows, d, d, 0.1, correlated=True)
 
@@ -50,14 +51,40 @@ def bench_correlated(race, rows, d):
     )
 
 
-def bench_reading(race, one_core, tmp_path):
-    X, Z, y, _ = planted(np.random.default_rng(0), 50_000, 20, 20, 0.1)
-    pd.concat([pd.DataFrame(X).add_prefix("x"), pd.DataFrame(Z).add_prefix("z")], axis=1).assign(y=y).to_csv(
-        file := tmp_path / "a.csv"
-    )
+@pytest.mark.parametrize(("rows", "d", "size"), [(10**5, 20, 100), (20_000, 20, 1), (200_000, 300, 256)])
+def bench_stream(race, rows, d, size):
+    data = planted(np.random.default_rng(0), rows, d, d, 0.1)[:3]
+
+    def ours():
+        stream = StreamingFit(rng=0)
+        for first in range(0, rows, size):
+            stream.update(*(part[first : first + size] for part in data))
+        return stream.result()
+
+    what = f"`StreamingFit`, d = {d}, N = {rows:,}, {size} at a time"
+    race(what, ours, "NumPy loop, given its λ", partial(numpy_stream, *data, min(size, 32)), rounds=3)
+
+
+def bench_new_rows(race):
+    X, Z, y, _ = planted(np.random.default_rng(0), 10**5, 100, 100, 0.1)
+    result = fit(X, Z, y, rng=0)
     race(
-        "`read_samples`, a 40 MB CSV",
-        partial(read_samples, file),
-        "`pandas.read_csv`",
-        lambda: pd.read_csv(file).to_numpy(),
+        "`Fit.predict`, d = 100, N = 10⁵",
+        partial(result.predict, X, Z),
+        "the two products",
+        lambda: (X @ result.mu) * (Z @ result.nu),
     )
+
+
+@pytest.mark.parametrize(("rows", "d"), [(50_000, 20), (2000, 500), (200, 3)])
+def bench_reading(race, tmp_path, rows, d):
+    """Both may use every core."""
+    (X, Z, y, _), file = planted(np.random.default_rng(0), rows, d, d, 0.1), tmp_path / "data.csv"
+    pd.concat([pd.DataFrame(X).add_prefix("x"), pd.DataFrame(Z).add_prefix("z")], axis=1).assign(y=y).to_csv(file)
+
+    def plain():
+        table = pd.read_csv(file)
+        return [table.filter(regex=f"^{name}").to_numpy() for name in "xzy"]
+
+    what = f"`read_samples`, a CSV of {rows:,} × {2 * d + 1:,}"
+    race(what, partial(read_samples, file), "`pandas.read_csv`", plain, rounds=9)

@@ -43,6 +43,27 @@ def bench_a_round(race, name, d, spectrum):
     )
 
 
+@pytest.mark.parametrize("d", [2000, 100, 16])
+def bench_oja(race, d):
+    rewards, learner = (
+        list(islice(Spiked(d).rewards(np.random.default_rng(0), None), 500)),
+        LEARNERS["oja"](d, T, rng=0),
+    )
+
+    def ours():
+        for reward in rewards:
+            learner.play()
+            learner.update(reward)
+
+    def literal():
+        w = np.ones(d)
+        for reward in rewards:
+            w = w + 0.01 * (reward.F @ (w @ reward.F))
+            w /= np.linalg.norm(w)
+
+    race(f"Oja's rule, d = {d:,}", ours, "literal", literal, (500, 500), 9)
+
+
 def bench_a_sparse_stream(note):
     code = "from itercast.simulate.streams import Matchings\nfrom itercast.validate.learners import compare_learners\n"
     time, peak = in_own_process(

@@ -49,6 +49,15 @@ def bench_a_step(race, d, m, lam, steps, trials, their_steps, engine):
     )
 
 
+@pytest.mark.parametrize("steps", [10, 100])
+@pytest.mark.parametrize("name", ["simulate", "predict"])
+def bench_a_tiny_call(race, name, steps):
+    """The whole call, where its fixed cost shows. Much of that is making the Dataset."""
+    theory = partial(predict, Problem(10, 0.1), ProxLinear(4, 5), START, steps)
+    call, loop = theory if name == "predict" else runs(10, 4, 5, steps, 1), partial(numpy_run, 10, 4, 5, steps)
+    race(f"`{name}`, (10, 4, 5), one run of {steps} steps", call, "NumPy loop", loop, rounds=50)
+
+
 def bench_jax(race, one_core):
     pytest.importorskip("jax")
     theirs = jax_runs(200, 32, 100, 100, 16)

@@ -13,16 +13,27 @@ def numpy_run(d, m, lam, steps, sigma=0.1, seed=0):
     mu[:2] = nu[:2] = 0.9, np.sqrt(0.19)
     for t, step in enumerate(np.broadcast_to(lam, steps)):
         X, Z = rng.standard_normal((2, m, d))
-        G, Gt = X @ mu, Z @ nu
-        r = X[:, 0] * Z[:, 0] + sigma * rng.standard_normal(m) - G * Gt
-        A = np.concatenate([Gt[:, None] * X, G[:, None] * Z], axis=1)
-        K = A @ A.T if m < 2 * d else A.T @ A
-        K.flat[:: len(K) + 1] += step * m
-        delta = dposv(K.T, r, overwrite_a=True)[1] @ A if m < 2 * d else dposv(K.T, r @ A, overwrite_a=True)[1]
-        mu += delta[:d]
-        nu += delta[d:]
+        _step(mu, nu, X, Z, X[:, 0] * Z[:, 0] + sigma * rng.standard_normal(m), step)
         errors[t] = (mu @ mu) * (nu @ nu) - 2 * mu[0] * nu[0] + 1
     return errors
+
+
+def numpy_stream(X, Z, y, m):
+    """One pass, with no start to find, no whitening, no tuning and no checks."""
+    mu, nu = np.full((2, X.shape[1]), X.shape[1] ** -0.5)
+    for first in range(0, len(y), m):
+        _step(mu, nu, X[first : first + m], Z[first : first + m], y[first : first + m], (len(mu) + first) / m)
+    return mu, nu
+
+
+def _step(mu, nu, X, Z, y, lam):
+    (m, d), G, Gt = X.shape, X @ mu, Z @ nu
+    r, A = y - G * Gt, np.concatenate([Gt[:, None] * X, G[:, None] * Z], axis=1)
+    K = A @ A.T if m < 2 * d else A.T @ A
+    K.flat[:: len(K) + 1] += lam * m
+    delta = dposv(K.T, r, overwrite_a=True)[1] @ A if m < 2 * d else dposv(K.T, r @ A, overwrite_a=True)[1]
+    mu += delta[:d]
+    nu += delta[d:]
 
 
 def jax_runs(d, m, lam, steps, trials, sigma=0.1):

@@ -104,7 +104,7 @@ def _add_legend(ax: Axes, filled: bool) -> None:
     if not named:
         return
     options: dict[str, Any] = {"fontsize": "small", "edgecolor": "0.8"}
-    if filled or len(named) > 6:
+    if filled or len(named) > 5:
         columns = 2 if max(len(label) for _, label in named) <= 26 else 1
         options.update(loc="upper left", ncols=columns, fontsize="x-small", columnspacing=1, labelspacing=0.3)
         share, scale = min(0.05 + 0.055 * math.ceil(len(named) / columns), 0.5), ax.yaxis.get_transform()

@@ -15,6 +15,7 @@ from itercast.model.results import Panel, Result, plain
 from itercast.reports.drawing import render
 
 _MARK = b'<meta name="generator" content="itercast">'
+_LONGEST_LIST = 24
 
 
 def write_report(
@@ -60,6 +61,8 @@ def _cell(value: Any) -> str:
         return f"{value:.4g}".replace("inf", "∞").replace("nan", "–")
     if isinstance(value, dict):
         return ", ".join(f"{key} = {_cell(item)}" for key, item in value.items())
+    if isinstance(value, list | tuple) and len(value) > _LONGEST_LIST:
+        return f"{len(value):,} values from {_cell(value[0])} to {_cell(value[-1])}"
     if isinstance(value, list | tuple):
         return json.dumps(plain(value), ensure_ascii=False)
     return "–" if value is None else str(value)
