@@ -17,8 +17,11 @@ def step(mu: Array, nu: Array, batches: Iterator[Batch], lam: float) -> tuple[Ar
     Here G = Xμ, G̃ = Zν, r = y − G∘G̃ and A = [diag(G̃)X | diag(G)Z]. The smaller of the two systems is solved.
     """
     X, Z, y = next(batches)
-    m = y.shape[-1]
-    if small_batches.suits(m, X.shape[-1] + Z.shape[-1]):
+    trials, m, d, dt = y.shape[:-1], y.shape[-1], mu.shape[-1], nu.shape[-1]
+    shapes = mu.shape, nu.shape, X.shape, Z.shape
+    if shapes != ((*trials, d), (*trials, dt), (*y.shape, d), (*y.shape, dt)):  # the kernel checks no bounds
+        raise ValueError(f"the shapes {shapes} of μ, ν, X and Z do not fit each other and y's {y.shape}")
+    if small_batches.suits(m, d + dt):
         return _small_steps(mu, nu, as_side(X), as_side(Z), y, np.array([lam]), m)
     return _large_step(mu, nu, X, Z, y, lam * m)
 

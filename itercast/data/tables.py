@@ -85,8 +85,9 @@ def _read(path: Path, decimal: str | None, encoding: str, header: bool | None) -
         bare_returns = "\r" in np.ravel(file.newlines or [])
         file.seek(0)
         above = [file.readline() for _ in range(layout.first_line)]
-        # Given a path, pandas uses every core. But it miscounts skipped lines that end in CR, or inside quotes.
-        by_path = not bare_returns and not any(line.count('"') % 2 for line in above)
+        # Given a path, pandas uses every core. But it skips too far past a CR, or past quotes round a separator.
+        harmless = re.compile(rf'"[^"\t\n{layout.separator}]*"')
+        by_path = not bare_returns and not any('"' in harmless.sub("", line) for line in above)
         try:
             frame = pd.read_csv(
                 path.resolve() if by_path else file,

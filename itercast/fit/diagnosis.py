@@ -3,9 +3,12 @@
 Each test needs both significance, at five standard errors, and an effect large enough to matter.
 """
 
+from collections.abc import Iterator
+
 import numpy as np
 
 from itercast.algorithms import Batch
+from itercast.fit.limits import first_beyond
 from itercast.fit.rows import Rows
 from itercast.fit.run import Run
 from itercast.fit.spectral import scored, top_pair
@@ -31,7 +34,16 @@ def concerns_about(
         "the noise has heavy tails": noisy and _kurtosis(residual) > 6 + 40 / np.sqrt(len(residual)),
         "the signal is not rank one": noisy and _unexplained(run, sample._replace(y=residual), held_out, G, Gt, rng),
     }
-    return [*_outlier(rows.data.y), *(concern for concern, holds in tests.items() if holds)]
+    return [*_far_values(run, rows), *_outlier(rows.data.y), *(concern for concern, holds in tests.items() if holds)]
+
+
+def _far_values(run: Run, rows: Rows) -> Iterator[str]:
+    """One of them can fix a coefficient by itself, so all the rows are searched. None is over √N times the RMS."""
+    times = np.clip(np.sqrt(rows.count) / 2, 8, 30)
+    for name, X, frame in (("X", rows.data.X, run.units.x), ("Z", rows.data.Z, run.units.z)):
+        rows.read += rows.count / 2
+        if far := first_beyond(X, times / frame.scale):
+            yield f"{name} has an outlier of {X[*far]:.3g} at row {far[0]}, column {far[1]} (counting from 0)"
 
 
 def _outlier(y: Array) -> list[str]:

@@ -59,6 +59,9 @@ def fit_and_run(data: Batch, names: Names, choices: Choices) -> tuple[Fit, Run]:
     sigma = noise if choices.sigma is None else choices.sigma / units.y
     if not 0.8 * noise - 1e-9 <= sigma <= 1.25 * noise + 1e-9:
         concerns.append(f"the residuals have σ = {noise * units.y:.3g}, not the {choices.sigma:g} that was given")
+    # The start's error is judged by how far the run moved, and it moves a share 1 − exp(−Σ 1/λ) of the way.
+    if choices.lam and sum(map(len, run.lams)) < 1.5 * choices.lam:
+        concerns.append("lam is too large for the steps to get away from their start")
     return describe(run, run.state_of(*start), sigma, rows, len(held_out.y), names, concerns, vars(choices)), run
 
 

@@ -6,6 +6,7 @@ from itertools import chain
 import numpy as np
 
 from itercast.algorithms import Batch
+from itercast.fit.limits import LARGEST
 from itercast.fit.rows import Names, Rows
 from itercast.fit.run import Run, Units
 from itercast.fit.spectral import summed_pair, top_pair
@@ -48,4 +49,6 @@ def _size_of_y(rows: Rows, first: Batch) -> float:
     largest = float(np.max(np.abs(first.y)) or np.max(np.abs(rows.data.y)))
     if not largest:
         raise ValueError("y is all zeros, so there is nothing to fit")
+    if not 1 / LARGEST < largest < LARGEST:
+        raise ValueError(f"y holds values of size {largest:.3g}, whose squares a double cannot hold: rescale it")
     return largest * float(np.sqrt(np.mean((first.y / largest) ** 2)) or 1)

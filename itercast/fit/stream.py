@@ -7,9 +7,9 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from itercast.algorithms import Batch
-from itercast.compiled import kernel
 from itercast.data.arrays import require_finite
 from itercast.fit.estimate import fit_and_run
+from itercast.fit.limits import LARGEST, first_beyond
 from itercast.fit.result import Fit
 from itercast.fit.rows import Names, checked_batch, in_order, names_of
 from itercast.fit.run import Choices, Run
@@ -20,6 +20,7 @@ from itercast.predictions.recursion import trajectory
 
 _FAR = 1000  # times the size of the first rows, beyond which a value is refused
 _WARM_UP = 15  # rows kept for each column, before the first step
+_ROUNDING = 1e-18  # of a squared residual
 _RECENT = 4000  # rows that the estimate of σ looks back on
 
 
@@ -42,7 +43,7 @@ class StreamingFit:
         """Take in some rows. Bad ones are refused, and leave the fit as it was."""
         if self._names:
             X, Z = in_order("X", X, self._names[0]), in_order("Z", Z, self._names[1])
-        batch = Batch(*(np.ascontiguousarray(part, float) for part in checked_batch(X, Z, y)))
+        batch = checked_batch(X, Z, y)
         if not self._names:
             self._allocate(batch.X.shape[1], batch.Z.shape[1])
         self._admit(batch)
@@ -66,7 +67,7 @@ class StreamingFit:
         rows = max(_WARM_UP * (d + dt), 2000, 4 * (self._choices.m or 0))
         require_memory(2.0 * rows * (d + dt), f"the first {rows:,} rows", "use fewer columns")
         self._buffer = Batch(np.empty((rows, d)), np.empty((rows, dt)), np.empty(rows))
-        self._limits = Batch(*(np.full(width, np.finfo(float).max) for width in (d, dt, 1)))
+        self._limits = Batch(*(np.full(width, LARGEST) for width in (d, dt, 1)))
 
     def _go_live(self, first: Fit, run: Run) -> None:
         """From here on, rows wait only until they fill a block, which is stepped through in one call."""
@@ -81,10 +82,10 @@ class StreamingFit:
         if widths != before:
             raise ValueError(f"X and Z had {before} columns before, and now have {widths}")
         for name, part, limits in zip(Batch._fields, batch, self._limits, strict=True):
-            if _any_beyond(part.reshape(len(part), -1), limits):
+            if far := first_beyond(part, limits):
                 require_finite(name, part)
-                far = np.argwhere(np.abs(part) > limits)[0].tolist()
-                raise ValueError(f"{name}{far} is {part[*far]:.3g}, over {_FAR:,} times the size of the first rows")
+                limit = f"{_FAR:,} times the size of the first rows" if self._live else f"{LARGEST:g}"
+                raise ValueError(f"{name}{far} is {part[*far]:.3g}, over {limit}")
 
     def _feed(self, batch: Batch) -> None:
         while self._live and len(batch.y) >= (room := len(self._buffer.y) - self._count):
@@ -101,16 +102,6 @@ class StreamingFit:
         return self._buffer.part(slice(self._count))
 
 
-@kernel
-def _any_beyond(rows: Array, limits: Array) -> bool:
-    """NaN is beyond any limit."""
-    count = 0
-    for i in range(len(rows)):
-        for k in range(len(limits)):
-            count += not abs(rows[i, k]) <= limits[k]
-    return count > 0
-
-
 @dataclass(frozen=True)
 class _Live:
     """The run after its warm-up. The greedy schedule needs no horizon, so it is planned as the rows come."""
@@ -120,12 +111,17 @@ class _Live:
     choices: Choices
     state: State  # predicted
     rows: int
-    recent: Array  # σ², as each of the latest rows saw it before it was used
+    recent: Array  # the squared residuals of the latest rows before they were used, over the predicted loss
 
     @property
     def noise(self) -> float:
         """σ², as the warm-up saw it."""
         return (self.first.sigma / self.run.units.y) ** 2
+
+    @property
+    def loss(self) -> float:
+        """The predicted mean square of a new row's residual."""
+        return self.noise + _ROUNDING + self.run.signal**2 * self.state.sq_error
 
     def after(self, rows: Batch) -> "_Live":
         """After a step on each full batch of these rows."""
@@ -134,14 +130,18 @@ class _Live:
             return self
         problem, signal = run.units.problem(max(math.sqrt(self.noise) / run.signal, 1e-10)), run.signal
         method = ProxLinear(run.m, self.choices.lam or run.plan(problem, self.state, steps))
-        recent = np.append(self.recent, run.raw_residual(rows) ** 2 - signal**2 * self.state.sq_error)[-_RECENT:]
-        run.advance(rows, np.arange(steps * run.m), signal * method.schedule(steps))
+        with np.errstate(all="ignore"):
+            recent = np.append(self.recent, run.raw_residual(rows) ** 2 / self.loss)[-_RECENT:]
+            run.advance(rows, np.arange(steps * run.m), signal * method.schedule(steps))
+            if not run.signal < LARGEST**0.5:
+                raise ValueError("the fit has diverged: start a new one with a larger lam")
         state = State(*trajectory(problem, method, self.state, steps)[:4, -1])
         return replace(self, run=run, state=state, rows=self.rows + steps * run.m, recent=recent)
 
     def result(self) -> Fit:
-        variance = max(float(np.mean(self.recent)), 0) if len(self.recent) >= _RECENT / 2 else self.noise
-        changed = not 0.6 * self.noise - 1e-18 <= variance <= 1.6 * self.noise + 1e-18
+        ratio = float(np.mean(self.recent)) if len(self.recent) >= _RECENT / 2 else None
+        variance = self.noise if ratio is None else ratio * (self.noise + _ROUNDING)
+        changed = ratio is not None and (ratio > 1.6 or ratio * self.loss < 0.6 * self.noise - _ROUNDING)
         concerns = self.first.concerns + ["the latest rows do not fit as the first ones did"] * changed
         sigma = math.sqrt(variance if self.choices.sigma is None else self.noise)
         return self.first.at(self.run, sigma, self.state, self.rows, concerns)

@@ -9,6 +9,7 @@ from scipy.linalg.lapack import spotrf
 
 from itercast.algorithms.prox_linear import as_side
 from itercast.algorithms.small_batches import Side
+from itercast.fit.limits import LARGEST
 from itercast.fit.rows import Rows, picked
 from itercast.model.checks import Array
 
@@ -49,12 +50,12 @@ class Frame:
 def frame_for(rows: Rows, side: int, sample: Array, names: Sequence[str]) -> Frame:
     """For X (side 0) or Z (side 1), given some of its rows."""
     d = sample.shape[1]
-    scale = _inverse_size(sample)
+    scale = _inverse_size(side, sample)
     if d > _NARROW and len(sample) >= 2 * d and _looks_white(sample[: 2 * d], scale):
         return Frame(scale)
     some = min(rows.count, max(50 * d, 20_000))
     values, vectors, scale = _spectrum(rows, side, scale, some)
-    if values[0] < 1e-4 * values[-1] < np.inf and some < rows.count:  # a rare value may be missing so far
+    if values[0] < 1e-4 * values[-1] and some < rows.count:  # a rare value may be missing so far
         values, vectors, scale = _spectrum(rows, side, scale, rows.count)
     if not values[-1] > 0:
         raise ValueError(f"{'XZ'[side]} is all zeros")
@@ -68,21 +69,27 @@ def frame_for(rows: Rows, side: int, sample: Array, names: Sequence[str]) -> Fra
     return Frame(scale, vectors[:, kept] / np.sqrt(values[kept]), note if idle else "")
 
 
-def _inverse_size(X: Array) -> Array:
+def _inverse_size(side: int, X: Array) -> Array:
     squares = np.einsum("ij,ij->j", X, X) / len(X)
-    if not np.isfinite(squares).all():
-        raise ValueError(
-            f"column {np.argmax(~np.isfinite(squares))} holds values above 1e150, whose squares overflow: rescale it"
-        )
+    faint = np.flatnonzero(squares < LARGEST**-2)
+    _require_in_range(side, [*np.flatnonzero(squares > LARGEST**2), *faint[X[:, faint].any(axis=0)]])
     return 1 / np.sqrt(np.where(squares > 0, squares, 1))
+
+
+def _require_in_range(side: int, columns: Sequence[int]) -> None:
+    if columns:
+        where = f"column {columns[0]} of {'XZ'[side]} (counting from 0)"
+        raise ValueError(f"{where} holds values whose squares a double cannot hold: correct or rescale it")
 
 
 def _spectrum(rows: Rows, side: int, scale: Array, count: int) -> tuple[Array, Array, Array]:
     """Of the second moments of the first `count` rows, with a scale that makes their diagonal 1."""
     gram = np.zeros((len(scale), len(scale)))
-    for piece in rows.pieces_of(side, count):
-        scaled = piece * scale
-        gram += scaled.T @ scaled
+    with np.errstate(over="ignore", invalid="ignore"):
+        for piece in rows.pieces_of(side, count):
+            scaled = piece * scale
+            gram += scaled.T @ scaled
+    _require_in_range(side, [*np.flatnonzero(np.isinf(gram.diagonal()))])
     again = 1 / np.sqrt(np.where(gram.diagonal() > 0, gram.diagonal() / count, 1))
     values, vectors = np.linalg.eigh(gram * np.outer(again, again) / count)
     return values, vectors, scale * again

@@ -1,4 +1,5 @@
 import json
+import pickle
 import tracemalloc
 
 import numpy as np
@@ -60,6 +61,24 @@ def test_the_form_of_a_reward_changes_nothing(name, d, seed):
     plays = [learner.play() for learner in learners]
     for play in plays[1:]:
         assert_parallel(play, plays[0])
+
+
+@pytest.mark.parametrize("d", [5, 60])
+@pytest.mark.parametrize("name", LEARNERS)
+def test_a_learner_can_be_pickled_in_the_middle_of_a_round(name, d):
+    learner, A = LEARNERS[name](d, rng=0), np.diag(np.linspace(0, 1, d))
+    learner.update(A)
+    learner.play()
+    twin = pickle.loads(pickle.dumps(learner))
+    assert twin.expected_gain(sparse.csr_matrix(A).todense()) == pytest.approx(learner.expected_gain(A))
+    np.testing.assert_array_equal(twin.play(), learner.play())
+
+
+def test_oja_refuses_a_reward_that_overflows():
+    learner = Oja(3, start=[1, 1, 1])
+    with np.errstate(over="ignore"), pytest.raises(ValueError, match="overflows"):
+        learner.update(np.full((3, 3), 1.68e308))
+    np.testing.assert_allclose(learner.play(), 3**-0.5)
 
 
 def test_the_leader_is_found_again_after_an_orthogonal_switch(seed):

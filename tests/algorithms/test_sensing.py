@@ -36,6 +36,13 @@ def test_steps_on_picked_and_scaled_rows_are_steps_on_their_copies(m, seed):
     np.testing.assert_allclose(np.concatenate(stepped), np.r_[mu, nu], atol=1e-10)
 
 
+def test_shapes_that_do_not_fit_are_refused():
+    mu, nu, batch = problem(np.random.default_rng(0), 4, 6, 5)
+    for args in ((np.r_[mu, mu], nu, batch), (mu, nu, batch._replace(X=batch.X[:2])), (mu[None], nu[None], batch)):
+        with pytest.raises(ValueError, match="do not fit"):
+            prox_linear.step(*args[:2], iter(args[2:]), 1)
+
+
 def test_a_vanishing_lam_gives_the_shortest_gauss_newton_step(seed):
     mu, nu, (X, Z, y) = mu_nu_batch = problem(np.random.default_rng(seed), 40, 5, 5)
     A = np.hstack([(Z @ nu)[:, None] * X, (X @ mu)[:, None] * Z])

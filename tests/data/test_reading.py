@@ -2,7 +2,7 @@ import re
 
 import numpy as np
 import pytest
-from hypothesis import given
+from hypothesis import example, given
 from hypothesis import strategies as st
 
 from itercast.data import read_rows, read_samples
@@ -36,6 +36,16 @@ def test_a_table_as_people_save_it_reads_like_the_clean_one(tmp_path, separator,
     np.testing.assert_array_equal(
         read(tmp_path, (above.replace(",", separator) + gap.join(lines)).replace("\n", newline)), VALUES
     )
+
+
+@given(
+    separator=st.sampled_from(",;\t "),
+    title=st.lists(st.sampled_from(["", "a", '"a"', '"a,"', ' "a, b,"', '""']), max_size=4),
+)
+@example(separator=",", title=["", '"a,"'])
+def test_quotes_in_a_title_never_cost_a_row(tmp_path, separator, title):
+    text = ",".join(title) + '\n"x","z","y","w","v"\n1,2,3,4,5\n4,5,6,7,8\n7,8,9,1,2\n'
+    assert read(tmp_path, text.replace(",", separator))[:, 2].tolist() == [3, 6, 9]
 
 
 @pytest.mark.parametrize(

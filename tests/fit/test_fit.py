@@ -105,6 +105,19 @@ def test_no_error_is_predicted_for_data_unlike_the_model(case, seed):
     assert result.predicted_error is None
 
 
+@pytest.mark.parametrize("row", [0, 1, 31_234, 59_999])
+def test_one_far_value_among_many_rows_is_named(row, seed):
+    X, Z, y, _ = planted(np.random.default_rng(seed), 60_000, 3, 2, 1)
+    X[row, 1] = 9999
+    assert f"X has an outlier of 1e+04 at row {row}, column 1" in fit(X, Z, y, rng=seed).summary
+
+
+def test_no_error_is_predicted_for_a_run_that_hardly_moves(seed):
+    result = fit(*planted(np.random.default_rng(seed), 6000, 5, 3, 1)[:3], lam=1e5, rng=seed)
+    assert "lam is too large" in result.summary
+    assert result.predicted_error is None
+
+
 def test_a_signal_planted_on_the_digits_is_found(seed):
     rng, pixels = np.random.default_rng(seed), load_digits().data
     X, Z = pixels, rng.permutation(pixels)
@@ -128,6 +141,9 @@ def with_nan(data, which, place):
         (lambda data: [part[:20] for part in data], "needs at least 30 rows, got 20"),
         (lambda data: (*data[:2], 0 * data[2]), "y is all zeros"),
         (lambda data: (0 * data[0], *data[1:]), "X is all zeros"),
+        (lambda data: (*data[:2], 1e160 * data[2]), "y holds values of size"),
+        (lambda data: (data[0] * [1, 1e-170, 1], *data[1:]), "column 1 of X (counting from 0) holds values whose"),
+        (lambda data: (data[0], data[1] * [1, 1, 1e200, 1], data[2]), "column 2 of Z"),
         (lambda data: (pd.DataFrame(data[0]).assign(note="n/a"), *data[1:]), "X[0, 3] is 'n/a'"),
     ],
 )
@@ -183,6 +199,17 @@ def test_a_stream_takes_no_notice_of_how_it_is_cut_or_when_it_is_asked(seed):
         return stream.result().mu
 
     np.testing.assert_array_equal(fitted(10_000, False), fitted(137, True))
+
+
+def test_a_stream_refuses_a_huge_value_at_once_and_finds_sigma_at_a_small_lam(seed):
+    X, Z, y, _ = planted(np.random.default_rng(seed), 12_000, 20, 20, 1)
+    stream = StreamingFit(lam=8, rng=seed)
+    with pytest.raises(ValueError, match=r"X\[0, 0\] is .*, over 1e\+150"):
+        stream.update(X[:9] * 1e200, Z[:9], y[:9])
+    for rows in np.split(np.arange(12_000), 12):
+        stream.update(X[rows], Z[rows], y[rows])
+    assert stream.result().sigma == pytest.approx(1, rel=0.2)
+    assert "the latest rows" not in stream.result().summary
 
 
 def test_many_rows_of_few_columns_get_large_batches_and_lose_nothing(seed):

@@ -8,7 +8,7 @@ import numpy as np
 
 from itercast.algorithms.eigen.history import History
 from itercast.algorithms.eigen.krylov import Krylov
-from itercast.algorithms.eigen.spectra import spectrum
+from itercast.algorithms.eigen.spectra import Spectrum
 from itercast.model.checks import Array
 from itercast.model.parallel import one_blas_thread
 
@@ -65,8 +65,8 @@ class Solver:
 
 
 def apply_densely(f: Filter, X: Array, S: Array) -> Array:
-    values, into, back = spectrum(S)
-    return back(_filtered(f, values, into(X)))
+    spectrum = Spectrum(S)
+    return spectrum.back(_filtered(f, spectrum.values, spectrum.into(X)))
 
 
 def _filtered(f: Filter, values: Array, Y: Array) -> Array:

@@ -9,7 +9,7 @@ from numpy.typing import ArrayLike
 from itercast.algorithms.eigen.learner import Learner, Perturbed
 from itercast.algorithms.eigen.resolvent import resolvent_power
 from itercast.algorithms.eigen.rewards import Factor, Reward, times
-from itercast.algorithms.eigen.spectra import Spectrum, spectrum, top_eigenpair
+from itercast.algorithms.eigen.spectra import Spectrum, top_eigenpair
 from itercast.compiled import kernel
 from itercast.compiled.loops import dot, scale
 from itercast.data.arrays import real_array
@@ -59,10 +59,11 @@ class MMWU(Learner):
 
     def play(self) -> Array:
         """Only the chosen eigenvector is formed."""
-        self._spectrum = values, _, back = spectrum(self.history.dense())
+        self._spectrum = Spectrum(self.history.dense())
+        values = self._spectrum.values
         self._roots, chosen = self.filter(values[-1] - values, values), np.zeros((1, self.d))
         chosen[0, self._pick(self._roots**2)] = 1
-        return back(chosen)[0]  # type: ignore[no-any-return]
+        return self._spectrum.back(chosen)[0]  # type: ignore[no-any-return]
 
     def expected_gain(self, reward: Reward) -> float:
         self._mixture = self._mix() if self._roots.size else None
@@ -163,7 +164,8 @@ class Oja(Learner):
 
     def _absorb(self, reward: Reward) -> None:
         moved = times(reward, self._w)
-        _add_and_normalise(self._w, self.eta, moved)
+        if not _add_and_normalise(self._w, self.eta, moved):
+            raise ValueError("the reward is so large that the step overflows: scale it")
         self._w = moved
 
     def _rate(self, eta_star: float) -> float:
@@ -171,14 +173,16 @@ class Oja(Learner):
 
 
 @kernel
-def _add_and_normalise(w: Array, eta: float, out: Array) -> None:
-    """out ← w + η·out, with length 1. Both are single rows."""
+def _add_and_normalise(w: Array, eta: float, out: Array) -> bool:
+    """out ← w + η·out, with length 1. Both are single rows. False if it overflowed."""
     row, largest = out[0], 0.0
     for k in range(len(row)):
         row[k] = w[0, k] + eta * row[k]
         largest = max(largest, abs(row[k]))
     scale(1 / largest, row)  # first, so that the squares of a huge reward cannot overflow
-    scale(1 / math.sqrt(dot(row, row, len(row))), row)
+    length = math.sqrt(dot(row, row, len(row)))
+    scale(1 / length, row)
+    return length > 0
 
 
 LEARNERS: dict[str, type[Learner]] = {each.name: each for each in (MMWU, FTCL, Sketch, FTPL, Oja, FollowTheLeader)}

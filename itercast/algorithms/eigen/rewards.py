@@ -35,7 +35,7 @@ def times(reward: Reward, X: Array) -> Array:
     if isinstance(reward, Factor):
         F = np.asarray(reward.F).reshape(X.shape[1], -1)
         return X.dot(F).dot(F.T)  # type: ignore[no-any-return]
-    return X @ reward  # type: ignore[no-any-return]
+    return np.asarray(X @ reward)
 
 
 def checked(reward: Reward, d: int, bound: float) -> Reward:

@@ -1,8 +1,5 @@
 """Eigendecompositions by LAPACK. Each reads the lower triangle, and gives eigenvalues in ascending order."""
 
-from collections.abc import Callable
-from typing import NamedTuple
-
 import numpy as np
 from scipy.linalg.blas import dgemm
 from scipy.linalg.lapack import dormqr, dstevd, dsyevd, dsyevr, dsytrd
@@ -12,32 +9,32 @@ from itercast.model.checks import Array
 _FACTORED_ABOVE = 40
 
 
-class Spectrum(NamedTuple):
-    """Eigenvalues, and the maps that take rows into the basis of eigenvectors and back."""
+class Spectrum:
+    """Eigenvalues, and the maps that take rows into the basis of eigenvectors and back.
 
-    values: Array
-    into: Callable[[Array], Array]
-    back: Callable[[Array], Array]
+    A large matrix's eigenvectors stay as reflections times those of a tridiagonal one, since forming them costs more
+    than mapping a few rows. All its products are SciPy's, so that NumPy's threads do not wake and compete.
+    """
 
+    def __init__(self, matrix: Array) -> None:
+        self._factored = len(matrix) > _FACTORED_ABOVE
+        if not self._factored:
+            self.values, self._V = eigh(matrix)
+            return
+        packed, diagonal, beside, self._tau, _ = dsytrd(matrix, lower=True, lwork=32 * len(matrix))
+        self._reflections = np.asfortranarray(packed[1:, :-1])
+        self.values, self._V, info = dstevd(diagonal, beside)
+        _require_converged(info)
 
-def spectrum(matrix: Array) -> Spectrum:
-    """The eigenvectors stay as reflections times those of a tridiagonal matrix: a few rows need not pay to multiply."""
-    if len(matrix) <= _FACTORED_ABOVE:
-        values, V = eigh(matrix)
-        return Spectrum(values, lambda X: X.dot(V), lambda Y: Y.dot(V.T))
-    packed, diagonal, beside, tau, _ = dsytrd(matrix, lower=True, lwork=32 * len(matrix))
-    values, V, info = dstevd(diagonal, beside)
-    _require_converged(info)
-    reflections = np.asfortranarray(packed[1:, :-1])
+    def into(self, X: Array) -> Array:
+        return dgemm(1, self._reflect(X, "T"), self._V) if self._factored else X.dot(self._V)  # type: ignore[no-any-return]
 
-    def reflect(X: Array, transpose: str) -> Array:
+    def back(self, Y: Array) -> Array:
+        return self._reflect(dgemm(1, Y, self._V, trans_b=True), "N") if self._factored else Y.dot(self._V.T)
+
+    def _reflect(self, X: Array, transpose: str) -> Array:
         work = len(X) if len(X) < 8 else 64 * (len(X) + 65)  # LAPACK works in blocks if it has the room
-        return np.hstack([X[:, :1], dormqr("L", transpose, reflections, tau, X[:, 1:].T, work)[0].T])
-
-    # SciPy's products too, so that NumPy's threads do not wake and compete with those of the calls above.
-    return Spectrum(
-        values, lambda X: dgemm(1, reflect(X, "T"), V), lambda Y: reflect(dgemm(1, Y, V, trans_b=True), "N")
-    )
+        return np.hstack([X[:, :1], dormqr("L", transpose, self._reflections, self._tau, X[:, 1:].T, work)[0].T])
 
 
 def eigh(matrix: Array) -> tuple[Array, Array]:

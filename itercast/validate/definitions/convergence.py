@@ -107,7 +107,7 @@ def _larger_lam(lab: Lab) -> tuple[list[Setting], Array, Array, Array]:
 @claim("The error floor is at most σ²d/(λm)", trials=128)
 def floor(lab: Lab, n: int) -> Evidence:
     """For λm/d ≥ 1 the squared error settles at no more than σ²d/(λm), to within 10%. This is an upper bound, and it is
-    attained, to within 10%, only for λm/d ≥ 100."""
+    attained, to within 10%, for λm/d ≥ 100."""
     settings, load, level, _ = _larger_lam(lab)
     runs = [lab.runs(each, n) for each in settings]
     floors = Estimates.stack(
@@ -132,8 +132,8 @@ def floor(lab: Lab, n: int) -> Evidence:
 
 @claim("A larger λ takes proportionally longer", trials=64)
 def lambda_dependence(lab: Lab, n: int) -> Evidence:
-    """For λm/d ≥ 1, coming within twice σ²d/(λm) takes Θ(λ ln(err₀²λm/(σ²d))) steps: between 0.4 and 4 times that. The
-    factor falls towards ½ as λ grows, and is at most 0.65 for λm/d ≥ 100."""
+    """For λm/d ≥ 1, coming within twice σ²d/(λm) takes Θ(λ ln(err₀²λm/(σ²d))) steps: at least 0.4 times that. The
+    factor is at most 4 and at most 0.95(1 + 6d/λm). It falls towards ½, and is at most 0.65 for λm/d ≥ 100."""
     settings, load, level, scale = _larger_lam(lab)
     steps = Estimates.stack(
         [mean_of(_first_passage(lab, n, each, 2 * x)[:, 0]) for each, x in zip(settings, level, strict=True)]

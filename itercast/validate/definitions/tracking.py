@@ -38,8 +38,9 @@ def _all_track(lab: Lab, n: int, settings: list[Setting]) -> Evidence:
 
 @claim("The recursion tracks the runs", trials=512)
 def tracking(lab: Lab, n: int) -> Evidence:
-    """At every step, the runs' mean squared error and mean coordinates lie within a margin of the four-dimensional
-    recursion. The margin is 0.02 + (4 + 3F)/d on a log scale, after a descent of F e-foldings."""
+    """All along the trajectory, the runs' mean squared error and mean coordinates lie within a margin of the
+    four-dimensional recursion. The margin is 0.02 + (4 + 3F)/d on a log scale, after a descent of F
+    e-foldings."""
     return _tracks(lab, n, Setting(Problem(400, 0.1), ProxLinear(32, 50), UNEVEN, 400))
 
 
