@@ -5,7 +5,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from itercast import SGD, AltMin, ProxLinear
-from itercast.fit import fit
+from itercast.fit import StreamingFit, fit
 from itercast.reports.drawing import render
 from itercast.tune import tune
 from itercast.validate import compare
@@ -37,10 +37,30 @@ def test_compare(problem, m, lam, start, method):
     assert render(verdict.panels[0], "svg")
 
 
-@given(sizes(1, 1.5), sizes(1, 1.5), st.integers(0, 500), powers(-60, 60), powers(-60, 60), st.just(0) | powers(-9, 3))
-def test_fit(d, d_tilde, spare, x_scale, y_scale, noise):
-    rng, rows = np.random.default_rng(0), max(3 * (d + d_tilde), 30) + spare
-    X, Z = rng.normal(size=(rows, d)), rng.normal(size=(rows, d_tilde))
-    result = fit(x_scale * X, Z, y_scale * (X[:, 0] * Z[:, 0] + noise * rng.normal(size=rows)), rng=0)
-    assert np.isfinite([*result.mu, *result.nu, result.sigma]).all()
-    assert result.concerns or np.isfinite(result.predicted_error)
+@given(
+    widths=st.tuples(sizes(1, 2.2), sizes(1, 2.2)),
+    spare=st.integers(0, 500) | st.integers(2000, 6000),
+    scales=st.tuples(powers(-70, 70), powers(-70, 70)),
+    noise=st.just(0) | powers(-9, 3),
+    options=st.fixed_dictionaries({}, optional={"m": sizes(1, 1.1), "lam": powers(-9, 15), "sigma": powers(-9, 9)}),
+    streamed=st.booleans(),
+)
+def test_fit(widths, spare, scales, noise, options, streamed):
+    rng, rows = np.random.default_rng(0), max(3 * sum(widths), 30) + spare
+    X, Z = (rng.normal(size=(rows, d)) for d in widths)
+    data = scales[0] * X, Z, scales[1] * (X[:, 0] * Z[:, 0] + noise * rng.normal(size=rows))
+    try:
+        result = (fit_in_batches if streamed else fit)(*data, rng=0, **options)
+    except ValueError as error:
+        assert "diverged" in str(error)  # noqa: PT017
+        assert options["lam"] < 1
+    else:
+        assert np.isfinite([*result.mu, *result.nu, result.sigma]).all()
+        assert result.concerns or np.isfinite(result.predicted_error)
+
+
+def fit_in_batches(*data, **options):
+    stream = StreamingFit(**options)
+    for batch in zip(*(np.array_split(part, 7) for part in data), strict=True):
+        stream.update(*batch)
+    return stream.result()

@@ -93,5 +93,7 @@ def _steps(run: Run, rows: Rows, lams: Array, position_of: Callable[[Array], Arr
     for t in range(0, len(lams), group):
         positions = position_of(np.arange(t * run.m, min((t + group) * run.m, count)))
         run.advance(rows.data, rows.numbers(positions), lams[t : t + group])
-        if not math.isfinite(run.mu @ run.mu):  # a value that is not finite spreads, so search the rows only now
-            raise ValueError(f"{rows.largest(positions)}, so far beyond the others that the fit overflowed")
+        if run.diverged:  # a value that is not finite spreads, so search the rows only now
+            raise ValueError(
+                f"the fit diverged. Either a given lam is too small, or a value is far out: {rows.largest(positions)}"
+            )

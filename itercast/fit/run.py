@@ -66,6 +66,11 @@ class Run:
     def signal(self) -> float:
         return max(math.sqrt(self.mu @ self.mu) * math.sqrt(self.nu @ self.nu), 1e-3)
 
+    @property
+    def diverged(self) -> bool:
+        """y has unit size, so no estimate is anywhere near this long. NaN counts."""
+        return not self.mu @ self.mu + self.nu @ self.nu < 1e12
+
     def plan(self, problem: Problem, state: State, steps: int) -> Array:
         """The greedy schedule, in the theory's units. No proven bound holds λ up once m is above d."""
         least = ProxLinear.least_lam(problem, self.m) / (1 if self.m <= problem.d_max else 1000)

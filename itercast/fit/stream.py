@@ -133,8 +133,8 @@ class _Live:
         with np.errstate(all="ignore"):
             recent = np.append(self.recent, run.raw_residual(rows) ** 2 / self.loss)[-_RECENT:]
             run.advance(rows, np.arange(steps * run.m), signal * method.schedule(steps))
-            if not run.signal < LARGEST**0.5:
-                raise ValueError("the fit has diverged: start a new one with a larger lam")
+            if run.diverged:
+                raise ValueError("the fit diverged: start a new one with a larger lam")
         state = State(*trajectory(problem, method, self.state, steps)[:4, -1])
         return replace(self, run=run, state=state, rows=self.rows + steps * run.m, recent=recent)
 
