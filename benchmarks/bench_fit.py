@@ -35,18 +35,31 @@ def bench_isotropic(race, note, noise):
     note(f"Passes over the data at σ = {noise}: `fit`, and alternating CG", f"{result.passes:.1f} and {passes:.0f}")
 
 
+def direct(X, Z, y):
+    return converged(X, Z, y, np.linalg.svd((X.T * y) @ Z)[2][0])
+
+
 @pytest.mark.parametrize(("rows", "d"), [(2000, 12), (20_000, 8), (10**5, 20), (30_000, 150), (10**6, 5)])
 def bench_correlated(race, rows, d):
     X, Z, y, _ = planted(np.random.default_rng(0), rows, d, d, 0.1, correlated=True)
-
-    def direct():
-        return converged(X, Z, y, np.linalg.svd((X.T * y) @ Z)[2][0])
-
     race(
         f"`fit`, correlated, d = {d}, N = {rows:,}",
         partial(fit, X, Z, y, rng=0),
         "alternating `lstsq`",
-        direct,
+        partial(direct, X, Z, y),
+        rounds=3,
+    )
+
+
+def bench_data_frames(race):
+    X, Z, y, _ = planted(np.random.default_rng(0), 50_000, 60, 60, 0.1, correlated=True)
+    frames = pd.DataFrame(X), pd.DataFrame(Z)
+    X, Z = (frame.to_numpy() for frame in frames)
+    race(
+        "`fit`, data frames, d = 60, N = 50,000",
+        partial(fit, *frames, y, rng=0),
+        "alternating `lstsq`",
+        partial(direct, X, Z, y),
         rounds=3,
     )
 

@@ -50,10 +50,8 @@ def _unchanged(count: int, d: int) -> tuple[Array, Array]:
 
 def _small_steps(mu: Array, nu: Array, x: Side, z: Side, y: Array, lams: Array, m: int) -> tuple[Array, Array]:
     mu, nu, d, dt = np.array(mu, float, order="C"), np.array(nu, float, order="C"), mu.shape[-1], nu.shape[-1]
-    work = np.empty(small_batches.work_shape(m, d + dt))
-    small_batches.run(
-        mu.reshape(-1, d), nu.reshape(-1, dt), x, z, np.ascontiguousarray(y, float).ravel(), lams, m, work
-    )
+    y, work = np.ascontiguousarray(y, float).ravel(), np.empty(small_batches.work_shape(m, d + dt))
+    small_batches.run(mu.reshape(-1, d), nu.reshape(-1, dt), x, z, y, lams, m, work)
     return mu, nu
 
 

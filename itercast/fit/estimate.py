@@ -9,7 +9,7 @@ from itercast.algorithms import Batch
 from itercast.fit.diagnosis import concerns_about
 from itercast.fit.passes import average, descend, polish
 from itercast.fit.result import Fit, describe
-from itercast.fit.rows import Names, Rows, checked_batch, names_of
+from itercast.fit.rows import Names, Rows, by_rows, checked_batch, names_of
 from itercast.fit.run import Choices, Run
 from itercast.fit.start import prepare, spectral_start
 from itercast.model.checks import require_memory
@@ -38,7 +38,8 @@ def fit(
     lam: a constant λ, for whitened rows and a signal of norm 1, as everywhere in the theory.
     sigma: the noise's standard deviation, in the units of y.
     """
-    return fit_and_run(checked_batch(X, Z, y), names or names_of(X, Z), Choices(m, lam, sigma, as_seed(rng)))[0]
+    choices, data = Choices(m, lam, sigma, as_seed(rng)), checked_batch(X, Z, y)
+    return fit_and_run(Batch(by_rows(X, data.X), by_rows(Z, data.Z), data.y), names or names_of(X, Z), choices)[0]
 
 
 def fit_and_run(data: Batch, names: Names, choices: Choices) -> tuple[Fit, Run]:

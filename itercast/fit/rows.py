@@ -8,7 +8,7 @@ import numpy as np
 
 from itercast.algorithms import Batch
 from itercast.data.arrays import real_array, require_finite
-from itercast.model.checks import Array
+from itercast.model.checks import Array, fits_in_memory
 
 Names: TypeAlias = tuple[Sequence[str], Sequence[str]]
 _MOST_ROWS = 2 * 10**9
@@ -28,9 +28,20 @@ def names_of(X: Any, Z: Any) -> Names:
     return x, z
 
 
+def by_rows(given: Any, array: Array) -> Array:
+    """Data frames are stored by columns, which makes scattered rows slow to read. So copy one that is in memory."""
+    if array.flags.c_contiguous or isinstance(given, np.memmap) or not fits_in_memory(2 * array.size):
+        return array
+    copy = np.empty(array.shape, array.dtype)
+    for first in range(0, len(array), 256):  # a strip at a time stays in cache
+        copy[first : first + 256] = array[first : first + 256]
+    return copy
+
+
 def picked(array: Array, rows: Array) -> Array:
     """A copy of these rows, as doubles. `take` is far faster on short rows, but would copy all of a strided array."""
-    return (array.take(rows, axis=0) if array.flags.c_contiguous else array[rows]).astype(float, copy=False)
+    plain = array.flags.c_contiguous and array.flags.aligned
+    return (array.take(rows, axis=0) if plain else array[rows]).astype(float, copy=False)
 
 
 def in_order(name: str, frame: Any, names: Sequence[str] | None) -> Any:
@@ -91,10 +102,6 @@ class Rows:
 
     def largest(self, positions: Array) -> str:
         """Names the row with the largest value, unless one is not finite, which `take` refuses."""
-        sizes = np.concatenate(
-            [
-                np.abs(np.column_stack(self.take(some))).max(axis=1)
-                for some in np.array_split(positions, 1 + len(positions) // 64)
-            ]
-        )
+        pieces = map(self.take, np.array_split(positions, 1 + len(positions) // 64))
+        sizes = np.concatenate([np.abs(np.column_stack(piece)).max(axis=1) for piece in pieces])
         return f"row {self._row(positions)[np.argmax(sizes)]} holds {sizes.max():.3g}"

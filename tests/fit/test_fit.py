@@ -152,10 +152,11 @@ def test_bad_data_is_named(spoil, message):
         fit(*spoil(list(planted(np.random.default_rng(0), 30_000, 3, 4, 0.1)[:3])), rng=0)
 
 
-def test_memory_does_not_grow_with_memory_mapped_rows(tmp_path):
+@pytest.mark.parametrize("order", "CF")
+def test_memory_does_not_grow_with_memory_mapped_rows(tmp_path, order):
     def peak(rows):
         for name, array in zip("XZy", planted(np.random.default_rng(0), rows, 40, 40, 0.1), strict=False):
-            np.save(tmp_path / f"{name}{rows}", array)
+            np.save(tmp_path / f"{name}{rows}", np.asarray(array, order=order))
         tracemalloc.start()
         fit(*(np.load(tmp_path / f"{name}{rows}.npy", mmap_mode="r") for name in "XZy"), rng=0)
         try:
