@@ -22,19 +22,22 @@ def step(mu: Array, nu: Array, batches: Iterator[Batch], lam: float) -> tuple[Ar
     if shapes != ((*trials, d), (*trials, dt), (*y.shape, d), (*y.shape, dt)):  # the kernel checks no bounds
         raise ValueError(f"the shapes {shapes} of μ, ν, X and Z do not fit each other and y's {y.shape}")
     if small_batches.suits(m, d + dt):
-        return _small_steps(mu, nu, as_side(X), as_side(Z), y, np.array([lam]), m)
+        return _small_steps(mu, nu, as_side(X), as_side(Z), y, np.array([lam]), m)[:2]
     return _large_step(mu, nu, X, Z, y, lam * m)
 
 
-def steps(mu: Array, nu: Array, x: Side, z: Side, y: Array, lams: Array, m: int) -> tuple[Array, Array]:
-    """One step for each λ, on m rows each. A short last batch keeps the penalty λm, so all rows count alike."""
+def steps(mu: Array, nu: Array, x: Side, z: Side, y: Array, lams: Array, m: int) -> tuple[Array, Array, bool]:
+    """One step for each λ, on m rows each. A short last batch keeps the penalty λm, so all rows count alike.
+
+    Returns μ, ν and whether the rows are known to be tame, as `small_batches.run` says.
+    """
     if small_batches.suits(m, len(mu) + len(nu)):
         return _small_steps(mu, nu, x, z, y, lams, m)
     for t, lam in enumerate(lams):
         part = slice(t * m, (t + 1) * m)
         X, Z = (array[rows[part]] * scale for array, rows, scale in (x, z))
         mu, nu = _large_step(mu, nu, X, Z, y[part], lam * m)
-    return mu, nu
+    return mu, nu, False
 
 
 def as_side(X: Array) -> Side:
@@ -48,11 +51,10 @@ def _unchanged(count: int, d: int) -> tuple[Array, Array]:
     return np.arange(count), np.ones(d)
 
 
-def _small_steps(mu: Array, nu: Array, x: Side, z: Side, y: Array, lams: Array, m: int) -> tuple[Array, Array]:
+def _small_steps(mu: Array, nu: Array, x: Side, z: Side, y: Array, lams: Array, m: int) -> tuple[Array, Array, bool]:
     mu, nu, d, dt = np.array(mu, float, order="C"), np.array(nu, float, order="C"), mu.shape[-1], nu.shape[-1]
     y, work = np.ascontiguousarray(y, float).ravel(), np.empty(small_batches.work_shape(m, d + dt))
-    small_batches.run(mu.reshape(-1, d), nu.reshape(-1, dt), x, z, y, lams, m, work)
-    return mu, nu
+    return mu, nu, small_batches.run(mu.reshape(-1, d), nu.reshape(-1, dt), x, z, y, lams, m, work)
 
 
 def _large_step(mu: Array, nu: Array, X: Array, Z: Array, y: Array, ridge: float) -> tuple[Array, Array]:

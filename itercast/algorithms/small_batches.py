@@ -12,6 +12,7 @@ from itercast.compiled.loops import dot
 from itercast.model.checks import Array
 
 Side: TypeAlias = tuple[Array, Array, Array]
+TAME = 30
 
 
 def suits(m: int, width: int) -> bool:
@@ -24,22 +25,26 @@ def work_shape(m: int, width: int) -> tuple[int, int]:
 
 
 @kernel
-def run(mu: Array, nu: Array, x: Side, z: Side, y: Array, lams: Array, m: int, work: Array) -> None:
-    """Step in place, m rows at a time. The first axis of μ and ν is the trial, and each has an equal share of rows."""
-    share = len(y) // len(mu)
+def run(mu: Array, nu: Array, x: Side, z: Side, y: Array, lams: Array, m: int, work: Array) -> bool:
+    """Step in place, m rows at a time. The first axis of μ and ν is the trial, and each has an equal share of rows.
+
+    Returns True only if every scaled entry was within ±TAME, a test that is free while rows come in from memory.
+    """
+    share, tame = len(y) // len(mu), True
     for trial in range(len(mu)):
         for t in range(len(lams)):
             first, last = trial * share + t * m, trial * share + min((t + 1) * m, share)
             xs, zs = (x[0], x[1][first:last], x[2]), (z[0], z[1][first:last], z[2])
             G, Gt, r = work[0], work[1], work[2]
-            _times(xs, mu[trial], G)
-            _times(zs, nu[trial], Gt)
+            tame &= _times(xs, mu[trial], G)
+            tame &= _times(zs, nu[trial], Gt)
             for i in range(last - first):
                 r[i] = y[first + i] - G[i] * Gt[i]
             if m < mu.shape[1] + nu.shape[1]:
                 _by_rows(mu[trial], nu[trial], xs, zs, lams[t] * m, work)
             else:
                 _by_columns(mu[trial], nu[trial], xs, zs, lams[t] * m, work)
+    return tame
 
 
 @inner
@@ -93,14 +98,17 @@ def _four(side: Side, i: int) -> tuple[Array, Array, Array, Array]:
 
 
 @reducing
-def _times(side: Side, vector: Array, out: Array) -> None:
+def _times(side: Side, vector: Array, out: Array) -> bool:
+    scale, tame = side[2], True
     for i in range(0, len(side[1]), 4):
         p, q, r, s = _four(side, i)
         vp = vq = vr = vs = 0.0
         for k in range(len(vector)):
-            v = vector[k] * side[2][k]
+            v = vector[k] * scale[k]
             vp, vq, vr, vs = vp + v * p[k], vq + v * q[k], vr + v * r[k], vs + v * s[k]
+            tame &= (abs(p[k]) + abs(q[k]) + abs(r[k]) + abs(s[k])) * scale[k] <= TAME
         out[i], out[i + 1], out[i + 2], out[i + 3] = vp, vq, vr, vs
+    return tame
 
 
 @reducing

@@ -8,6 +8,7 @@ from collections.abc import Iterator
 import numpy as np
 
 from itercast.algorithms import Batch
+from itercast.algorithms.small_batches import TAME
 from itercast.fit.limits import first_beyond
 from itercast.fit.rows import Rows
 from itercast.fit.run import Run
@@ -39,8 +40,10 @@ def concerns_about(
 
 def _far_values(run: Run, rows: Rows) -> Iterator[str]:
     """One of them can fix a coefficient by itself, so all the rows are searched. None is over √N times the RMS."""
-    times = np.clip(np.sqrt(rows.count) / 2, 8, 30)
+    times = np.clip(np.sqrt(rows.count) / 2, 8, TAME)
     for name, X, frame in (("X", rows.data.X, run.units.x), ("Z", rows.data.Z, run.units.z)):
+        if run.tame and times == TAME and frame.rotation is None:
+            continue
         rows.read += rows.count / 2
         if far := first_beyond(X, times / frame.scale):
             yield f"{name} has an outlier of {X[*far]:.3g} at row {far[0]}, column {far[1]} (counting from 0)"

@@ -61,6 +61,7 @@ class Run:
     m: int
     lams: list[Array] = field(default_factory=list)  # those of the predicted curve, a stretch at a time
     checks: list[tuple[int, float]] = field(default_factory=list)  # steps done, and the held-out loss there
+    tame: bool = True  # whether the steps have vouched that no value so far is far out
 
     @property
     def signal(self) -> float:
@@ -80,7 +81,8 @@ class Run:
         """Step through these rows of data that is in its own units."""
         x, z = self.units.x.side(data.X, rows), self.units.z.side(data.Z, rows)
         y = data.y[rows].astype(float, copy=False) / self.units.y
-        self.mu, self.nu = prox_linear.steps(self.mu, self.nu, x, z, y, lams, self.m)
+        self.mu, self.nu, tame = prox_linear.steps(self.mu, self.nu, x, z, y, lams, self.m)
+        self.tame &= tame
 
     def residual(self, batch: Batch) -> Array:
         """Of rows in the run's units, in their own precision."""

@@ -33,7 +33,7 @@ def test_steps_on_picked_and_scaled_rows_are_steps_on_their_copies(m, seed):
     for t, lam in enumerate(lams):
         batch = Batch(X[rows] * scales[0], Z[rows] * scales[1], y).part(slice(t * m, (t + 1) * m))
         mu, nu = prox_linear.step(mu, nu, iter([batch]), lam * m / len(batch.y))
-    np.testing.assert_allclose(np.concatenate(stepped), np.r_[mu, nu], atol=1e-10)
+    np.testing.assert_allclose(np.concatenate(stepped[:2]), np.r_[mu, nu], atol=1e-10)
 
 
 def test_shapes_that_do_not_fit_are_refused():

@@ -105,9 +105,10 @@ def test_no_error_is_predicted_for_data_unlike_the_model(case, seed):
     assert result.predicted_error is None
 
 
+@pytest.mark.parametrize("d", [3, 140])
 @pytest.mark.parametrize("row", [0, 1, 31_234, 59_999])
-def test_one_far_value_among_many_rows_is_named(row, seed):
-    X, Z, y, _ = planted(np.random.default_rng(seed), 60_000, 3, 2, 1)
+def test_one_far_value_among_many_rows_is_named(row, d, seed):
+    X, Z, y, _ = planted(np.random.default_rng(seed), 60_000, d, 2, 1)
     X[row, 1] = 9999
     assert f"X has an outlier of 1e+04 at row {row}, column 1" in fit(X, Z, y, rng=seed).summary
 
