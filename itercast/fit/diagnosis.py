@@ -3,8 +3,6 @@
 Each test needs both significance, at five standard errors, and an effect large enough to matter.
 """
 
-from collections.abc import Iterator
-
 import numpy as np
 
 from itercast.algorithms import Batch
@@ -35,18 +33,26 @@ def concerns_about(
         "the noise has heavy tails": noisy and _kurtosis(residual) > 6 + 40 / np.sqrt(len(residual)),
         "the signal is not rank one": noisy and _unexplained(run, sample._replace(y=residual), held_out, G, Gt, rng),
     }
-    return [*_far_values(run, rows), *_outlier(rows.data.y), *(concern for concern, holds in tests.items() if holds)]
+    rows.read += rows.count * len(_unvouched(run, rows.count)) / 2
+    outliers = [*far_values(run, rows.data), *_outlier(rows.data.y)]
+    return outliers + [concern for concern, holds in tests.items() if holds]
 
 
-def _far_values(run: Run, rows: Rows) -> Iterator[str]:
-    """One of them can fix a coefficient by itself, so all the rows are searched. None is over √N times the RMS."""
-    times = np.clip(np.sqrt(rows.count) / 2, 8, TAME)
-    for name, X, frame in (("X", rows.data.X, run.units.x), ("Z", rows.data.Z, run.units.z)):
-        if run.tame and times == TAME and frame.rotation is None:
-            continue
-        rows.read += rows.count / 2
-        if far := first_beyond(X, times / frame.scale):
-            yield f"{name} has an outlier of {X[*far]:.3g} at row {far[0]}, column {far[1]} (counting from 0)"
+def far_values(run: Run, data: Batch, before: int = 0) -> list[str]:
+    """Names an outlier in X or Z, which can fix a coefficient by itself. These rows come after `before` others."""
+    concerns = []
+    for side, limits in _unvouched(run, before + len(data.y)):
+        if far := first_beyond(data[side], limits):
+            place = f"row {before + far[0]}, column {far[1]} (counting from 0)"
+            concerns.append(f"{'XZ'[side]} has an outlier of {data[side][*far]:.3g} at {place}")
+    return concerns
+
+
+def _unvouched(run: Run, count: int) -> list[tuple[int, Array]]:
+    """The sides that must be searched, with their limits. No value is over √N times its column's RMS."""
+    times = np.clip(np.sqrt(count) / 2, 8, TAME)
+    vouched, frames = run.tame and times == TAME, enumerate((run.units.x, run.units.z))
+    return [(side, times / frame.scale) for side, frame in frames if not vouched or frame.rotation is not None]
 
 
 def _outlier(y: Array) -> list[str]:

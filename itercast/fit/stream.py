@@ -1,6 +1,7 @@
 """Fit from minibatches that arrive one at a time."""
 
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -8,6 +9,7 @@ from numpy.typing import ArrayLike
 
 from itercast.algorithms import Batch
 from itercast.data.arrays import require_finite
+from itercast.fit.diagnosis import far_values
 from itercast.fit.estimate import fit_and_run
 from itercast.fit.limits import LARGEST, first_beyond
 from itercast.fit.result import Fit
@@ -112,6 +114,7 @@ class _Live:
     state: State  # predicted
     rows: int
     recent: Array  # the squared residuals of the latest rows before they were used, over the predicted loss
+    outliers: Sequence[str] = ()  # the first that came after the warm-up
 
     @property
     def noise(self) -> float:
@@ -136,12 +139,15 @@ class _Live:
             if run.diverged:
                 raise ValueError("the fit diverged: start a new one with a larger lam")
         state = State(*trajectory(problem, method, self.state, steps)[:4, -1])
-        return replace(self, run=run, state=state, rows=self.rows + steps * run.m, recent=recent)
+        outliers = self.outliers or far_values(run, rows, self.rows)
+        return replace(self, run=run, state=state, rows=self.rows + steps * run.m, recent=recent, outliers=outliers)
 
     def result(self) -> Fit:
         ratio = float(np.mean(self.recent)) if len(self.recent) >= _RECENT / 2 else None
         variance = self.noise if ratio is None else ratio * (self.noise + _ROUNDING)
         changed = ratio is not None and (ratio > 1.6 or ratio * self.loss < 0.6 * self.noise - _ROUNDING)
-        concerns = self.first.concerns + ["the latest rows do not fit as the first ones did"] * changed
+        concerns = [*self.first.concerns, *self.outliers] + [
+            "the latest rows do not fit as the first ones did"
+        ] * changed
         sigma = math.sqrt(variance if self.choices.sigma is None else self.noise)
         return self.first.at(self.run, sigma, self.state, self.rows, concerns)

@@ -113,6 +113,15 @@ def test_one_far_value_among_many_rows_is_named(row, d, seed):
     assert f"X has an outlier of 1e+04 at row {row}, column 1" in fit(X, Z, y, rng=seed).summary
 
 
+@pytest.mark.parametrize("d", [3, 140])
+def test_a_far_value_late_in_a_stream_is_named_and_not_forgotten(d, seed):
+    X, Z, y, _ = planted(np.random.default_rng(seed), 30_000, d, 2, 1)
+    X[9000, 1], stream = 500, StreamingFit(rng=seed)
+    for rows in np.split(np.arange(30_000), 30):
+        stream.update(X[rows], Z[rows], y[rows])
+    assert "X has an outlier of 500 at row 9000, column 1" in stream.result().summary
+
+
 def test_no_error_is_predicted_for_a_run_that_hardly_moves(seed):
     result = fit(*planted(np.random.default_rng(seed), 6000, 5, 3, 1)[:3], lam=1e5, rng=seed)
     assert "lam is too large" in result.summary

@@ -59,6 +59,7 @@ class MMWU(Learner):
 
     def play(self) -> Array:
         """Only the chosen eigenvector is formed."""
+        self._mixture = None
         self._spectrum = Spectrum(self.history.dense())
         values = self._spectrum.values
         self._roots, chosen = self.filter(values[-1] - values, values), np.zeros((1, self.d))
