@@ -212,7 +212,7 @@ def test_a_stream_takes_no_notice_of_how_it_is_cut_or_when_it_is_asked(seed):
     np.testing.assert_array_equal(fitted(10_000, False), fitted(137, True))
 
 
-def test_a_stream_refuses_a_huge_value_at_once_and_finds_sigma_at_a_small_lam(seed):
+def test_a_stream_refuses_a_huge_value_at_once_and_goes_on(seed):
     X, Z, y, _ = planted(np.random.default_rng(seed), 12_000, 20, 20, 1)
     stream = StreamingFit(lam=8, rng=seed)
     with pytest.raises(ValueError, match=r"X\[0, 0\] is .*, over 1e\+150"):
@@ -221,6 +221,14 @@ def test_a_stream_refuses_a_huge_value_at_once_and_finds_sigma_at_a_small_lam(se
         stream.update(X[rows], Z[rows], y[rows])
     assert stream.result().sigma == pytest.approx(1, rel=0.2)
     assert "the latest rows" not in stream.result().summary
+
+
+def test_a_stream_finds_sigma_where_the_error_is_larger_than_the_noise(seed):
+    X, Z, y, _ = planted(np.random.default_rng(seed), 12_000, 20, 20, 1)
+    stream = StreamingFit(lam=1, rng=seed)
+    for rows in np.split(np.arange(12_000), 12):
+        stream.update(X[rows], Z[rows], y[rows])
+    assert stream.result().sigma == pytest.approx(1, rel=0.5)
 
 
 def test_many_rows_of_few_columns_get_large_batches_and_lose_nothing(seed):
