@@ -26,7 +26,8 @@ class Table:
         )
         self.layout, frame = _read(path, decimal, encoding, header)
         self.names = self.layout.names
-        self.frame = frame.dropna(how="all") if frame[self.layout.width // 2].hasnans else frame
+        gaps = frame[self.layout.width // 2].hasnans  # an empty row shows in any one column, which is quicker to search
+        self.frame = frame.dropna(how="all") if gaps else frame
         self._text = {column: self.frame[column] for column, kind in enumerate(frame.dtypes) if kind.kind not in "iuf"}
         self._refuse_stray_cells()
 

@@ -74,7 +74,7 @@ class Run:
 
     def plan(self, problem: Problem, state: State, steps: int) -> Array:
         """The greedy schedule, in the theory's units. No proven bound holds λ up once m is above d."""
-        least = ProxLinear.least_lam(problem, self.m) / (1 if self.m <= problem.d_max else 1000)
+        least = ProxLinear.lowest_lam(problem, self.m, proven=self.m <= problem.d_max)
         return Steering(problem, ProxLinear(self.m, 1), state, steps, fewest_blocks=1).choose(least)[0]
 
     def advance(self, data: Batch, rows: Array, lams: Array) -> None:
@@ -85,8 +85,8 @@ class Run:
         self.tame &= tame
 
     def residual(self, batch: Batch) -> Array:
-        """Of rows in the run's units, in their own precision."""
-        return batch.y - (batch.X @ self.mu.astype(batch.X.dtype)) * (batch.Z @ self.nu.astype(batch.Z.dtype))  # type: ignore[no-any-return]
+        """Of rows in the run's units."""
+        return batch.y - (batch.X @ self.mu) * (batch.Z @ self.nu)  # type: ignore[no-any-return]
 
     def raw_residual(self, data: Batch) -> Array:
         """In the run's units, of rows that are in their own."""

@@ -49,6 +49,11 @@ class Method(ABC):
         """The least λ of the proven range."""
         return 0.0
 
+    @classmethod
+    def lowest_lam(cls, problem: Problem, m: int, proven: bool) -> float:
+        """How low a search for λ may go, inside the proven range or not."""
+        return max(cls.least_lam(problem, m) / (1 if proven else 1000), MIN_LAM)
+
     @abstractmethod
     def schedule(self, steps: int) -> Array:
         """λ for each step."""

@@ -11,7 +11,7 @@ import numpy as np
 from scipy.optimize import brentq
 
 from itercast.model import Method, Problem, State
-from itercast.model.methods import MAX_LAM, MIN_LAM
+from itercast.model.methods import MAX_LAM
 from itercast.predictions import predict
 from itercast.predictions.bounds import cramer_rao
 from itercast.tune.schedules import SCHEDULES, Scenario, Schedule, Search
@@ -51,7 +51,7 @@ class Goal:
         bound = max(self.kind.least_lam(each.problem, m) for each in self.scenarios)
         if bound > MAX_LAM / 100:
             raise ValueError(f"no plan is possible at m = {m:,}, where λ would start at {bound:.3g}: raise m")
-        return max(bound if self.proven else bound / 1000, MIN_LAM)
+        return max(self.kind.lowest_lam(each.problem, m, self.proven) for each in self.scenarios)
 
     def within(self, m: int, steps: int) -> Option:
         """The least error after this many steps. Over a range, the least worst ratio to what hindsight would allow."""
