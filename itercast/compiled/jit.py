@@ -1,31 +1,28 @@
-"""Numba's settings for the whole package, and a cache that cannot go stale."""
+"""Numba's settings for the whole package."""
 
-import hashlib
 import logging
+import threading
 from collections.abc import Callable
-from contextlib import suppress
-from functools import cache
-from pathlib import Path
+from functools import cache, update_wrapper
 from typing import Any, TypeVar, cast
 
 import numba
 from numba.core import event
-from platformdirs import user_cache_path
+from numba.extending import register_jitable
 
-from itercast.compiled.callees import register
+from itercast.compiled.archive import Archive
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
 # Without fastmath, NaN checks stay, and rounding cannot depend on what was inlined or in which order kernels compiled.
 # Kernels get all their memory from Python, so they run without numba's reference counts, which cost more than a loop.
 OPTIONS = {"error_model": "numpy", "fastmath": False, "forceinline": False, "_nrt": False, "no_cfunc_wrapper": True}
-PACKAGE = Path(__file__).parents[1]
+_lock = threading.Lock()  # numba's cache folder is one setting for all threads
 
 
 def inner(function: Function, **options: Any) -> Function:
     """Make a function callable from kernels. From Python it stays the plain function."""
-    register(function, OPTIONS | options)
-    return function
+    return cast(Function, register_jitable(**OPTIONS | options)(function))
 
 
 def inline(function: Function) -> Function:
@@ -40,16 +37,7 @@ def reducing(function: Function) -> Function:
 
 def kernel(function: Function, *callees: Callable[..., Any]) -> Function:
     """Compile a function that Python calls. It releases the GIL, and is cached wherever a folder is writable."""
-    compiled = numba.njit(nogil=True, **OPTIONS)(function)
-    # Numba checks only the kernel's own file for changes, so the cache folder's name has to cover what it calls.
-    folders = {Path(each.__code__.co_filename).parent for each in (compiled.py_func, *callees)}
-    chosen = numba.config.CACHE_DIR
-    root = Path(chosen) if chosen else user_cache_path("itercast")
-    numba.config.CACHE_DIR = str(root / _fingerprint(*sorted(folders | {PACKAGE / "compiled", PACKAGE / "model"})))
-    with suppress(RuntimeError):  # nothing is writable: compile in each process
-        compiled.enable_caching()
-    numba.config.CACHE_DIR = chosen
-    return cast(Function, compiled)
+    return cast(Function, update_wrapper(_Kernel(function, Archive(function, *callees)), function))
 
 
 @cache
@@ -58,6 +46,42 @@ def bind(make: Callable[..., Any], *parts: Callable[..., Any]) -> Callable[..., 
     loop: Callable[..., Any] = make(*parts)
     loop.__qualname__ = f"{make.__name__}.{parts[0].__module__}"  # numba names its symbols and files by this
     return kernel(loop, *parts)
+
+
+class _Kernel:
+    """Unpacks its archive before the first call, and packs it again after any call that compiled."""
+
+    def __init__(self, function: Callable[..., Any], archive: Archive) -> None:
+        self._function = function
+        self._archive = archive
+        self._dispatcher: Any = None
+        self._signatures = 0
+
+    def __call__(self, *args: Any) -> Any:
+        dispatcher = self._dispatcher or self._load()
+        try:
+            return dispatcher(*args)
+        except OSError:  # a full disk: numba has the compiled code, and only failed to store it
+            return dispatcher(*args)
+        finally:
+            if len(dispatcher.overloads) != self._signatures:
+                self._store()
+
+    def _load(self) -> Any:
+        if numba.config.DISABLE_JIT:
+            raise ValueError("NUMBA_DISABLE_JIT is set, and itercast cannot run without numba's compiler: unset it")
+        with _lock:
+            if self._dispatcher is None:
+                compile_lazily = numba.njit(nogil=True, **OPTIONS)
+                cached = compile_lazily(self._function)
+                self._dispatcher = cached if self._archive.attach(cached) else compile_lazily(self._function)
+        return self._dispatcher
+
+    def _store(self) -> None:
+        with _lock:
+            self._signatures = len(self._dispatcher.overloads)
+            if self._dispatcher.stats.cache_misses:
+                self._archive.pack()
 
 
 class _FirstUse(event.Listener):  # type: ignore[misc]
@@ -75,10 +99,3 @@ class _FirstUse(event.Listener):  # type: ignore[misc]
 
 
 event.register("numba:compile", _FirstUse())
-
-
-@cache
-def _fingerprint(*folders: Path) -> str:
-    sources = (file.read_bytes() for folder in folders for file in sorted(folder.glob("*.py")))
-    compiled = b"".join(text for text in sources if b"numba" in text or b".compiled" in text)
-    return hashlib.sha256(compiled).hexdigest()[:16]
