@@ -10,6 +10,8 @@ from itercast.model.problem import Problem, sq_error
 
 Point: TypeAlias = tuple[Any, Any, Any, Any]  # α, β, α̃, β̃
 
+_FAINTEST_NOISE = 1e-60  # rounding hides any less, whose squares would underflow in a solve
+
 inline(sq_error)
 
 
@@ -23,7 +25,8 @@ class Sizes(NamedTuple):
 
 
 def sizes_of(problem: Problem, method: Method) -> Sizes:
-    return Sizes(float(problem.d), float(problem.d_tilde), float(method.m), problem.sigma)
+    sigma = problem.sigma if problem.sigma > _FAINTEST_NOISE else 0.0
+    return Sizes(float(problem.d), float(problem.d_tilde), float(method.m), sigma)
 
 
 @inline

@@ -21,6 +21,7 @@ from itercast.simulate.trials import Trials, UnconvergedError
 from itercast.simulate.vectors import Space
 
 TOLERANCE = 1e-5  # on the solver's relative residual
+_NEGLIGIBLE = 1e-70  # of β/α: far below rounding, and far enough above underflow for the solver's squares
 _MOST_SHARED = 128  # up to this m, eight trials share the lanes
 
 
@@ -101,7 +102,7 @@ def _run_groups(step: Any) -> Any:
             count, column, peak = min(group, job.part[1] - trial), 0, spread(0.0)
             for t in range(len(job.lam) + 1):
                 if t:
-                    state, converged = step(state, job.lam[t - 1], job.sizes, space)
+                    state, converged = step(_flushed(state), job.lam[t - 1], job.sizes, space)
                     if not converged or job.stop[0]:
                         return False
                 error = sq_error(state[0], state[1], state[2], state[3])
@@ -115,6 +116,15 @@ def _run_groups(step: Any) -> Any:
         return True
 
     return loop
+
+
+@inline
+def _flushed(state: Point) -> Point:
+    """With a negligible β set to zero. A noiseless run would otherwise sink into the subnormal numbers and stall."""
+    alpha, beta, alphat, betat = state
+    beta = where(beta**2 < (_NEGLIGIBLE * alpha) ** 2, 0.0, beta)
+    betat = where(betat**2 < (_NEGLIGIBLE * alphat) ** 2, 0.0, betat)
+    return alpha, beta, alphat, betat
 
 
 @inline

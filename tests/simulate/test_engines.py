@@ -82,6 +82,16 @@ def test_noiseless_runs_reach_rounding_and_the_truth_stays_put(engine, seed):
         )
 
 
+@pytest.mark.parametrize("sigma", [0, 1e-155])
+@pytest.mark.parametrize("method", [ProxLinear(8, 1), ProxLinear(140, 1), SGD(8, 8), AltMin(40)], ids=str)
+def test_a_run_that_would_underflow_goes_to_zero_and_never_through_the_subnormal_numbers(method, sigma, seed):
+    runs = simulate(Problem(10, sigma), method, START, 5000, trials=9, rng=seed, engine="reduced")
+    betas = runs[["beta", "beta_tilde"]].to_array().values
+    assert betas[betas > 0].min() > 1e-100
+    assert (betas == 0).any()
+    assert runs.sq_error[:, -1].max() < 1e-28
+
+
 def test_auto_takes_the_dense_engine_only_where_the_solver_would_crawl():
     def chosen(d, m, lam):
         return simulate(Problem(d, 0.1), ProxLinear(m, lam), START, 1, trials=1).engine
