@@ -1,5 +1,6 @@
 """Short loops over plain arrays, for kernels."""
 
+import math
 from typing import Any
 
 from itercast.compiled.jit import inner, reducing
@@ -12,6 +13,18 @@ def dot(x: Any, y: Any, n: int) -> float:
     for k in range(n):
         total += x[k] * y[k]
     return total
+
+
+@inner
+def norm(x: Any) -> float:
+    """It is right even where the squares overflow or underflow."""
+    squares = dot(x, x, len(x))
+    if 1e-280 < squares < math.inf:
+        return math.sqrt(squares)
+    length = 0.0
+    for k in range(len(x)):
+        length = math.hypot(length, x[k])
+    return length
 
 
 @inner

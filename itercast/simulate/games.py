@@ -21,8 +21,9 @@ from itercast.simulate.streams import Stream
 def play_game(learner: Learner, stream: Stream, rounds: int, *, rng: Rng = None, checks: int = 60) -> xr.Dataset:
     """Play a fresh learner against a stream.
 
-    Returns, at up to `checks` rounds, `regret` = λ_max(ΣA) − Σ⟨A, P⟩ and the `seconds` spent in the learner so far.
-    `last_play` and the `best` vector in hindsight are over `coordinate`.
+    Returns, at up to `checks` rounds, `regret` = λ_max(ΣA) − Σ⟨A, P⟩, the `share` vᵀ(ΣA)v/λ_max(ΣA) that the round's
+    play v captures, and the `seconds` spent in the learner so far. `last_play` and the `best` vector in hindsight are
+    over `coordinate`.
     """
     rounds = whole("rounds", rounds, 1, stream.length or MAX_STEPS)
     if learner.d != stream.d or learner.rounds:
@@ -45,7 +46,9 @@ def play_game(learner: Learner, stream: Stream, rounds: int, *, rng: Rng = None,
             total.add(checked(reward, stream.d, np.inf))
         if t in marks:
             top, best = total.top(guess / np.linalg.norm(guess))
-            rows.append((t, top - gain, seconds))
-    at, regret, elapsed = map(np.array, zip(*rows, strict=True))
+            captured = total.times(last_play[None])[0] @ last_play
+            rows.append((t, top - gain, captured / top if top else 1.0, seconds))
+    at, *columns = map(np.array, zip(*rows, strict=True))
+    curves = {name: ("round", values) for name, values in zip(("regret", "share", "seconds"), columns, strict=True)}
     vectors = {"last_play": ("coordinate", last_play), "best": ("coordinate", best)}
-    return xr.Dataset({"regret": ("round", regret), "seconds": ("round", elapsed), **vectors}, {"round": at})
+    return xr.Dataset(curves | vectors, {"round": at})

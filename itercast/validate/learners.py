@@ -69,11 +69,13 @@ def compare_learners(
     }
     table = [_row(kinds[name].title, game, bound, epsilon) for name, game in games.items()]
     ranking = ", ".join(
-        f"{row['regret']:.1f} for {row['learner']}" for row in sorted(table, key=lambda row: row["regret"])
+        f"{row['regret']:,.4g} for {row['learner']} ({row['share captured']:.0%})"
+        for row in sorted(table, key=lambda row: row["regret"])
     )
     notes = [
-        "Regret counts the expected gain of each round, in one run. The learners are tuned for the worst case, so on "
-        "benign data they lose to following the leader.",
+        "In brackets is the share of the top eigenvalue that the last play captures. Regret counts the expected gain "
+        "of each round, in one run. The other learners guard against the worst case, so on benign data they lose to "
+        "following the leader.",
         f"“Seconds to ε” is the time until the average regret falls to {epsilon:g} for good. {UNTESTED}",
     ]
     if not learners and "mmwu" not in names:
@@ -96,6 +98,7 @@ def _row(title: str, game: xr.Dataset, bound: float, epsilon: float) -> dict[str
     return {
         "learner": title,
         "regret": float(regret[-1]),
+        "share captured": float(game["share"][-1]),
         "over MMWU's bound": float(regret[-1] / bound),
         "ms a round": float(1000 * seconds[-1] / rounds[-1]),
         "seconds to ε": float(seconds[settled][0]) if settled.any() else None,

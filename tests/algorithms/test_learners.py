@@ -9,12 +9,13 @@ from hypothesis import given
 from hypothesis import strategies as st
 from scipy import sparse
 from scipy.linalg import expm
-from sklearn.datasets import load_digits
+from sklearn.datasets import load_breast_cancer, load_diabetes, load_digits, load_wine
 
 from benchmarks import literal_learners
 from itercast.algorithms import FTCL, LEARNERS, MMWU, Factor, FollowTheLeader, Oja
 from itercast.simulate.games import play_game
-from itercast.simulate.streams import STREAMS, Alternating, Matchings, Spiked
+from itercast.simulate.streams import STREAMS, Alternating, DataRows, Matchings, Spiked
+from itercast.validate.learners import compare_learners
 from tests.strategies import powers
 
 D, T = 150, 400
@@ -79,6 +80,62 @@ def test_oja_refuses_a_reward_that_overflows():
     with np.errstate(over="ignore"), pytest.raises(ValueError, match="overflows"):
         learner.update(np.full((3, 3), 1.68e308))
     np.testing.assert_allclose(learner.play(), 3**-0.5)
+
+
+def uneven_rows(seed):
+    rng = np.random.default_rng(seed)
+    rows = rng.normal(size=(2000, 50)) * np.r_[4, np.ones(49)] * np.exp(0.7 * rng.normal(size=(2000, 1)))
+    return rows / np.linalg.norm(rows, axis=1).max()
+
+
+def share_captured(learner, rows):
+    """Averaged over plays, since most learners draw theirs."""
+    for row in rows:
+        learner.update(Factor(row))
+    plays = np.array([learner.play() for _ in range(50)])
+    return np.sum((rows @ plays.T) ** 2) / 50 / np.linalg.norm(rows, 2) ** 2
+
+
+@pytest.mark.parametrize("horizon", [2000, None])
+@pytest.mark.parametrize("name", LEARNERS)
+def test_defaults_follow_the_scale_of_uneven_rows(name, horizon, seed):
+    rows = uneven_rows(seed)
+    share, scaled = (share_captured(LEARNERS[name](50, horizon, rng=seed), each) for each in (rows, 0.01 * rows))
+    assert share == pytest.approx(scaled, abs=1e-6)
+    assert share > {"ftpl": 0.15, "ftcl": 0.5}.get(name, 0.9)  # FTPL pays √d
+
+
+@pytest.mark.parametrize("load", [load_breast_cancer, load_diabetes, load_digits, load_wine])
+def test_oja_finds_the_first_component_of_real_tables(load, seed):
+    row = compare_learners(DataRows(load().data), learners=["oja"], rng=seed).table[0]
+    assert 0.9 < row["share captured"] <= 1 + 1e-12
+
+
+@pytest.mark.parametrize("quiet", [0, 1, 30, 300, 900])
+@pytest.mark.parametrize("size", [1e-6, 0.1])
+def test_mmwu_keeps_its_bound_when_small_rewards_turn_large(quiet, size):
+    """The adversary rewards whichever of two directions has the less weight."""
+    learner, totals, gain = MMWU(2, 1000, rng=0), np.zeros(2), 0.0
+    for t in range(1000):
+        learner.play()
+        weights = [learner.expected_gain(np.diag(row)) for row in np.eye(2)]
+        reward = np.eye(2)[np.argmin(weights)] * (size if t < quiet else 1) * (0.5 if t == quiet else 1)
+        gain += weights @ reward
+        totals += reward
+        learner.update(np.diag(reward))
+    assert totals.max() - gain <= np.sqrt(1000 * np.log(2) / 2) + 2
+
+
+@pytest.mark.parametrize("d", [129, 400])
+def test_the_leader_breaks_ties_by_its_seed(d):
+    def play(seed):
+        learner = FollowTheLeader(d, rng=seed)
+        learner.update(Factor(np.eye(d)[:, :5]))
+        return learner.play()
+
+    np.testing.assert_array_equal(play(1), play(1))
+    assert np.linalg.norm(play(1)[:5]) == pytest.approx(1)
+    assert abs(play(1) @ play(2)) < 0.999
 
 
 def test_the_leader_is_found_again_after_an_orthogonal_switch(seed):

@@ -7,7 +7,7 @@ from typing import TypeAlias
 import numpy as np
 
 from itercast.algorithms.eigen.history import History
-from itercast.algorithms.eigen.krylov import Krylov
+from itercast.algorithms.eigen.krylov import BASIS_NUMBERS, Krylov
 from itercast.algorithms.eigen.spectra import Spectrum
 from itercast.model.checks import Array
 from itercast.model.parallel import one_blas_thread
@@ -18,7 +18,6 @@ Filter: TypeAlias = Callable[[Array, Array], Array]
 SOLVERS = "auto", "krylov", "dense"
 _TOLERANCE = 1e-8
 _THREADED = 128  # the d above which BLAS starts threads
-_BASIS_NUMBERS = 6 * 10**7
 
 
 class Solver:
@@ -48,7 +47,7 @@ class Solver:
 
     def _lanczos(self, f: Filter, X: Array, budget: float) -> Array | None:
         b, d = X.shape
-        krylov = Krylov(self.history.times, X, min(d, 3000, max(_BASIS_NUMBERS // d, 10 * b)))
+        krylov = Krylov(self.history.times, X, min(d, 3000, max(BASIS_NUMBERS // d, 10 * b)))
         check, product = max(self.depth - 1, 2), 8e-6 + b * (2e-6 + 2e-10 * self.history.entries)
         for depth in range(1, d + 1):
             krylov.grow()

@@ -4,8 +4,8 @@ from typing import Any
 
 import numpy as np
 from scipy.linalg.blas import dsymv, dsyrk
-from scipy.sparse.linalg import ArpackNoConvergence, LinearOperator, eigsh
 
+from itercast.algorithms.eigen.krylov import top_by_lanczos
 from itercast.algorithms.eigen.rewards import Factor, Reward
 from itercast.algorithms.eigen.spectra import top_eigenpair
 from itercast.model.checks import Array, require_memory
@@ -80,14 +80,7 @@ class History:
         """The top eigenpair. `guess` is a unit vector that must have some part along it."""
         if self.solves_directly:
             return top_eigenpair(self.dense())
-        if self.empty or not self.times(guess[None]).any():
-            return 0.0, guess
-        operator = LinearOperator((self.d, self.d), lambda x: self.times(x.reshape(1, -1))[0], dtype=float)
-        try:
-            values, vectors = eigsh(operator, k=1, which="LA", v0=guess, tol=1e-10, ncv=12)
-        except ArpackNoConvergence:
-            raise ValueError("the search for the top eigenvector did not converge") from None
-        return float(values[0]), vectors[:, 0]
+        return top_by_lanczos(self.times, guess)
 
     def _dense_part(self) -> Array:
         if self._dense is None:

@@ -5,10 +5,13 @@ from collections.abc import Callable
 
 import numpy as np
 
-from itercast.algorithms.eigen.spectra import eigh
+from itercast.algorithms.eigen.spectra import eigh, top_of_tridiagonal
 from itercast.compiled import inner, kernel
 from itercast.compiled.loops import add_multiple, dot
 from itercast.model.checks import Array
+
+BASIS_NUMBERS = 6 * 10**7  # the most that a basis may hold
+_DEEPEST = 400  # of a search for the top eigenvector, before it starts again from its best guess
 
 
 class Krylov:
@@ -45,6 +48,30 @@ class Krylov:
 
     def ritz(self) -> tuple[Array, Array]:
         return eigh(self._projection[: self.size, : self.size])
+
+    def top_ritz(self) -> tuple[float, Array, float]:
+        """For a single starting row: the top Ritz value, its vector's coordinates, and the norm of its residual."""
+        n = self.size
+        beside = self._projection.diagonal(1)[:n]
+        value, vector = top_of_tridiagonal(self._projection.diagonal()[:n], beside[:-1])
+        return value, vector, abs(beside[-1] * vector[-1])
+
+
+def top_by_lanczos(times: Callable[[Array], Array], guess: Array) -> tuple[float, Array]:
+    """The top eigenpair. Among tied eigenvectors it is the nearest to `guess`, so nothing else is left to chance."""
+    d = len(guess)
+    for _ in range(200):
+        krylov = Krylov(times, guess[None], min(d, _DEEPEST, max(BASIS_NUMBERS // d, 10)))
+        check = 4
+        while not krylov.full:
+            krylov.grow()
+            if krylov.size >= check or krylov.exhausted or krylov.full:
+                value, coordinates, residual = krylov.top_ritz()
+                guess = coordinates @ krylov.basis[: krylov.size]
+                if krylov.exhausted or residual <= 1e-10 * value:
+                    return value, guess
+                check = krylov.size + 2 + krylov.size // 8
+    raise ValueError("the search for the top eigenvector did not converge")
 
 
 @kernel

@@ -8,7 +8,8 @@ import numpy as np
 
 from itercast.algorithms.eigen.functions import SOLVERS, Solver, apply_densely
 from itercast.algorithms.eigen.history import History
-from itercast.algorithms.eigen.rewards import Reward, checked, times
+from itercast.algorithms.eigen.rewards import Reward, checked, frobenius_norm, times
+from itercast.algorithms.eigen.scale import Scale
 from itercast.model.checks import Array, number, one_of, whole
 from itercast.model.seeds import Rng, as_seed
 
@@ -19,9 +20,9 @@ class Learner(ABC):
     """Call `play` for a unit vector, and then `update` with the round's reward.
 
     d: the dimension.
-    horizon: the number of rounds, for the default tuning. Without it, each round is tuned as if it were the last.
+    horizon: the number of rounds. With it, MMWU's default keeps to its regret bound whatever the rewards are.
     bound: rewards must be symmetric with eigenvalues in [0, bound].
-    eta: the learning rate, for rewards as they are given.
+    eta: a fixed learning rate, for rewards as they are given. The default follows their size, as `Scale` says.
     """
 
     name: ClassVar[str]
@@ -34,6 +35,7 @@ class Learner(ABC):
         self.bound = number("bound", bound, 1e-100, 1e100)
         self._eta = None if eta is None else number("eta", eta, 0, 1e100)
         self.rng, self.history, self.rounds = np.random.default_rng(as_seed(rng)), History(self.d), 0
+        self._scale = Scale(self.d, self.horizon)
         self._mixture: Array | None = None
 
     @property
@@ -42,7 +44,7 @@ class Learner(ABC):
 
     @property
     def eta(self) -> float:
-        return self._rate(math.sqrt(8 * math.log(self.d) / self.T)) if self._eta is None else self._eta
+        return self._rate(self._scale.eta) if self._eta is None else self._eta
 
     def play(self) -> Array:
         Z = self._mixture = self._mix()
@@ -70,9 +72,10 @@ class Learner(ABC):
 
     def _absorb(self, reward: Reward) -> None:
         self.history.add(reward)
+        self._scale.add(min(frobenius_norm(reward) / self.bound, 1.0))
 
     def _rate(self, eta_star: float) -> float:
-        """The default η, given η★ = √(8 ln d / T)."""
+        """The default η, given MMWU's for a bound of 1."""
         return eta_star / self.bound
 
 

@@ -1,4 +1,7 @@
-"""The six learners. S is the sum of the past rewards, with top eigenvalue λ₁, and η★ = √(8 ln d / T)."""
+"""The six learners. S is the sum of the past rewards, with top eigenvalue λ₁, and η★ = √(8 ln d / T).
+
+In the defaults, T counts a round by the squared size of its reward, as `Scale` says.
+"""
 
 import math
 from typing import Any
@@ -11,7 +14,7 @@ from itercast.algorithms.eigen.resolvent import resolvent_power
 from itercast.algorithms.eigen.rewards import Factor, Reward, times
 from itercast.algorithms.eigen.spectra import Spectrum, top_eigenpair
 from itercast.compiled import kernel
-from itercast.compiled.loops import dot, scale
+from itercast.compiled.loops import norm, scale
 from itercast.data.arrays import real_array
 from itercast.model.checks import Array, number, whole
 
@@ -99,7 +102,7 @@ class FTPL(Perturbed):
 
     @property
     def c(self) -> float:
-        return self.bound * math.sqrt(self.T / self.d) if self._c is None else self._c
+        return self.bound * math.sqrt(self._scale.rounds / self.d) if self._c is None else self._c
 
     def filter(self, distance: Array, energy: Array) -> Array:
         return resolvent_power(distance, self.c * energy, 1, 1)
@@ -133,9 +136,10 @@ class FTCL(Perturbed):
 
 
 class Oja(Learner):
-    """Oja's rule: plays w, and then moves it to w + ηAw, normalised, with η = η★/2. It keeps nothing but w.
+    """Oja's rule: plays w, and then moves it to w + ηAw, normalised. It keeps nothing but w.
 
-    Rewards need no upper bound. If one is given, it is checked and scales the default η.
+    By default η = 1/√Σ‖Aw‖², summed over the rounds so far, so the rewards' scale does not matter. They need no upper
+    bound, but one that is given is checked.
     """
 
     name, title = "oja", "Oja's rule"
@@ -150,11 +154,16 @@ class Oja(Learner):
         **options: Any,
     ) -> None:
         super().__init__(d, horizon, bound=1 if bound is None else bound, **options)
-        self._unit, self.bound = self.bound, math.inf if bound is None else self.bound
+        self.bound = math.inf if bound is None else self.bound
         w = self.rng.standard_normal(self.d) if start is None else real_array("start", start, 1).astype(float)
         if w.shape != (self.d,) or not 0 < np.linalg.norm(w) < np.inf:
             raise ValueError(f"start must be a finite, non-zero vector of length {self.d}")
         self._w = w[None] / np.linalg.norm(w)
+        self._gradients = 1e-300  # √Σ‖Aw‖²
+
+    @property
+    def eta(self) -> float:
+        return 1 / self._gradients if self._eta is None else self._eta
 
     def play(self) -> Array:
         self._mixture = self._mix()
@@ -165,25 +174,27 @@ class Oja(Learner):
 
     def _absorb(self, reward: Reward) -> None:
         moved = times(reward, self._w)
-        if not _add_and_normalise(self._w, self.eta, moved):
+        gradients = _oja_step(self._w, math.nan if self._eta is None else self._eta, self._gradients, moved)
+        if not gradients < math.inf:
             raise ValueError("the reward is so large that the step overflows: scale it")
         self._w = moved
-
-    def _rate(self, eta_star: float) -> float:
-        return eta_star / (2 * self._unit)
+        self._gradients = gradients
 
 
 @kernel
-def _add_and_normalise(w: Array, eta: float, out: Array) -> bool:
-    """out ← w + η·out, with length 1. Both are single rows. False if it overflowed."""
-    row, largest = out[0], 0.0
+def _oja_step(w: Array, eta: float, gradients: float, out: Array) -> float:
+    """out ← w + η·out, with length 1, for single rows. An `eta` of NaN stands for the default.
+
+    Returns `gradients` with this one added in, or a value that is not finite if the step overflowed.
+    """
+    row = out[0]
+    gradients = math.hypot(gradients, norm(row))
+    eta = 1 / gradients if math.isnan(eta) else eta
     for k in range(len(row)):
         row[k] = w[0, k] + eta * row[k]
-        largest = max(largest, abs(row[k]))
-    scale(1 / largest, row)  # first, so that the squares of a huge reward cannot overflow
-    length = math.sqrt(dot(row, row, len(row)))
+    length = norm(row)
     scale(1 / length, row)
-    return length > 0
+    return gradients if length < math.inf else math.inf
 
 
 LEARNERS: dict[str, type[Learner]] = {each.name: each for each in (MMWU, FTCL, Sketch, FTPL, Oja, FollowTheLeader)}

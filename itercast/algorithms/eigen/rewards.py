@@ -6,6 +6,7 @@ from typing import Any, TypeAlias
 
 import numpy as np
 from scipy import sparse
+from scipy.linalg.blas import dnrm2
 
 from itercast.algorithms.eigen.krylov import Krylov
 from itercast.algorithms.eigen.spectra import eigh
@@ -36,6 +37,17 @@ def times(reward: Reward, X: Array) -> Array:
         F = np.asarray(reward.F).reshape(X.shape[1], -1)
         return X.dot(F).dot(F.T)  # type: ignore[no-any-return]
     return np.asarray(X @ reward)
+
+
+def frobenius_norm(reward: Reward) -> float:
+    """Of a reward in its standard form. It is the top eigenvalue at rank one, and above it otherwise."""
+    if isinstance(reward, Factor):
+        F = reward.F
+        if F.shape[1] == 1:
+            return float(np.vdot(F, F))
+        reward = F.T @ F if F.shape[1] < len(F) else F @ F.T
+    values = reward.ravel() if isinstance(reward, np.ndarray) else reward.data
+    return float(dnrm2(values)) if values.size else 0.0
 
 
 def checked(reward: Reward, d: int, bound: float) -> Reward:

@@ -1,6 +1,7 @@
 """Eigendecompositions by LAPACK. Each reads the lower triangle, and gives eigenvalues in ascending order."""
 
 import numpy as np
+from scipy.linalg import eigh_tridiagonal
 from scipy.linalg.blas import dgemm
 from scipy.linalg.lapack import dormqr, dstevd, dsyevd, dsyevr, dsytrd
 
@@ -50,6 +51,12 @@ def top_eigenpair(matrix: Array) -> tuple[float, Array]:
     values, vectors, found, _, info = dsyevr(matrix.T, range="I", il=len(matrix), iu=len(matrix))
     if info or not found:  # bisection can miss a top eigenvalue that is repeated
         values, vectors = (part[..., -1:] for part in eigh(matrix))
+    return float(values[0]), vectors[:, 0]
+
+
+def top_of_tridiagonal(diagonal: Array, beside: Array) -> tuple[float, Array]:
+    last = len(diagonal) - 1
+    values, vectors = eigh_tridiagonal(diagonal, beside, select="i", select_range=(last, last), check_finite=False)
     return float(values[0]), vectors[:, 0]
 
 
