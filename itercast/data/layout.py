@@ -10,8 +10,9 @@ from typing import NamedTuple
 
 SEPARATORS = "\t;|, "  # a tie goes to the earlier, since a comma may also be a decimal mark
 _PLAIN = re.compile(r"-?\d+\.?\d*")
-_NUMBER = re.compile(r"[-+−]?[\d.,]*\d[\d.,' \u00a0\u202f]*([eE][-+−]?\d+)?")
+_NUMBER = re.compile(r"[-+−]?[\d.,]*\d[\d.,' \u00a0\u202f]*(?<!,)([eEdD][-+−]?\d+)?")
 _SEVERAL = re.compile(r"[.,]\d*[.,]\d*[.,]\d*[.,]|\..*[ ,].*\.|,\d{0,2},| \d{1,2}\b")  # numbers that run together
+_NOT_A_UNIT = re.compile(r"\W*\d[^/]*|n/?a|nan|null|#.*|\?|true|false", re.IGNORECASE)
 _MARKS = {  # numbers that can only be read with this decimal mark
     mark: re.compile(
         rf"[-+−]?(0?{m}\d+|\d{{4,}}{m}\d+|\d+{m}(\d{{1,2}}|\d{{4,}})|\d+{m}\d+[eE].*|.*\d[{other}' ]\d{{3}}{m}\d+)"
@@ -62,15 +63,38 @@ def find_layout(lines: list[str], decimal: str | None, has_header: bool | None) 
     first = next(i for i, count in enumerate(counts) if 2 * count > typical)
     # The header is a wide row of words above the numbers. Titles and units have fewer distinct cells.
     wordy = [i for i in reversed(range(first)) if not counts[i] and _filled(rows[i]) > _filled(rows[first]) / 2]
-    header = max(wordy, key=lambda i: len(set(rows[i].cells) - {""}), default=None)
+    header = max(wordy, key=lambda i: (len(set(rows[i].cells) - {""}), _has_units(rows, i)), default=None)
     if header is None:
         while first and counts[first - 1] and len(rows[first - 1].cells) == len(rows[first].cells):
             first -= 1  # not a title, but data with gaps
         header = first if _is_header(rows[first], has_header) else None
     above = first if header is None else header + 1
+    if header is not None and _has_units(rows, header):
+        above += 1
     body, names = rows[above:], [] if header is None else _names(rows[header].cells, separator)
+    if names and _has_row_names(body, len(names), lines, separator):
+        names = ["", *names]
     width = max([len(names), *(len(row.cells) for row in body)])
     return Layout(separator, names, rows[above - 1].line if above else 0, width, decimal or _decimal_mark(body))
+
+
+def _has_units(rows: list[Row], header: int) -> bool:
+    """Whether the next row is as wide, and holds words that cannot be a sample's numbers or gaps."""
+    if header + 1 == len(rows) or len(rows[header + 1].cells) != len(rows[header].cells):
+        return False
+    below = rows[header + 1]
+    return 2 * _filled(below) > _filled(rows[header]) > 2 and not any(map(_NOT_A_UNIT.fullmatch, below.cells))
+
+
+def _has_row_names(body: list[Row], named: int, lines: list[str], separator: str) -> bool:
+    """R's write.table starts each row with a label of its own, and leaves that column out of the header."""
+    rows = [row for row in body if _filled(row)]
+    labels = [row.cells[0] for row in rows]
+    if any(len(row.cells) != named + 1 or not row.cells[-1] for row in rows) or len(set(labels)) < len(labels):
+        return False
+    quoted = all(lines[row.line - 1].startswith('"') for row in rows)
+    counted = labels == [str(n + 1) for n in range(len(rows))]
+    return quoted or (separator in " \t" and (counted or not any(map(_is_number, labels))))
 
 
 def _is_header(row: Row, given: bool | None) -> bool:

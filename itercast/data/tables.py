@@ -12,6 +12,7 @@ from itercast.model.checks import Array, one_of, require_memory
 
 # Parts are faster, but older pandas silently cuts a row that is too long if it opens one.
 _IN_PARTS = tuple(map(int, pd.__version__.split(".")[:2])) >= (3, 1)
+_AMOUNT = r"\s*[-+−(<>]?\s*[$€£¥]?\s*-?[\d.,' ]*\d(\s*[%$€£¥)])?\s*"
 _TOTALS = re.compile(r"\W*(grand )?(totals?|sum|mean|average)(\W*|\s*[(:].*)", re.IGNORECASE)
 
 
@@ -34,7 +35,7 @@ class Table:
     def numeric_columns(self) -> list[int]:
         """Those that hold numbers and, if there is a header, have a name."""
         named = [i for i, name in enumerate(self.names) if name] if self.names else list(self.frame)
-        return [named[i] for i in np.flatnonzero(~np.isnan(self._values(named)).all(axis=0))]
+        return [column for column in named if self._holds_numbers(column)]
 
     def label(self, column: int) -> str:
         return self.names[column] if self.names and self.names[column] else f"{column + 1}"
@@ -53,6 +54,14 @@ class Table:
             raise ValueError(f"{where} {problem}. Fill it in or delete the row.{more}")
         parts = np.split(values, np.cumsum([len(group) for group in groups])[:-1], axis=1)
         return [np.require(part, requirements=["C", "W"]) for part in parts]
+
+    def _holds_numbers(self, column: int) -> bool:
+        """Amounts such as 5% or $3 count, so that they are refused by name and not left out."""
+        if column not in self._text:
+            return bool(self.frame[column].notna().any())
+        cells = self._text[column]
+        amounts = cells.dropna().astype(str).str.fullmatch(_AMOUNT)
+        return bool(amounts.mean() > 0.5 or _parsed(cells, self.layout.decimal).notna().any())
 
     def _values(self, columns: list[int]) -> Array:
         """NaN where a cell is not a number."""
@@ -114,9 +123,16 @@ def _read(path: Path, decimal: str | None, encoding: str, header: bool | None) -
 
 
 def _parsed(cells: pd.Series, mark: str) -> pd.Series:
-    """A column that pandas left as text, in whole or in part. Its digits may be grouped."""
+    """A column that pandas left as text, in whole or in part. Its digits may be grouped.
+
+    Fortran's 1.0D+01 is 10. A column of nothing but True and False is ones and zeros.
+    """
     done, group = cells.map(type).isin([int, float]), r"[.'\s]" if mark == "," else r"[,'\s]"
     text = cells.mask(done).astype("string[python]").str.strip().str.replace("−", "-")
+    truth = text.str.lower().map({"true": 1.0, "false": 0.0})
+    if truth.count() == cells.count():
+        return truth.astype(float)
+    text = text.str.replace(r"^([-+]?\d*[.,]\d*|[-+]?\d+(?=.[-+]))[dD]([-+]?\d+)$", r"\1e\2", regex=True)
     grouped = text.str.fullmatch(rf"[-+]?[1-9]\d{{0,2}}({group}\d{{3}})+({re.escape(mark)}\d*)?", na=False)
     text = text.mask(grouped, text.str.replace(group, "", regex=True))
     text = text.str.translate(str.maketrans(",.", ".,")) if mark == "," else text

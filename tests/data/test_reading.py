@@ -119,6 +119,43 @@ def test_rows_need_no_header_and_skip_an_index_and_words(tmp_path, text):
     np.testing.assert_array_equal(read_rows(tmp_path / "rows.txt")[0], [[5, 2.5], [3, 4]])
 
 
+@pytest.mark.parametrize(
+    "text",
+    [
+        '"x1" "z1" "y"\n"1" 1.5 -2 3\n"7" 4 5 6.5\n',
+        "x1\tz1\ty\nfirst\t1.5\t-2\t3\nsecond\t4\t5\t6.5\n",
+        "name, date, x1, z1, y\nsite 0, 2024-01-01, 1.5, -2, 3\nsite 1, 2024-01-02, 4, 5, 6.5\n",
+        "x1,z1,y\nm,m,m kg\n1.5,-2,3\n4,5,6.5\n",
+        "Title\nx1;z1;y\n[m];1/s;%\n\n1,5;-2;3\n4;5;6,5\n",
+        "x1 z1 y\n1.5D+00 -2.0d0 0.3D+01\n4.0D+00 5.0D+00 65.0D-01\n",
+    ],
+)
+def test_row_names_spaces_units_and_fortran_numbers_change_nothing(tmp_path, text):
+    np.testing.assert_allclose(read(tmp_path, text), [[1.5, -2, 3], [4, 5, 6.5]], rtol=1e-15)
+    np.testing.assert_allclose(read_rows(tmp_path / "data.csv")[0], [[1.5, -2, 3], [4, 5, 6.5]], rtol=1e-15)
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ("x1,z1,y\n1,2,3,4\n2,5,6,7\n", "more cells than the header"),
+        ("x1,z1,y\nNA,NA,NA\n4,5,6\n", "line 2, column 'x1' holds 'NA'"),
+        ("x1,z1,y\n$1,$1,$1\n4,5,6\n7,8,9\n", "line 2, column 'x1' holds '$1'"),
+        ("x1,z1,y\n5%,2,3\n7%,5,6\n", "line 2, column 'x1' holds '5%'"),
+    ],
+)
+def test_data_is_never_taken_for_row_names_or_units_nor_left_out(tmp_path, text, message):
+    (tmp_path / "data.csv").write_text(text)
+    with pytest.raises(ValueError, match=re.escape(message)):
+        read_rows(tmp_path / "data.csv")
+
+
+def test_true_and_false_are_one_and_zero(tmp_path):
+    expected = [[1, 0, 3, 4], [0, 1, 5, 6]]
+    np.testing.assert_array_equal(read(tmp_path, "x1,x2,z1,y\nTrue,FALSE,3,4\n\nFalse,TRUE,5,6\n"), expected)
+    np.testing.assert_array_equal(read_rows(tmp_path / "data.csv")[0], expected)
+
+
 def test_a_header_from_numpy_keeps_its_first_column(tmp_path):
     np.testing.assert_array_equal(read(tmp_path, "# x1,x2,z1,y\n1.5,2,3,4\n"), [[1.5, 2, 3, 4]])
 
