@@ -6,7 +6,8 @@ from typing import Annotated
 from typer import Argument, Option
 
 from itercast.cli import options as o
-from itercast.cli.output import Output, exit_with, print_json
+from itercast.cli.output import CSV, Output, print_json
+from itercast.cli.process import exit_with
 
 
 def verify(
@@ -70,7 +71,7 @@ def compare(
     from itercast.data.writing import write_csv
 
     setting = o.setting(d, d_tilde, sigma, method, m, lam, start)
-    output = Output(as_json, out, figures, [csv])
+    output = Output(as_json, out, figures, [(csv, CSV)], [plan])
     verdict = validate.compare(
         *setting,
         steps,

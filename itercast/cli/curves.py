@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Annotated
 from typer import Option
 
 from itercast.cli import options as o
-from itercast.cli.output import Output, print_json, print_table
+from itercast.cli.output import CSV, Output, print_json, print_table
 
 if TYPE_CHECKING:
     import xarray as xr
@@ -32,7 +32,8 @@ def predict(
     from itercast.model.problem import COORDINATES
 
     setting = o.setting(d, d_tilde, sigma, method, m, lam, start)
-    Output(as_json, files=[csv])
+    Output(as_json, files=[(csv, CSV)], inputs=[plan])
+    _require_room(steps * (17 if band else 6), csv, as_json)
     theory = predictions.predict(*setting, steps, band=band)
     _deliver(theory, csv, as_json)
     if not as_json:
@@ -66,7 +67,8 @@ def simulate(
     from itercast.model.curves import summary_of
 
     setting = o.setting(d, d_tilde, sigma, method, m, lam, start)
-    Output(as_json, files=[csv])
+    Output(as_json, files=[(csv, CSV)], inputs=[plan])
+    _require_room(5.0 * trials * (steps + 1), csv, as_json)
     runs = library.simulate(*setting, steps, trials=trials, rng=seed, workers=workers, engine=engine, design=design)
     _deliver(runs, csv, as_json)
     if not as_json:
@@ -76,6 +78,16 @@ def simulate(
             f"{int(runs['diverged'].sum()):,} diverged:"
         )
         _print_steps(summary_of(_few_steps(runs))["sq_error"].to_dataset("statistic"))
+
+
+def _require_room(numbers: float, csv: Path | None, as_json: bool) -> None:
+    from itercast.model.checks import require_memory
+    from itercast.model.results import require_room_for_json
+
+    if as_json:
+        require_room_for_json(numbers)
+    if csv:
+        require_memory(5.0 * numbers, f"{numbers:,.0f} numbers as a table", "ask for fewer")
 
 
 def _deliver(curves: "xr.Dataset", csv: Path | None, as_json: bool) -> None:

@@ -6,7 +6,7 @@ from typing import Annotated
 from typer import Argument, Option
 
 from itercast.cli import options as o
-from itercast.cli.output import Output
+from itercast.cli.output import CSV, Output
 
 
 def fit(
@@ -29,7 +29,7 @@ def fit(
     from itercast import fit as library
     from itercast.data import read_samples
 
-    output = Output(as_json, out, figures, [save], source=data)
+    output = Output(as_json, out, figures, [(save, [*CSV, ".npz"])], [data])
     samples = read_samples(data, x=x, z=z, y=y, decimal=decimal, encoding=encoding)
     result = library.fit(*samples, m=m, lam=lam, sigma=sigma, rng=seed)
     if save:

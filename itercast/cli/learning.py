@@ -6,7 +6,7 @@ from typing import Annotated
 from typer import Argument, Option
 
 from itercast.cli import options as o
-from itercast.cli.output import Output
+from itercast.cli.output import CSV, Output
 
 
 def eigen(
@@ -38,19 +38,23 @@ def eigen(
 ) -> None:
     """Run the online eigenvector learners on your rows or on a built-in stream."""
     from itercast.data import read_rows
-    from itercast.data.writing import require_file, write_csv
+    from itercast.data.places import require_file
+    from itercast.data.writing import write_csv
     from itercast.model.checks import choose
+    from itercast.model.results import require_room_for_json
     from itercast.simulate.streams import STREAMS, DataRows
     from itercast.validate.learners import compare_learners
 
-    output = Output(as_json, out, figures, [save], source=data)
     target = save or (out.parent if out.suffix == ".html" else out) / "learned-vectors.csv"
+    output = Output(as_json, out, figures, [(target, CSV)], [data])
     require_file(target, ours=not save)
     if data is None:
         rewards, names = choose("stream", stream, STREAMS)(d), None
     else:
         rows, names = read_rows(data, columns=columns, header=header, decimal=decimal, encoding=encoding)
         rewards = DataRows(rows, centre=centre, unit_rows=unit_rows)
+    if as_json:
+        require_room_for_json(7 * rewards.d)
     chosen = learners.replace(",", " ").split() if learners else None
     standings = compare_learners(rewards, rounds, learners=chosen, epsilon=epsilon, rng=seed)
     write_csv(standings.frame(names), target, ours=not save)

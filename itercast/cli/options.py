@@ -19,7 +19,7 @@ def counted(*names: str, help: str) -> Any:
     return Option(*names, help=help, parser=count, metavar="N")
 
 
-def _use_plan(context: Context, path: Path | None) -> None:
+def _use_plan(context: Context, path: Path | None) -> Path | None:
     """Make a saved plan's settings the defaults, so that other options still override them."""
     if path is not None:
         import numpy as np
@@ -36,6 +36,7 @@ def _use_plan(context: Context, path: Path | None) -> None:
             "start": str(start.coordinates)[1:-1],
         }
         context.default_map = vars(problem) | chosen
+    return path
 
 
 PlanFile = Annotated[

@@ -10,7 +10,6 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-import typer
 from rich.console import Console
 from rich.table import Table
 from rich.text import Text
@@ -20,8 +19,7 @@ from itercast.progress import listener
 if TYPE_CHECKING:
     from itercast.model.results import Result
 
-BAD_INPUT = 2
-EXIT = {"agrees": 0, "disagrees": 1, "inconclusive": 3, "failed": 3}
+CSV = ".csv", ".tsv"
 _COLOURS = {"agrees": "blue", "disagrees": "red", "failed": "red", "inconclusive": "yellow"}
 
 
@@ -54,25 +52,29 @@ class Output:
     as_json: bool
     report: Path | None = None
     figures: str | None = None
-    files: Sequence[Path | None] = ()
-    source: Path | None = None  # the user's data
+    files: Sequence[tuple[Path | None, Sequence[str]]] = ()  # each with the formats that it can have
+    inputs: Sequence[Path | None] = ()
 
     def __post_init__(self) -> None:
-        from itercast.data.writing import require_file
+        from itercast.data.places import format_of, require_apart, require_file
 
         if self.figures and not self.report:
             raise ValueError("--figures needs --out, the folder to save them in")
+        files = [(file, formats) for file, formats in self.files if file]
+        outputs = [file for file, _ in files]
         if self.report:
             from itercast.model.checks import one_of
             from itercast.reports.drawing import FORMATS
             from itercast.reports.page import require_report
 
             one_of("figure format", self.figures or "svg", FORMATS)
-            require_report(self.report)
-        for file in filter(None, self.files):
+            outputs.append(require_report(self.report))
+        if self.report and self.figures:
+            outputs += outputs[-1].with_name("figures").glob(f"[0-9][0-9]-*.{self.figures}")
+        require_apart(outputs, filter(None, self.inputs))
+        for file, formats in files:
+            format_of(file, formats)
             require_file(file)
-            if self.source and file.resolve() == self.source.resolve():
-                raise ValueError(f"writing to {file} would destroy the data")
 
     def finish(
         self, results: "Sequence[Result]", title: str, seed: int | None = None, data: dict[str, Any] | None = None
@@ -120,7 +122,3 @@ def print_table(rows: Sequence[Any], most: int = 24) -> None:
     Console(width=None if sys.stdout.isatty() else 200).print(table)
     if len(rows) > most:
         print(f"… and {len(rows) - most:,} more rows")
-
-
-def exit_with(status: str | None) -> None:
-    raise typer.Exit(EXIT[status or "agrees"])

@@ -6,7 +6,8 @@ from typing import TYPE_CHECKING, Annotated
 from typer import Argument, Option
 
 from itercast.cli import options as o
-from itercast.cli.output import Output, exit_with, print_json, print_table
+from itercast.cli.output import CSV, Output, print_json, print_table
+from itercast.cli.process import exit_with
 
 if TYPE_CHECKING:
     from itercast.studies import StudyResults
@@ -34,7 +35,7 @@ def run(
             return print_json(estimate.to_dict())
         print_table(estimate.table, most=len(estimate.table))
         return print(estimate.summary)
-    Output(as_json, folder, figures)
+    _require_places(folder, figures, tables, study)
     results = studies.run_study(grid, folder, workers=workers, scheduler=scheduler)
     _report(results, folder, figures, tables, as_json)
     return exit_with(results.status)
@@ -51,8 +52,19 @@ def report(
     from itercast.studies import open_results
 
     stored = open_results(results)
-    Output(as_json, out or stored.path.parent, figures)
+    _require_places(out or stored.path.parent, figures, tables, stored.path)
     _report(stored, out, figures, tables, as_json)
+    exit_with(stored.status)
+
+
+def _require_places(folder: Path, figures: str | None, tables: bool, source: Path) -> None:
+    from itercast.data.places import require_file
+
+    beside = folder.parent if folder.suffix == ".html" else folder
+    files = [beside / "cells.csv", beside / "curves.csv"] if tables else []
+    Output(False, folder, figures, [(file, CSV) for file in files], [source])
+    for file in files:
+        require_file(file, ours=True)
 
 
 def _report(results: "StudyResults", folder: Path | None, figures: str | None, tables: bool, as_json: bool) -> None:

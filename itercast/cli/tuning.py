@@ -6,7 +6,7 @@ from typing import Annotated, Any
 from typer import Option
 
 from itercast.cli import options as o
-from itercast.cli.output import Output
+from itercast.cli.output import CSV, Output
 
 
 def tune(
@@ -47,7 +47,8 @@ def tune(
     from itercast import tune as library
     from itercast.model import Problem
 
-    problem, output = Problem(d, sigma, d_tilde), Output(as_json, out, figures, [save, csv])
+    problem = Problem(d, sigma, d_tilde)
+    output = Output(as_json, out, figures, [(save, [".json"]), (csv, CSV)])
     if samples is None and steps is None and seconds is None and target is None:
         samples = 100 * problem.d_max
     given = {"sigma_range": sigma_range, "overlap_range": overlap_range}

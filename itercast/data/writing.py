@@ -1,7 +1,8 @@
 """Write a file whole or not at all."""
 
-import hashlib
 import os
+import shutil
+import sys
 import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -10,43 +11,42 @@ from uuid import uuid4
 
 import pandas as pd
 
-_LEDGER = ".itercast-written"  # the digests of files that itercast named and wrote in a folder
-
-
-def require_folder(folder: Path) -> None:
-    """Make the folder, or refuse now what would fail after the long work."""
-    try:
-        folder.mkdir(parents=True, exist_ok=True)
-        tempfile.TemporaryFile(dir=folder).close()
-    except OSError as error:
-        raise ValueError(f"cannot write to the folder {folder}: {error.strerror}") from None
-
-
-def require_file(path: Path, ours: bool = False) -> None:
-    """With `ours`, for a name that the user did not choose: a file already there must be one that itercast wrote."""
-    if path.is_dir():
-        raise ValueError(f"cannot write {path}: it is a folder")
-    require_folder(path.parent)
-    ledger = path.with_name(_LEDGER)
-    if ours and path.exists() and not (ledger.exists() and _digest(path) in ledger.read_bytes()):
-        raise ValueError(f"{path} is not as itercast wrote it, so it was left alone: move it, or choose another place")
+from itercast.data.places import LEDGER, TABLES, descriptor_of, digest_of, format_of, is_stream, require_file, target_of
 
 
 @contextmanager
 def replacing(path: Path, ours: bool = False) -> Iterator[Path]:
-    """A temporary file that takes the place of `path` once the block has finished with it."""
+    """A temporary file that takes the place of `path` once the block has finished with it.
+
+    A link is followed, and an old file's mode is kept. A pipe or a device is written into. With `ours`, as for
+    `require_file`, the file is remembered as itercast's own.
+    """
     require_file(path, ours)
-    draft = path.with_name(f".itercast-{uuid4().hex}{path.suffix}")
+    if is_stream(path):
+        with tempfile.TemporaryDirectory() as folder:
+            yield Path(folder, path.name)
+            _pour(Path(folder, path.name), path)
+        return
+    target = target_of(path)
+    draft = target.with_name(f".itercast-{uuid4().hex}{path.suffix}")
     try:
+        if target.exists():
+            draft.touch()
+            shutil.copymode(target, draft)
         yield draft
         with draft.open("rb+") as file:
             os.fsync(file.fileno())
         if ours:
-            with path.with_name(_LEDGER).open("ab") as ledger:
-                ledger.write(_digest(draft) + b"\n")
-        draft.replace(path)
+            remember(draft)
+        draft.replace(target)
     finally:
         draft.unlink(missing_ok=True)
+
+
+def remember(draft: Path) -> None:
+    """Note in its folder that itercast wrote a file with these contents."""
+    with draft.with_name(LEDGER).open("ab") as ledger:
+        ledger.write(digest_of(draft) + b"\n")
 
 
 def drafts_in(folder: Path) -> Iterator[Path]:
@@ -55,16 +55,22 @@ def drafts_in(folder: Path) -> Iterator[Path]:
 
 
 def write_csv(frame: pd.DataFrame, path: Path, ours: bool = False) -> None:
-    """Text that a spreadsheet would run as a formula gets a leading apostrophe."""
+    """With tabs for a name in .tsv. Text that a spreadsheet would run as a formula gets a leading apostrophe.
+
+    So does text that has one already, which lets a reader take one off wherever it finds it.
+    """
 
     def as_text(cell: object) -> object:
-        return f"'{cell}" if isinstance(cell, str) and cell.lstrip().startswith(("=", "+", "-", "@")) else cell
+        return f"'{cell}" if isinstance(cell, str) and cell.lstrip().startswith(("=", "+", "-", "@", "'")) else cell
 
+    separator = "\t" if format_of(path, TABLES) == ".tsv" else ","
     words = frame.select_dtypes(exclude=["number", "bool"]).map(as_text)
     with replacing(path, ours) as draft:
-        frame.assign(**words).rename(columns=as_text).to_csv(draft, index=False)
+        frame.assign(**words).rename(columns=as_text).to_csv(draft, sep=separator, index=False)
 
 
-def _digest(path: Path) -> bytes:
-    with path.open("rb") as file:
-        return hashlib.file_digest(file, "sha256").hexdigest().encode()
+def _pour(draft: Path, stream: Path) -> None:
+    sys.stdout.flush()
+    descriptor = descriptor_of(stream)
+    with draft.open("rb") as source, open(descriptor or stream, "wb", closefd=descriptor is None) as sink:
+        shutil.copyfileobj(source, sink)

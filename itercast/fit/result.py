@@ -12,6 +12,7 @@ import pandas as pd
 from numpy.typing import ArrayLike
 
 from itercast.data.arrays import real_array, require_finite
+from itercast.data.places import TABLES, format_of
 from itercast.data.writing import replacing, write_csv
 from itercast.fit.rows import Names, Rows, in_order
 from itercast.fit.run import Run
@@ -54,9 +55,9 @@ class Fit(Result):
 
     def save(self, path: str | PathLike[str]) -> None:
         """Write the coefficients: as the arrays mu, nu and sigma if the name ends in .npz, or else as CSV."""
-        if Path(path).suffix == ".npz":
-            with replacing(Path(path)) as draft:
-                np.savez(draft, mu=self.mu, nu=self.nu, sigma=self.sigma)
+        if format_of(Path(path), [*TABLES, ".npz"]) == ".npz":
+            with replacing(Path(path)) as draft, draft.open("wb") as file:
+                np.savez(file, mu=self.mu, nu=self.nu, sigma=self.sigma)
         else:
             write_csv(pd.DataFrame(self.table), Path(path))
 

@@ -6,8 +6,9 @@ from numbers import Real
 from typing import Any, TypeAlias, TypeVar
 
 import numpy as np
-import psutil
 from numpy.typing import NDArray
+
+from itercast.model import machine
 
 Array: TypeAlias = NDArray[Any]
 Choice = TypeVar("Choice")
@@ -60,8 +61,8 @@ def require_memory(numbers: float, what: str, remedy: str) -> None:
         raise ValueError(f"{what} would take {need:,.1f} GB of memory, over the limit of {limit:.1f} GB: {remedy}")
 
 
-def _memory_limit(machine: int = psutil.virtual_memory().total) -> int:
-    return min(MAX_BYTES, machine // 2)
+def _memory_limit() -> int:
+    return min(MAX_BYTES, machine.memory() // 2)
 
 
 def _show(value: Any) -> str:

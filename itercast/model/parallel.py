@@ -1,6 +1,9 @@
-"""Threads."""
+"""Threads and processes."""
 
-from collections.abc import Callable, Iterator
+import os
+import threading
+import time
+from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from functools import cache
@@ -11,13 +14,16 @@ import numpy as np
 import psutil
 from threadpoolctl import ThreadpoolController
 
+from itercast.model import machine
 from itercast.model.checks import Array, whole
 from itercast.progress import track
+
+_limiting = threading.Lock()
 
 
 def worker_count(workers: int | None) -> int:
     """`workers`, checked. None means every core that this process may use."""
-    return _cores() if workers is None else whole("workers", workers, 1, 1024)
+    return machine.cores() if workers is None else whole("workers", workers, 1, 1024)
 
 
 def in_threads(
@@ -40,20 +46,51 @@ def in_threads(
         pool.shutdown(cancel_futures=True)
 
 
+def in_processes(count: int, calls: Iterable[Any], ordered: bool = True) -> Iterator[Any]:
+    """The results of joblib's delayed calls, from worker processes that do not outlive this one."""
+    from joblib import Parallel  # slow to import
+
+    return Parallel(  # type: ignore[no-any-return]
+        count,
+        return_as="generator" if ordered else "generator_unordered",
+        batch_size=1,
+        max_nbytes=None,
+        initializer=_exit_with,
+        initargs=(os.getpid(),),
+    )(calls)
+
+
+def _exit_with(parent: int) -> None:
+    """Start a thread that ends this process once its parent has gone, however that happens."""
+
+    def watch() -> None:
+        try:
+            process = psutil.Process(parent)
+            while process.is_running() and process.status() != psutil.STATUS_ZOMBIE:
+                time.sleep(0.5)
+        finally:
+            os._exit(1)
+
+    threading.Thread(target=watch, daemon=True).start()
+
+
 @contextmanager
 def one_blas_thread() -> Iterator[None]:
-    """Inside this, BLAS neither competes with the workers nor changes its rounding with their number."""
-    with _thread_pools().limit(limits=1, user_api="blas"):
+    """Inside this, BLAS neither competes with the workers nor changes its rounding with their number.
+
+    The limit is one for the whole process, so only the first of callers that overlap sets it and lifts it.
+    """
+    if not _limiting.acquire(blocking=False):
         yield
+        return
+    try:
+        with _thread_pools().limit(limits=1, user_api="blas"):
+            yield
+    finally:
+        _limiting.release()
 
 
 @cache
 def _thread_pools() -> Any:
     import_module("scipy.linalg")  # it has a BLAS of its own, which must be loaded to be found
     return ThreadpoolController()
-
-
-@cache
-def _cores() -> int:
-    process = psutil.Process()
-    return len(process.cpu_affinity()) if hasattr(process, "cpu_affinity") else psutil.cpu_count() or 1

@@ -8,6 +8,8 @@ from typing import Any, Literal
 import numpy as np
 from numpy.typing import ArrayLike
 
+from itercast.model.checks import require_memory
+
 
 @dataclass(frozen=True)
 class Series:
@@ -69,9 +71,15 @@ class Result:
         return "\n".join([heading, self.summary, *self.notes])
 
 
+def require_room_for_json(numbers: float) -> None:
+    """A number takes about twelve doubles on its way to JSON, as a Python float in a list and then as text."""
+    require_memory(12.0 * numbers, f"{numbers:,.0f} numbers as JSON", "ask for fewer, or write CSV")
+
+
 def plain(value: Any) -> Any:
     """The same data in JSON's types. JSON has no infinity or NaN, so they become null."""
     if isinstance(value, np.ndarray) and value.dtype.kind == "f":
+        require_room_for_json(value.size)
         return np.where(np.isfinite(value), value, np.array(None)).tolist()
     if isinstance(value, np.ndarray | np.generic):
         return plain(value.tolist())

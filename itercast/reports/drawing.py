@@ -3,12 +3,13 @@
 import io
 import math
 import re
+import threading
 from collections.abc import Iterable
 from os import PathLike
 from pathlib import Path
 from typing import Any
 
-import matplotlib as mpl
+import matplotlib.style
 import numpy as np
 import xarray as xr
 from matplotlib.axes import Axes
@@ -32,6 +33,7 @@ STYLE: Any = {
     "axes.spines.top": False, "axes.spines.right": False, "svg.hashsalt": "itercast", "svg.fonttype": "none",
     "pdf.fonttype": 42, "text.parse_math": False,
 }  # fmt: skip
+_styling = threading.Lock()  # matplotlib has one set of settings for all threads
 _MOST_LABELS = 12
 _SUPERSCRIPTS = str.maketrans("-0123456789", "⁻⁰¹²³⁴⁵⁶⁷⁸⁹")
 
@@ -70,7 +72,8 @@ def save_figures(results: Result | Iterable[Result], folder: str | PathLike[str]
 
 
 def render(panel: Panel, format: str) -> bytes:
-    with mpl.rc_context(STYLE):
+    """In itercast's own style, whatever the user's is."""
+    with _styling, matplotlib.style.context(["default", STYLE]):
         figure = Figure(figsize=(4.3, 3.2))
         _draw(panel, figure.add_axes((0.195, 0.14, 0.765, 0.77)))
         buffer = io.BytesIO()

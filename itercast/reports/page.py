@@ -9,7 +9,8 @@ from typing import Any
 from jinja2 import Environment, PackageLoader, StrictUndefined
 from markupsafe import Markup
 
-from itercast.data.writing import replacing, require_file
+from itercast.data.places import require_file
+from itercast.data.writing import replacing
 from itercast.model.curves import versions
 from itercast.model.results import Panel, Result, plain
 from itercast.reports.drawing import render

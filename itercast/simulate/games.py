@@ -7,9 +7,10 @@ import numpy as np
 import xarray as xr
 
 from itercast.algorithms.eigen.history import History
+from itercast.algorithms.eigen.krylov import BASIS_NUMBERS
 from itercast.algorithms.eigen.learner import Learner
 from itercast.algorithms.eigen.rewards import checked
-from itercast.model.checks import MAX_STEPS, whole
+from itercast.model.checks import MAX_STEPS, require_memory, whole
 from itercast.model.curves import spaced_steps
 from itercast.model.parallel import one_blas_thread
 from itercast.model.seeds import Rng, as_seed
@@ -26,6 +27,7 @@ def play_game(learner: Learner, stream: Stream, rounds: int, *, rng: Rng = None,
     over `coordinate`.
     """
     rounds = whole("rounds", rounds, 1, stream.length or MAX_STEPS)
+    require_room(stream, rounds)
     if learner.d != stream.d or learner.rounds:
         raise ValueError(
             f"the learner must be fresh and have the stream's d = {stream.d}, got d = {learner.d} after "
@@ -52,3 +54,9 @@ def play_game(learner: Learner, stream: Stream, rounds: int, *, rng: Rng = None,
     curves = {name: ("round", values) for name, values in zip(("regret", "share", "seconds"), columns, strict=True)}
     vectors = {"last_play": ("coordinate", last_play), "best": ("coordinate", best)}
     return xr.Dataset(curves | vectors, {"round": at})
+
+
+def require_room(stream: Stream, rounds: int) -> None:
+    """For the sum of the rewards, a Krylov basis and some vectors."""
+    numbers = stream.numbers_kept(rounds) + min(stream.d**2, BASIS_NUMBERS) + 50.0 * stream.d
+    require_memory(numbers, f"{rounds:,} rounds at d = {stream.d:,}", "play fewer rounds, or lower d")

@@ -10,6 +10,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 from scipy import sparse
 
+from itercast.algorithms.eigen.history import DENSE_UP_TO
 from itercast.algorithms.eigen.learner import MOST_D
 from itercast.algorithms.eigen.rewards import Factor, Reward
 from itercast.algorithms.eigen.spectra import eigh
@@ -30,6 +31,10 @@ class Stream(ABC):
     @abstractmethod
     def rewards(self, rng: np.random.Generator, last_play: Array) -> Iterator[Reward]:
         """When a reward is asked for, `last_play` holds the play of the round before."""
+
+    def numbers_kept(self, rounds: int) -> float:
+        """About how many doubles the sum of the rewards takes. At large d it is a list of factors, which grows."""
+        return 4.0 * self.d**2 if self.d <= DENSE_UP_TO else 2.5 * rounds * self.d
 
     def __str__(self) -> str:
         return f"the {self.name} stream at d = {self.d:,}"
@@ -89,6 +94,9 @@ class Matchings(Stream):
     """Half the Laplacian of a random matching on up to 2,000 of d vertices, in which one edge recurs. Sparse."""
 
     name = "matchings"
+
+    def numbers_kept(self, rounds: int) -> float:
+        return min(2e4 * rounds, 4.0 * self.d**2)
 
     def rewards(self, rng: np.random.Generator, last_play: Array) -> Iterator[Reward]:
         edges = min(max(self.d // 8, 1), 1000)

@@ -60,6 +60,9 @@ class Cell:
             return f"{self.lam:.4g}"
         return "listed" if isinstance(self.lam, list) else self.lam or "none"
 
+    def __str__(self) -> str:
+        return f"{self.method} at d = {self.d:,}, σ = {self.sigma:g}, m = {self.m:,}, λ = {self.lam_in_words}"
+
     def setting(self, tuned: bool = True) -> Setting:
         """Without `tuned`, the rule of thumb stands in for a schedule that takes time to find."""
         problem, start = Problem(self.d, self.sigma, self.d_tilde), State(*self.start)
@@ -110,9 +113,18 @@ def numerics() -> str:
     return hashlib.sha256(text.encode()).hexdigest()[:16]
 
 
-def work(cell: Cell, part: range, expected_numerics: str, threads: int) -> tuple[str, int, Outcome | Runs]:
-    """Run some of a cell's trials, and judge them if they are all of it. The result comes back labelled."""
-    if numerics() != expected_numerics:
+@dataclass(frozen=True)
+class Task:
+    cell: Cell
+    part: range  # of its trials
+    numerics: str  # as the process that asks has them
+    threads: int
+
+
+def work(task: Task) -> Outcome | Runs:
+    """Run some of a cell's trials, and judge them if they are all of it."""
+    cell, part = task.cell, task.part
+    if numerics() != task.numerics:
         raise ValueError(
             "a worker has another version of itercast, NumPy, SciPy or numba: install the same ones everywhere"
         )
@@ -120,10 +132,10 @@ def work(cell: Cell, part: range, expected_numerics: str, threads: int) -> tuple
         require_memory(cell.numbers(), f"{cell.trials:,} trials of {cell.steps:,} steps", "run fewer")
         setting, seed = cell.setting(), subseed(cell.seed, repr(replace(cell, trials=0)))
         options: dict[str, Any] = {"engine": cell.engine, "design": cell.design, "keep": setting.kept, "rng": seed}
-        runs = Runs.of(simulate(*setting, trials=len(part), first_trial=part.start, workers=threads, **options))
+        runs = Runs.of(simulate(*setting, trials=len(part), first_trial=part.start, workers=task.threads, **options))
     except Exception as error:  # one bad cell must not stop the rest
-        return cell.key, part.start, failure(error)
-    return cell.key, part.start, judge(cell, runs) if len(part) == cell.trials else runs
+        return failure(error)
+    return judge(cell, runs) if len(part) == cell.trials else runs
 
 
 def judge(cell: Cell, runs: Runs) -> Outcome:

@@ -1,40 +1,48 @@
-"""Finished cells, a small file each, so that a study can resume. They are a cache: results.nc is the record."""
+"""Finished cells and parts of cells, a file each, so that a study can resume. They are a cache, not the record."""
 
 import hashlib
 import json
 import time
 from contextlib import suppress
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
 from itercast.data.writing import drafts_in, replacing
+from itercast.model.checks import Array
 from itercast.model.curves import QUANTITIES
 from itercast.studies.cells import CURVES, Cell, Outcome
+from itercast.validate.lab import Runs
 
 
 class Checkpoints:
-    """A file is a line with its checksum, a line of JSON, and the curves as little-endian doubles."""
+    """A file is a line with its checksum, a line of JSON, and an array of little-endian doubles."""
 
     def __init__(self, folder: Path) -> None:
         self.folder = folder / "cells"
 
     def save(self, cell: Cell, outcome: Outcome) -> None:
-        header = json.dumps([outcome.facts, outcome.step.tolist()]).encode()
-        body = header + b"\n" + outcome.curves.astype("<f8").tobytes()
-        with replacing(self._path(cell)) as draft:
-            draft.write_bytes(_checksum(body) + b"\n" + body)
+        """It takes the place of the cell's parts."""
+        _write(self._path(cell), [outcome.facts, outcome.step.tolist()], outcome.curves)
+        for part in cell.parts():
+            self._path(cell, part).unlink(missing_ok=True)
 
     def load(self, cell: Cell) -> Outcome | None:
         """None if it is missing or damaged."""
-        if not self._path(cell).exists():
+        if not (stored := _read(self._path(cell))):
             return None
-        checksum, _, body = self._path(cell).read_bytes().partition(b"\n")
-        if checksum != _checksum(body):
+        (facts, step), curves = stored
+        return Outcome(facts, np.array(step), curves.reshape(len(QUANTITIES), len(CURVES), -1))
+
+    def save_part(self, cell: Cell, part: range, runs: Runs) -> None:
+        _write(self._path(cell, part), [runs.step.tolist(), runs.diverged.tolist()], runs.values)
+
+    def load_part(self, cell: Cell, part: range) -> Runs | None:
+        if not (stored := _read(self._path(cell, part))):
             return None
-        header, _, curves = body.partition(b"\n")
-        facts, step = json.loads(header)
-        return Outcome(facts, np.array(step), np.frombuffer(curves, "<f8").reshape(len(QUANTITIES), len(CURVES), -1))
+        (step, diverged), values = stored
+        return Runs(np.array(step), values.reshape(len(QUANTITIES), len(part), -1), np.array(diverged))
 
     def sweep(self) -> None:
         """Delete the drafts that killed runs left, once they are too old to be a live run's."""
@@ -43,8 +51,25 @@ class Checkpoints:
                 if draft.stat().st_mtime < time.time() - 86_400:
                     draft.unlink()
 
-    def _path(self, cell: Cell) -> Path:
-        return self.folder / f"{cell.key}.cell"
+    def _path(self, cell: Cell, part: range | None = None) -> Path:
+        return self.folder / (f"{cell.key}.cell" if part is None else f"{cell.key}-{part.start}.part")
+
+
+def _write(path: Path, header: Any, values: Array) -> None:
+    body = json.dumps(header).encode() + b"\n" + values.astype("<f8").tobytes()
+    with replacing(path) as draft:
+        draft.write_bytes(_checksum(body) + b"\n" + body)
+
+
+def _read(path: Path) -> tuple[Any, Array] | None:
+    try:
+        checksum, _, body = path.read_bytes().partition(b"\n")
+    except FileNotFoundError:
+        return None
+    if checksum != _checksum(body):
+        return None
+    header, _, values = body.partition(b"\n")
+    return json.loads(header), np.frombuffer(values, "<f8")
 
 
 def _checksum(body: bytes) -> bytes:

@@ -3,22 +3,22 @@
 import logging
 from collections import defaultdict
 from collections.abc import Iterator
-from concurrent.futures import BrokenExecutor
-from contextlib import contextmanager
+from contextlib import nullcontext
 from os import PathLike
 from pathlib import Path
 from typing import Any
 
-from joblib import Parallel, delayed, parallel_config
-
+from itercast.model import machine
+from itercast.model.checks import fits_in_memory
 from itercast.model.parallel import worker_count
 from itercast.model.results import Result
 from itercast.progress import track
-from itercast.studies.cells import Cell, Outcome, judge, numerics, work
+from itercast.studies.cells import Cell, Outcome, Task, failure, judge, numerics, work
 from itercast.studies.checkpoints import Checkpoints
 from itercast.studies.results import StudyResults, open_results
 from itercast.studies.storage import FILE_NAME, require_replaceable, write_results
 from itercast.studies.study import Study, read_study
+from itercast.studies.workers import Pool, dask_pool, local_pool, results_of
 from itercast.validate.lab import Runs
 
 _WORTH_PROCESSES = 6.0  # seconds of work, below which starting them costs more than they save
@@ -44,7 +44,7 @@ def run_study(
     if len(missing) < len(cells):
         logging.getLogger(__name__).info("%d of %d cells are already done.", len(cells) - len(missing), len(cells))
     failed: dict[str, Outcome] = {}  # never stored, so that the next run tries them again
-    for cell, outcome in _outcomes(missing, workers, scheduler):
+    for cell, outcome in _outcomes(missing, store, workers, scheduler):
         if outcome.facts["status"] == "failed":
             failed[cell.key] = outcome
         else:
@@ -73,7 +73,7 @@ def dry_run(
         left = 0.0 if done else round(seconds, 2)
         table.append(sizes | {"lam": cell.lam_in_words, "alpha": cell.start[0], "seconds": left, "state": state})
     seconds = sum(row["seconds"] for row in table) / workers
-    megabytes = 300 + 8e-6 * max(cell.numbers() for cell in cells)
+    megabytes = _megabytes(cells)
     return Result(
         title=study.title,
         summary=f"{sum(row['state'] == 'to run' for row in table):,} of {len(cells):,} cells to run, "
@@ -84,42 +84,46 @@ def dry_run(
     )
 
 
-def _outcomes(cells: list[Cell], workers: int, scheduler: str | None) -> Iterator[tuple[Cell, Outcome]]:
-    by_key, parts = {cell.key: cell for cell in cells}, {cell.key: cell.parts() for cell in cells}
-    processes = workers if scheduler or sum(cell.seconds() for cell in cells) > _WORTH_PROCESSES else 1
-    tasks = (delayed(work)(cell, part, numerics(), workers // processes) for cell in cells for part in parts[cell.key])
+def _outcomes(
+    cells: list[Cell], store: Checkpoints, workers: int, scheduler: str | None
+) -> Iterator[tuple[Cell, Outcome]]:
+    if not cells:
+        return
+    processes = workers if scheduler else _processes(cells, workers)
+    parts = {cell.key: cell.parts() for cell in cells}
+    tasks = [Task(cell, part, numerics(), workers // processes) for cell in cells for part in parts[cell.key]]
     waiting: dict[str, dict[int, Any]] = defaultdict(dict)
-    with _parallel(processes, scheduler) as parallel:
-        for key, first, result in track(parallel(tasks), sum(map(len, parts.values())), "Running cells"):
-            waiting[key][first] = result
-            if len(waiting[key]) == len(parts[key]):
-                pieces = [piece for _, piece in sorted(waiting.pop(key).items())]
+    with dask_pool(scheduler, lambda task: str(task.cell)) if scheduler else nullcontext(local_pool(processes)) as pool:
+        for task, result in track(_results(tasks, store, pool), len(tasks), "Running cells"):
+            cell = task.cell
+            waiting[cell.key][task.part.start] = result
+            if len(waiting[cell.key]) == len(parts[cell.key]):
+                pieces = [piece for _, piece in sorted(waiting.pop(cell.key).items())]
                 finished = next((piece for piece in pieces if isinstance(piece, Outcome)), None)
-                yield by_key[key], finished or judge(by_key[key], Runs.joined(pieces))
+                yield cell, finished or judge(cell, Runs.joined(pieces))
 
 
-@contextmanager
-def _parallel(processes: int, scheduler: str | None) -> Iterator[Any]:
-    options = {"return_as": "generator_unordered", "batch_size": 1, "pre_dispatch": "4*n_jobs"}
-    try:
-        if scheduler is None:
-            yield Parallel(processes, max_nbytes=None, **options)
+def _results(tasks: list[Task], store: Checkpoints, pool: Pool) -> Iterator[tuple[Task, Outcome | Runs]]:
+    """The stored parts, and then the others as they finish."""
+    new = []
+    for task in tasks:
+        if runs := store.load_part(task.cell, task.part):
+            yield task, runs
         else:
-            with _client(scheduler), parallel_config(backend="dask", wait_for_workers_timeout=None):
-                yield Parallel(-1, **options)
-    except (BrokenExecutor, ConnectionError) as error:
-        raise ValueError(
-            f"a worker was lost ({type(error).__name__}). Finished cells are kept: run the same command to resume"
-        ) from error
+            new.append(task)
+    for task, result in results_of(pool, work, new):
+        if isinstance(result, Runs):
+            store.save_part(task.cell, task.part, result)
+        yield task, result or failure(ValueError("it keeps killing its worker, which may be short of memory"))
 
 
-def _client(address: str) -> Any:
-    try:
-        from distributed import Client
-    except ImportError:
-        raise ValueError("a scheduler needs Dask: install itercast with its dask extra") from None
-    client = Client(address, timeout=10)
-    if not client.nthreads():
-        logging.getLogger(__name__).info("Waiting for a worker to join %s.", address)
-        client.wait_for_workers(1)
-    return client
+def _processes(cells: list[Cell], workers: int) -> int:
+    """As many as pay for their start, and fit in memory together."""
+    if sum(cell.seconds() for cell in cells) <= _WORTH_PROCESSES:
+        return 1
+    return max(min(workers, int(machine.memory() / 1e6 // _megabytes(cells)) - 1), 1)
+
+
+def _megabytes(cells: list[Cell]) -> float:
+    """For one process."""
+    return 300 + 8e-6 * max((cell.numbers() for cell in cells if fits_in_memory(cell.numbers())), default=0)

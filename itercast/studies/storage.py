@@ -12,19 +12,31 @@ import h5py
 import numpy as np
 import xarray as xr
 
-from itercast.data.writing import replacing, require_file
+from itercast.data.places import is_stream, require_file
+from itercast.data.writing import remember, replacing
 from itercast.model.curves import QUANTITIES, versions
 from itercast.model.problem import COORDINATES
+from itercast.studies.additions import carry_additions
 from itercast.studies.cells import CURVES, Cell, Outcome, numerics
 from itercast.studies.study import Study
 from itercast.validate.lab import MOST_STEPS
 
 FORMAT = 1
 FILE_NAME = "results.nc"
+_IN_MEMORY = 2**25  # bytes. A larger file stays on disk
 _CHUNK = 32  # cells held in memory at a time
 
 
 def write_results(path: Path, study: Study, cells: list[Cell], outcome_of: Callable[[Cell], Outcome]) -> None:
+    with replacing(path) as draft:
+        _write(draft, study, cells, outcome_of)
+        if path.exists():
+            with reading(path):
+                carry_additions(path, draft)
+        remember(draft)
+
+
+def _write(path: Path, study: Study, cells: list[Cell], outcome_of: Callable[[Cell], Outcome]) -> None:
     points = min(max(cell.steps for cell in cells) + 1, MOST_STEPS)
     provenance = {
         "study": study.model_dump(exclude_unset=True),
@@ -32,7 +44,7 @@ def write_results(path: Path, study: Study, cells: list[Cell], outcome_of: Calla
         "versions": versions(),
         "numerics": numerics(),
     }
-    with replacing(path) as draft, _Sink(draft) as sink, h5netcdf.File(sink, "w") as file:
+    with _Sink(path) as sink, h5netcdf.File(sink, "w") as file:
         file.attrs.update(itercast_format=FORMAT, title=study.title, provenance=json.dumps(provenance))
         file.dimensions = {"cell": len(cells), "curve": len(CURVES), "point": points}
         options = {"chunks": (min(_CHUNK, len(cells)), len(CURVES), points), "fletcher32": True}
@@ -58,9 +70,13 @@ def write_results(path: Path, study: Study, cells: list[Cell], outcome_of: Calla
 
 
 def open_dataset(path: Path) -> xr.Dataset:
-    """The curves stay on disk until they are used, which should be inside `reading`."""
+    """The curves are decoded when they are used, which should be inside `reading`.
+
+    Given a path, xarray and HDF5 share one handle among all who open it, even after the file has been replaced.
+    """
     with reading(path):
-        data = xr.open_dataset(path, engine="h5netcdf", cache=False, decode_timedelta=False)
+        source = io.BytesIO(path.read_bytes()) if path.stat().st_size <= _IN_MEMORY else path.open("rb")
+        data = xr.open_dataset(source, engine="h5netcdf", cache=False, decode_timedelta=False)
         version = data.attrs.get("itercast_format")
     if version is None:
         raise ValueError(f"{path} does not hold itercast results")
@@ -81,6 +97,8 @@ def reading(path: Path) -> Iterator[None]:
 
 def require_replaceable(path: Path) -> None:
     require_file(path)
+    if is_stream(path):
+        raise ValueError(f"cannot write {path}: results need an ordinary file")
     if path.exists():
         try:
             open_dataset(path).close()

@@ -15,7 +15,7 @@ from itercast.model.checks import Array, choose, number, whole
 from itercast.model.results import Panel, Result, Series
 from itercast.model.seeds import Rng, as_seed, subseed
 from itercast.predictions.regret import mmwu_bound
-from itercast.simulate.games import play_game
+from itercast.simulate.games import play_game, require_room
 from itercast.simulate.streams import Stream
 
 UNTESTED = (
@@ -54,6 +54,7 @@ def compare_learners(
     """
     seed, epsilon, d = as_seed(rng), number("epsilon", epsilon, 1e-12, 1), stream.d
     T = whole("rounds", (stream.length or 2000) if rounds is None else rounds, 1, stream.length or 10**8)
+    require_room(stream, T)
     names = list(learners or (name for name in LEARNERS if name != "mmwu" or d <= _MMWU_BY_DEFAULT))
     kinds = {name: choose("learner", name.lower(), LEARNERS) for name in names}
     players = {name: kind(d, T, rng=subseed(seed, name)) for name, kind in kinds.items()}

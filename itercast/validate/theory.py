@@ -4,11 +4,11 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
-from joblib import Parallel, delayed
+from joblib import delayed
 
 from itercast.model.checks import Array, number, probability, require_memory, whole
 from itercast.model.curves import spaced_steps
-from itercast.model.parallel import worker_count
+from itercast.model.parallel import in_processes, worker_count
 from itercast.model.results import Panel, Series
 from itercast.model.seeds import Rng, as_seed
 from itercast.progress import track
@@ -76,7 +76,7 @@ class _Experiment:
 
     def upto(self, n: int) -> "_Experiment":
         batches = [(d, range(i, min(i + _BATCH, n))) for d in self.sizes for i in range(self.count, n, _BATCH)]
-        results = Parallel(self.workers, return_as="generator")(delayed(self.trials)(*batch) for batch in batches)
+        results = in_processes(self.workers, (delayed(self.trials)(*batch) for batch in batches))
         for (d, numbers), samples in zip(batches, track(results, len(batches), "Running trials"), strict=True):
             if self.infinite is None and np.isinf(samples).any():
                 row, step, quantity = map(int, np.argwhere(np.isinf(samples))[0])

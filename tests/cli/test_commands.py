@@ -63,6 +63,8 @@ def test_divergence_is_valid_json(itercast):
         ("compare --start 1,0", "one overlap or the four"),
         ("predict --lam 1,2", "lam holds 2 values"),
         ("simulate --trials 1e8 --steps 1e6", "GB of memory"),
+        ("simulate --trials 1e5 --steps 500 --json", "numbers as JSON"),
+        ("eigen --d 1e6", "2,000 rounds at d = 1,000,000 would take"),
         ("verify --out taken/reports", "cannot write to the folder taken/reports"),
         ("verify flor", "'floor'"),
     ],

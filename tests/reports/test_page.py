@@ -1,4 +1,5 @@
 import re
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 
 import matplotlib.figure
@@ -22,6 +23,17 @@ def test_a_report_is_one_repeatable_file_with_no_outside_links(tmp_path):
     assert first.index("mean of") < first.index("<svg")
     assert first.count("<svg") == 12
     assert not re.search(r"""(src|href)=["'](?!#|data:)|@import|url\((?!#)""", first)
+
+
+def test_threads_and_the_users_style_change_neither_reports_nor_settings(tmp_path):
+    result = Result(title="", summary="", figures=[Panel("a", "b", "c", [Series("line", "d", [0, 1], [1, 2])])])
+    plain = write_report(result, tmp_path).read_text()
+    with matplotlib.rc_context({"axes.facecolor": "black", "lines.marker": "o", "text.usetex": True}):
+        before = dict(matplotlib.rcParams.find_all("^(?!backend)"))
+        with ThreadPoolExecutor(4) as pool:
+            pages = list(pool.map(lambda i: write_report(result, tmp_path / str(i)).read_text(), range(12)))
+        assert dict(matplotlib.rcParams.find_all("^(?!backend)")) == before
+    assert set(pages) == {plain}
 
 
 def test_users_text_stays_text(tmp_path):

@@ -60,7 +60,6 @@ def test_two_workers_and_a_dask_cluster_that_loses_one_give_the_same_numbers(und
         LocalCluster(**options, scheduler_kwargs={"dashboard_address": "127.0.0.1:0"}) as cluster,
         ThreadPoolExecutor() as pool,
     ):
-        run_study(study, tmp_path / "dask", scheduler=cluster.scheduler_address)
         running = pool.submit(run_study, study, tmp_path / "killed", scheduler=cluster.scheduler_address)
         while not (list(tmp_path.glob("killed/cells/*.cell")) or running.done()):
             time.sleep(0.005)
@@ -68,7 +67,7 @@ def test_two_workers_and_a_dask_cluster_that_loses_one_give_the_same_numbers(und
         assert not running.done()
         os.kill(busy.pid, signal.SIGKILL)
         running.result()
-    for name in ("two", "dask", "killed"):
+    for name in ("two", "killed"):
         xr.testing.assert_identical(numbers(tmp_path / name), numbers(undisturbed))
 
 
@@ -130,7 +129,7 @@ def test_a_full_disk_and_two_runs_at_once_corrupt_nothing(undisturbed, tmp_path)
 def test_only_new_or_changed_cells_are_computed(tmp_path, monkeypatch):
     def computed(**changes):
         done = []
-        monkeypatch.setattr(runner, "work", lambda cell, *rest: done.append(cell) or cells.work(cell, *rest))
+        monkeypatch.setattr(runner, "work", lambda task: done.append(task) or cells.work(task))
         run_study(Study(**SMALL | changes), tmp_path, workers=1)
         return len(done)
 
@@ -155,7 +154,7 @@ def test_a_failed_cell_is_shown_first_and_the_rest_go_on(itercast):
     assert page.index("needs m &gt; d") < page.index("Cell 0")
     assert "<b>" not in page
     assert set(pd.read_csv("reports/s/cells.csv")["study"]) == {"'=1+1 <b>x</b>"}
-    assert itercast("report", "reports/s", "--tables", "--figures", "svg").returncode == 0
+    assert itercast("report", "reports/s", "--tables", "--figures", "svg").returncode == 3
     assert Path("reports/s/index.html").read_text() == page
 
 
@@ -195,6 +194,55 @@ def test_the_examples_run(example, tmp_path):
     results = run_study(example, tmp_path, workers=1)
     assert results.status in ("agrees", "inconclusive")
     assert {row["state"] for row in dry_run(example, tmp_path).table} == {"done"}
+
+
+def test_a_second_study_in_the_same_folder_is_read_afresh_and_the_first_keeps_its_own(tmp_path):
+    first, second = (run_study(Study(d=d, m=8, steps=3, trials=32), tmp_path) for d in (100, [50, 60]))
+    assert (first.cells["d"].tolist(), second.cells["d"].tolist()) == ([100], [50, 60])
+    assert (len(first.curves()), len(second.curves())) == (4, 8)
+    assert [file.name for file in tmp_path.glob("*.nc")] == ["results.nc"]
+
+
+def test_what_the_user_added_to_the_results_is_kept(tmp_path):
+    def run(*d):
+        return run_study(Study(d=list(d), m=8, steps=3, trials=32), tmp_path)
+
+    path = run(100, 200).path
+    added = xr.Dataset({"remark": ("cell", ["fine", "odd"]), "score": ("cell", [1, 2])}, attrs={"author": "me"})
+    added.to_netcdf(path, mode="a", engine="h5netcdf")
+    xr.Dataset({"trace": ("time", [3.0, 4.0, 5.0])}).to_netcdf(path, mode="a", group="mine", engine="h5netcdf")
+    with h5netcdf.File(path, "a") as file:
+        file["sq_error"].attrs["units"] = "none"
+    for _ in range(2):
+        wider = run(50, 200, 100)
+    assert wider.cells["remark"].tolist() == ["", "odd", "fine"]
+    np.testing.assert_array_equal(wider.cells["score"], [np.nan, 2, 1])
+    assert (wider.data.attrs["author"], wider.data["sq_error"].attrs["units"]) == ("me", "none")
+    assert xr.load_dataset(path, group="mine", engine="h5netcdf")["trace"].values.tolist() == [3, 4, 5]
+    assert run(100).cells["remark"].tolist() == ["fine"]
+    assert open_results(tmp_path / "results.2.nc").cells["remark"].tolist() == ["", "odd", "fine"]
+
+
+def test_the_parts_of_a_split_cell_are_resumed(tmp_path, monkeypatch):
+    monkeypatch.setattr(cells, "_PART_SECONDS", 0.005)
+    study, done = Study(d=100, m=8, steps=20, trials=256), []
+    count = len(study.cells()[0].parts())
+
+    def interrupted(task):
+        if len(done) == 2:
+            raise KeyboardInterrupt
+        done.append(task)
+        return cells.work(task)
+
+    run_study(study, tmp_path / "whole", workers=1)
+    monkeypatch.setattr(runner, "work", interrupted)
+    with pytest.raises(KeyboardInterrupt):
+        run_study(study, tmp_path, workers=1)
+    monkeypatch.setattr(runner, "work", lambda task: done.append(task) or cells.work(task))
+    run_study(study, tmp_path, workers=1)
+    assert len(done) == count > 2
+    assert [file.suffix for file in tmp_path.glob("cells/*")] == [".cell"]
+    xr.testing.assert_identical(numbers(tmp_path), numbers(tmp_path / "whole"))
 
 
 def test_format_1_opens_whole(tmp_path):

@@ -1,0 +1,36 @@
+"""The cores and the memory that this process may use, which in a container or a batch job are not the host's."""
+
+from functools import cache
+from pathlib import Path
+
+import psutil
+
+_MEMBERSHIP = Path("/proc/self/cgroup")
+_GROUPS = Path("/sys/fs/cgroup")
+
+
+@cache
+def cores() -> int:
+    from joblib import cpu_count  # slow to import, and a refusal does without it
+
+    return int(cpu_count())
+
+
+@cache
+def memory() -> int:
+    """In bytes: the least of the machine's and the limits of this process's control group and of those above it."""
+    limits = [psutil.virtual_memory().total]
+    for line in _MEMBERSHIP.read_text().splitlines() if _MEMBERSHIP.exists() else []:
+        _, controllers, group = line.split(":", 2)
+        if not controllers:  # version 2
+            limits += _limits_above(_GROUPS, group, "memory.max")
+        elif "memory" in controllers.split(","):
+            limits += _limits_above(_GROUPS / "memory", group, "memory.limit_in_bytes")
+    return int(min(limits))
+
+
+def _limits_above(root: Path, group: str, name: str) -> list[int]:
+    own = Path(group.lstrip("/"))
+    files = [root / folder / name for folder in (own, *own.parents)]
+    texts = [file.read_text().strip() for file in files if file.exists()]
+    return [int(text) for text in texts if text.isdigit()]
