@@ -15,7 +15,7 @@ from itercast.model import Method, Problem, State
 from itercast.model.checks import Array
 from itercast.model.curves import QUANTITIES
 from itercast.model.geometry import Point
-from itercast.predictions.recursion import course_of, error_of, theory_of
+from itercast.predictions.recursion import Course, course_of, error_of, sizes_at, theory_of
 
 _REACH = 0.25  # in standard deviations: far enough to rise above rounding, near enough to keep β² positive
 
@@ -25,12 +25,16 @@ def spread_of(
 ) -> tuple[Array, Array]:
     """The means and variances of α, β², α̃, β̃² and the squared error, along the trajectory `path` of the recursion."""
     out = np.empty((2, *path.shape))
+    propagate(method, course_of(problem, method, start, method.schedule(path.shape[1] - 1), out, stop), path)
+    return out[0], out[1]
+
+
+def propagate(method: Method, course: Course, path: Array) -> None:
+    """Fill `course.out` with the means and the variances, as `spread_of` gives them."""
     signs = tuple(-1.0 if alpha < 0 else 1.0 for alpha in path[[0, 2], -1])  # |c| is ±c, by where the path ends
-    course = course_of(problem, method, start, method.schedule(path.shape[1] - 1), out, stop)
     theory = theory_of(method)
     bind(_propagate, theory.advance, theory.noise)((course, signs, np.zeros((4, 6, 5))))
-    out[0, :, 0] = path[:, 0] ** [1, 2, 1, 2, 1]
-    return out[0], out[1]
+    course.out[0, :, 0] = path[:, 0] ** [1, 2, 1, 2, 1]
 
 
 def band_of(mean: Array, variance: Array, level: float) -> dict[str, Array]:
@@ -63,8 +67,9 @@ def _propagate(advance: Any, noise: Any) -> Any:
                 break
             for batch in range(course.batches if t else 0):
                 lam = course.lam[t - 1]
-                noise(_from_chart(z, signs), lam, batch, course.sizes, work)
-                plain = _unscented(_advance_in_chart, z, root, (advance, lam, batch, course.sizes, work, signs), sums)
+                sizes = sizes_at(course, t - 1)
+                noise(_from_chart(z, signs), lam, batch, sizes, work)
+                plain = _unscented(_advance_in_chart, z, root, (advance, lam, batch, sizes, work, signs), sums)
                 _cholesky(work.covariance, noise_root)
                 mean = work.mean[0], work.mean[1], work.mean[2], work.mean[3]
                 z = _unscented(_to_chart, mean, noise_root, signs, fresh)

@@ -22,6 +22,7 @@ class Course(NamedTuple):
     sizes: Sizes
     start: Point
     lam: Array
+    merged: Array  # how many times m samples each step takes. The last entry holds from there on
     batches: int
     work: Work
     out: Array
@@ -35,6 +36,7 @@ def course_of(
         sizes_of(problem, method),
         start.coordinates,
         np.require(lam, float, ["C", "W"]),
+        np.ones(1),
         method.batches,
         workspace(),
         out,
@@ -51,8 +53,19 @@ def trajectory(
 ) -> Array:
     """α, β, α̃, β̃ and the squared error, of shape (5, steps + 1). After an overflow the error is infinite."""
     out = np.empty((5, steps + 1)) if out is None else out
-    bind(_trajectory, theory_of(method).advance)(course_of(problem, method, start, method.schedule(steps), out, stop))
+    follow(method, course_of(problem, method, start, method.schedule(steps), out, stop))
     return out
+
+
+def follow(method: Method, course: Course) -> None:
+    """Fill `course.out` as `trajectory` does."""
+    bind(_trajectory, theory_of(method).advance)(course)
+
+
+@inline
+def sizes_at(course: Course, t: int) -> Sizes:
+    d, dt, m, sigma = course.sizes
+    return Sizes(d, dt, m * course.merged[min(t, len(course.merged) - 1)], sigma)
 
 
 @inline
@@ -75,7 +88,7 @@ def _trajectory(advance: Any) -> Any:
             if course.stop[0]:
                 break
             if t:
-                state = one_step(advance, state, course.lam[t - 1], course.sizes, course)
+                state = one_step(advance, state, course.lam[t - 1], sizes_at(course, t - 1), course)
             for i in range(4):
                 course.out[i, t] = state[i]
             course.out[4, t] = error_of(state)

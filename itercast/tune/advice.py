@@ -7,38 +7,38 @@ from typing import Any
 import numpy as np
 import xarray as xr
 
-from itercast.model.curves import settings_of, spaced_steps
+from itercast.model import Problem, State
+from itercast.model.checks import Array
+from itercast.model.curves import divergence_level, settings_of, spaced_steps
 from itercast.predictions.bounds import cramer_rao
 from itercast.simulate import simulate
 from itercast.tune.figures import trade_off
+from itercast.tune.forecast import cause_of_scatter
 from itercast.tune.goal import Goal, Option
 from itercast.tune.plan import Plan
 
 
 def make_plan(
-    goal: Goal,
-    options: list[Option],
-    chosen: int,
-    target: float | None,
-    probability: float | None,
-    price: Callable[[int], float] | None,
-    trials: int,
-    seed: int,
+    goal: Goal, options: list[Option], chosen: int, price: Callable[[int], float] | None, trials: int, seed: int
 ) -> Plan:
+    target, probability = goal.target, goal.probability
     (problem, start, _), option = goal.scenarios[0], options[chosen]
     seconds = option.steps * price(option.method.m) if price else None
     limit, setting = cramer_rao(problem, option.samples), (problem, option.method, start, option.steps)
     notes = [f"Problem: {problem}, {start}."]
+    if target and option.worst > target:
+        notes.append(
+            f"The recursion reaches the target of {target:g}, but at this size the median run stops short of it, at "
+            f"{option.worst:.3g}. No plan within the budget was found to do better."
+        )
     if probability:
         notes.append(f"With probability {probability:g}, a run ends at {option.worst:.3g} or less.")
-    if probability and probability > 0.95:
+    if option.pilots is not None:
+        notes.append(_pilot_note(option.pilots, problem, start))
+    elif probability and probability > 0.95:
         notes.append("The band is less accurate so far out in its tail, so confirm this probability by simulation.")
     if option.errors[0] > 0.9:
-        notes.append("This is no better than guessing zero: the start has too little overlap for so small a budget.")
-    if problem.d_min < 50:
-        notes.append(
-            "The prediction is a limit of large d, and is too hopeful at this size, so confirm it by simulation."
-        )
+        notes.append("This is no better than guessing zero: the budget is too small for this start.")
     if len(goal.scenarios) > 1:
         notes.append(
             f"Over the ranges given, the predicted error lies between {min(option.errors):.3g} and "
@@ -60,6 +60,7 @@ def make_plan(
         sq_error=option.errors[0],
         limit=limit,
         formula=option.formula,
+        pilots=0 if option.pilots is None else len(option.pilots),
         runs=runs,
         table=[_row(each, price, target) for each in options if len(options) > 1],
         figures=trade_off(options, chosen, target),
@@ -69,6 +70,16 @@ def make_plan(
         return plan
     return replace(
         plan, notes=[*notes, _confirmation(runs, plan.sq_error, target)], settings={**plan.settings, "seed": seed}
+    )
+
+
+def _pilot_note(final: Array, problem: Problem, start: State) -> str:
+    low, high = np.quantile(final, [0.05, 0.95], method="nearest")
+    diverged = np.count_nonzero(final > divergence_level(problem, start))
+    return (
+        f"The recursion alone cannot be trusted here, and nothing about this plan is proven: "
+        f"{cause_of_scatter(problem, start)}. So the plan rests on {len(final):,} simulated runs. Their median squared "
+        f"error is {np.median(final):.3g}, 90% end between {low:.3g} and {high:.3g}, and {diverged:,} diverged."
     )
 
 

@@ -10,14 +10,16 @@ from typing import NamedTuple
 import numpy as np
 from scipy.optimize import brentq
 
-from itercast.model import Method, Problem, State
+from itercast.model import Method, Problem
+from itercast.model.checks import Array
 from itercast.model.methods import MAX_LAM
-from itercast.predictions import predict
 from itercast.predictions.bounds import cramer_rao
+from itercast.tune.forecast import ROUNDING, predicted
 from itercast.tune.schedules import SCHEDULES, Scenario, Schedule, Search
 
 MOST_STEPS = 10**7
-_ROUNDING = 1e-26
+_SPARE = 1.001  # so that the iteration on the band ends under the target
+_STUCK = 0.5  # a squared error above this has not got away from the saddle at zero, where it is 1
 
 
 class Option(NamedTuple):
@@ -27,7 +29,15 @@ class Option(NamedTuple):
     steps: int
     formula: str
     errors: tuple[float, ...]  # the final squared error in each scenario
-    worst: float  # the largest of them, in the scenarios' units, or at the probability asked for
+    worst: float  # the largest of them, or the largest at the probability asked for
+    trusted: bool = False  # whether those figures are known to hold for real runs
+    typical: float = math.inf  # the largest geometric mean, in the scenarios' units
+    firm: bool = True  # whether any set of runs would have about the same median
+    pilots: Array | None = None  # the final squared errors of the first scenario's pilot runs, if it needed any
+
+    @property
+    def stuck(self) -> bool:
+        return not max(self.errors) < _STUCK
 
     @property
     def samples(self) -> int:
@@ -42,6 +52,8 @@ class Goal:
     kind: type[Method]
     schedule: str
     proven: bool
+    target: float | None = None
+    probability: float | None = None
 
     @property
     def problem(self) -> Problem:
@@ -53,46 +65,66 @@ class Goal:
             raise ValueError(f"no plan is possible at m = {m:,}, where λ would start at {bound:.3g}: raise m")
         return max(self.kind.lowest_lam(each.problem, m, self.proven) for each in self.scenarios)
 
+    def scaled(self, m: int, steps: int) -> "Goal":
+        """With each scenario's error counted in multiples of the least that hindsight would allow."""
+        if len(self.scenarios) == 1:
+            return self
+        alone = [replace(self, scenarios=(each,))._best(m, steps).worst for each in self.scenarios]
+        units = [max(error, ROUNDING) if math.isfinite(error) else 1.0 for error in alone]
+        scenarios = tuple(each._replace(unit=unit) for each, unit in zip(self.scenarios, units, strict=True))
+        return replace(self, scenarios=scenarios)
+
     def within(self, m: int, steps: int) -> Option:
         """The least error after this many steps. Over a range, the least worst ratio to what hindsight would allow."""
-        if len(self.scenarios) == 1:
-            return self._best(m, steps)
-        alone = [replace(self, scenarios=(each,))._best(m, steps).worst for each in self.scenarios]
-        scaled = tuple(
-            each._replace(unit=max(error, _ROUNDING)) for each, error in zip(self.scenarios, alone, strict=True)
-        )
-        option = replace(self, scenarios=scaled)._best(m, steps)
-        return option._replace(worst=max(option.errors))
+        return self._judged(self.scaled(m, steps)._best(m, steps))
 
-    def reaching(self, m: int, target: float, probability: float | None, most_steps: int) -> Option:
+    def reaching(self, m: int, target: float, most_steps: int) -> Option:
         """The fewest steps to the target in every scenario. If there are none, the best that was found."""
         best = cache(lambda steps: self._best(m, steps))
         floor = max(cramer_rao(each.problem, m * self.kind.batches) for each in self.scenarios) / target
-        guess, factor = max(floor, self.problem.d_max / m), 1.0
-        for attempt in range(8):  # the band moves slowly with the steps, so its width is found by iteration
-            option = _fewest_steps(best, target / factor, int(np.clip(guess, 1, most_steps)), most_steps)
-            if probability is None:
+        guess = max(floor, self.problem.d_max / m)
+        patience = max(300 * each.problem.d_max * (1 + each.problem.sigma**2) / m for each in self.scenarios)
+        headroom = 1.0  # of the runs above the recursion. It moves slowly with the steps, so it is found by iteration
+        for attempt in range(8):
+            plain = _fewest_steps(best, target / headroom, int(np.clip(guess, 1, most_steps)), most_steps, patience)
+            option = self._judged(plain)
+            if not option.trusted or plain.worst * headroom > target or plain.worst < ROUNDING:
                 break
-            quantile = max(_quantile(each.problem, option, each.start, probability) for each in self.scenarios)
-            missed, tight = option.worst * factor > target, quantile / option.worst > 0.99 * factor
-            guess, factor, option = option.steps, 1.001 * quantile / option.worst, option._replace(worst=quantile)
-            if missed or (quantile <= target and (tight or attempt > 2)):
+            tight = option.worst / plain.worst > 0.99 * headroom
+            if option.worst <= target and (tight or attempt > 2):
                 break
+            guess = option.steps
+            headroom = _SPARE * option.worst / plain.worst
         return option
+
+    def nearly_met_by(self, option: Option) -> bool:
+        """Whether the recursion reaches the target in as many steps, and the median run misses it by less than 2×."""
+        if self.target is None or self.probability or option.worst > 2 * self.target:
+            return False
+        return self._best(option.method.m, option.steps).worst <= self.target
+
+    def _judged(self, option: Option) -> Option:
+        """With the errors that real runs will have, if the recursion and its band can be trusted to say."""
+        settings = ((each.problem, option.method, each.start, option.steps) for each in self.scenarios)
+        forecasts = [predicted(*setting, self.probability) for setting in settings]
+        if not all(each.complete for each in forecasts):
+            return option
+        errors = tuple(float(each.median[-1]) for each in forecasts)
+        return option._replace(errors=errors, worst=max(float(each.bound[-1]) for each in forecasts), trusted=True)
 
     def _best(self, m: int, steps: int) -> Option:
         search = Search(self.scenarios, self.kind, m, steps, self.least_lam(m))
         schedule = SCHEDULES[self.schedule](search) if self.kind.has_lam else Schedule(np.ones(1))
         errors = tuple(map(float, search.errors(schedule)))
-        worst = max(error / each.unit for error, each in zip(errors, self.scenarios, strict=True))
-        return Option(search.method(schedule), steps, schedule.formula, errors, worst)
+        return Option(search.method(schedule), steps, schedule.formula, errors, max(errors))
 
 
-def _fewest_steps(best: Callable[[int], Option], target: float, guess: int, most: int) -> Option:
+def _fewest_steps(best: Callable[[int], Option], target: float, guess: int, most: int, patience: float) -> Option:
+    """It gives up on a curve that has stalled, or is still at the saddle after `patience` steps."""
     low, high = 0, guess
     while best(high).worst > target:
         stalled = high >= 64 * guess and best(high).worst > 0.999 * best(low).worst
-        if high == most or stalled:
+        if high == most or stalled or (high > patience and best(high).stuck):
             return best(high)
         low, high = high, min(2 * high, most)
 
@@ -108,12 +140,3 @@ def _fewest_steps(best: Callable[[int], Option], target: float, guess: int, most
     with suppress(StopIteration):
         brentq(excess, low, high, disp=False)
     return best(high)
-
-
-def _quantile(problem: Problem, option: Option, start: State, probability: float) -> float:
-    band = predict(problem, option.method, start, option.steps, band=max(2 * probability - 1, 1e-9))
-    if not np.isfinite(high := float(band["sq_error_high"][-1])):
-        raise ValueError(
-            "the predicted band breaks down on this plan, so no probability can be promised: ask without one"
-        )
-    return high

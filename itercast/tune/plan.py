@@ -12,6 +12,7 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
+from itercast.data.places import format_of
 from itercast.data.writing import replacing, write_csv
 from itercast.model import Method, Problem, State, method_named
 from itercast.model.results import Panel, Result
@@ -31,9 +32,10 @@ class Plan(Result):
     steps: int
     samples: int
     seconds: float | None  # if a cost was given or measured
-    sq_error: float  # predicted, at the end
+    sq_error: float  # where the median run is predicted to end
     limit: float  # Cramér–Rao's, for these samples
     formula: str  # for a constant or simple schedule
+    pilots: int  # the simulated runs that the plan rests on, or 0 if the recursion can be trusted without
     runs: xr.Dataset | None  # the confirmation
 
     def __iter__(self) -> Any:
@@ -49,12 +51,13 @@ class Plan(Result):
         return [*plan_panels(self.problem, self.method, self.start, self.prediction, self.runs), *self.figures]
 
     def details(self) -> dict[str, Any]:
-        names = "steps", "samples", "seconds", "sq_error", "limit", "formula"
+        names = "steps", "samples", "seconds", "sq_error", "limit", "formula", "pilots"
         lam = getattr(self.method, "lam", None)
         return {"format": FORMAT, "m": self.method.m, "lam": lam} | {name: getattr(self, name) for name in names}
 
     def to_json(self, path: str | PathLike[str]) -> None:
         """`read_plan` and the command line's --plan read this file."""
+        format_of(Path(path), [".json"])
         with replacing(Path(path)) as draft:
             draft.write_text(json.dumps(self.to_dict()), encoding="utf-8")
 

@@ -16,7 +16,9 @@ from itercast.predictions.bounds import cramer_rao
 from itercast.progress import track
 from itercast.tune.advice import make_plan
 from itercast.tune.cost import measure_cost
+from itercast.tune.forecast import cause_of_scatter, flaw_in
 from itercast.tune.goal import MOST_STEPS, Goal, Option
+from itercast.tune.pilots import PilotSearch
 from itercast.tune.plan import Plan
 from itercast.tune.schedules import SCHEDULES, Scenario
 
@@ -46,13 +48,13 @@ def tune(
     confirm: int = 0,
     rng: Rng = None,
 ) -> Plan:
-    """Choose λ, and m, without running the method.
+    """Choose λ, and m, from predicted curves. Where those cannot be trusted, pilot runs of the exact sampler help.
 
     With a budget of `samples`, `steps` or `seconds`, the plan has the least squared error within it. With a `target`
     squared error, it is the cheapest that gets there, and any budget is a limit.
 
     m: a batch size, a list or a range to choose from. By default, the proven range.
-    probability: reach the target with this probability, by the predicted band, and not just on the predicted curve.
+    probability: reach the target with this probability, and not just in the median run.
     minimise: "samples", "steps" or "seconds", for a target. By default seconds if there is a `cost`, or else samples.
     cost: seconds for one step, as a function of m. Where it is needed and not given, it is measured on this machine.
     schedule: "free", "simple" (constant, then growing), "constant" or "greedy".
@@ -76,10 +78,7 @@ def tune(
     target = None if target is None else number("target", target, 1e-24, 1e12)
     probability = None if probability is None else number("probability", probability, 0.5, 0.9999)
     trials, seed = 1000 if confirm is True else whole("confirm", confirm or 0, 0), as_seed(rng) if confirm else 0
-    goal = Goal(_scenarios(problem, start, sigma_range, overlap_range), kind, schedule, proven)
-
-    if probability is not None:
-        _require_band(goal)
+    goal = Goal(_scenarios(problem, start, sigma_range, overlap_range), kind, schedule, proven, target, probability)
 
     minimise = minimise or ("seconds" if cost else "samples")
     timed = cost is not None or seconds is not None or minimise == "seconds"
@@ -104,7 +103,7 @@ def tune(
 
     def solve(goal: Goal, size: int) -> Option:
         most = int(min(affordable(size), MOST_STEPS))
-        return goal.reaching(size, target, probability, most) if target else goal.within(size, most)
+        return goal.reaching(size, target, most) if target else goal.within(size, most)
 
     needed = cramer_rao(problem, 1) / target if target else 0
     sizes = _usable(_batch_sizes(m, goal, samples, needed), affordable, has_target=target is not None)
@@ -114,11 +113,18 @@ def tune(
     chosen = _pick(options, measure, target)
     if scout != goal:
         options[chosen] = solve(goal, sizes[chosen])
-    if target and options[chosen].worst > target:
-        raise ValueError(_out_of_reach(goal, options[chosen], target, probability))
-    if not math.isfinite(options[chosen].worst):
-        raise ValueError(f"no plan was found that keeps {kind.title} from diverging from {start}: rescale the start")
-    return make_plan(goal, options, chosen, target, probability, price if timed else None, trials, seed)
+    best = options[chosen]
+    if best.stuck or not best.trusted:  # real runs may do worse, or get away from a saddle where the recursion stays
+        scaled = goal if target else goal.scaled(best.method.m, best.steps)
+        best = PilotSearch(scaled, sizes, affordable, measure).improve(best)
+        if best.errors != options[chosen].errors:
+            options, chosen = [best], 0  # the others rest on the recursion alone
+        options[chosen] = best
+    if not math.isfinite(best.worst):
+        raise ValueError(_no_plan(goal))
+    if target and best.worst > target and not goal.nearly_met_by(best):
+        raise ValueError(_out_of_reach(goal, best, target))
+    return make_plan(goal, options, chosen, price if timed else None, trials, seed)
 
 
 def _scenarios(
@@ -138,17 +144,6 @@ def _scenarios(
         raise ValueError(f"overlap_range must not reach 0, from where no plan makes progress, got {overlap_range}")
     starts = [State(L * x.alpha, L * x.beta, Lt * x.alpha, Lt * x.beta) for x in units] or [start]
     return tuple(dict.fromkeys([Scenario(problem, start), *(Scenario(*pair) for pair in product(problems, starts))]))
-
-
-def _require_band(goal: Goal) -> None:
-    for problem, start, _ in goal.scenarios:
-        L, Lt = start.norms
-        overlap, least = min(abs(start.alpha) / L, abs(start.alpha_tilde) / Lt), 3 / math.sqrt(problem.d_min)
-        if overlap < least:
-            raise ValueError(
-                f"a probability needs a starting overlap of at least 3/√d = {least:.2g}, got {overlap:.2g}: from "
-                "less, runs set off at random times. Ask without one, and confirm the plan by simulation"
-            )
 
 
 def _batch_sizes(m: Any, goal: Goal, samples: int | None, needed: float) -> list[int]:
@@ -192,7 +187,16 @@ def _pick(options: list[Option], measure: Callable[[Option], float], target: flo
     return min(tied, key=lambda i: (options[i].steps, options[i].worst))
 
 
-def _out_of_reach(goal: Goal, best: Option, target: float, probability: float | None) -> str:
+def _no_plan(goal: Goal) -> str:
+    problem, start, _ = goal.scenarios[0]
+    return (
+        f"no plan was found: {cause_of_scatter(problem, start)}. For each schedule that was tried, the runs diverge or "
+        "the recursion cannot be trusted and pilot runs would take too long. Give another start, or a smaller budget"
+    )
+
+
+def _out_of_reach(goal: Goal, best: Option, target: float) -> str:
+    probability = goal.probability
     problem = max((each.problem for each in goal.scenarios), key=lambda each: each.sigma)
     limit, chance = cramer_rao(problem, best.samples), f" with probability {probability:g}" if probability else ""
     message = (
@@ -205,6 +209,12 @@ def _out_of_reach(goal: Goal, best: Option, target: float, probability: float | 
             f"{message} The Cramér–Rao limit for so many samples is {limit:.3g}, and the target needs at least "
             f"{needed:.3g}."
         )
-    if best.worst > 0.9:
-        return f"{message} The start has too little overlap with the truth to make progress in that time."
-    return message + (f" Plans are limited to {MOST_STEPS:,} steps, so raise m." if best.steps == MOST_STEPS else "")
+    if not goal.kind.has_lam:
+        return f"{message} The error of {goal.kind.title} settles at a level that only a larger m lowers."
+    if best.steps == MOST_STEPS:
+        message += f" Plans are limited to {MOST_STEPS:,} steps, so raise m."
+    if flaw := flaw_in(problem, goal.scenarios[0].start):
+        message += f" What holds it back is that {flaw}."
+    if best.stuck and best.pilots is None and flaw:
+        message += " Pilot runs found no bolder schedule, or would take too long to check one."
+    return message

@@ -28,6 +28,9 @@ class Schedule(NamedTuple):
     lam: Array  # one value for a constant, or else one for each step
     formula: str = ""  # if a person can type it
 
+    def method(self, kind: type[Method], m: int) -> Method:
+        return kind.of(m, self.lam if len(self.lam) > 1 else self.lam[0])
+
 
 class Ramp(NamedTuple):
     """λ = first + slope·max(0, t − after): constant while the error falls fast, then growing to average the noise."""
@@ -38,6 +41,11 @@ class Ramp(NamedTuple):
 
     def lam(self, steps: int) -> Array:
         return np.minimum(self.first + self.slope * np.maximum(np.arange(steps) - self.after, 0), MAX_LAM)  # type: ignore[no-any-return]
+
+    def schedule(self, steps: int, least: float) -> Schedule:
+        """With numbers that are short enough to type, and λ no less than `least`."""
+        typed = Ramp(_typable(self.first, least), _typable(self.slope, 0), max(round(self.after), 0))
+        return Schedule(typed.lam(steps), f"λ = {typed} at step t = 0, 1, …")
 
     def __str__(self) -> str:
         return f"{self.first:g} + {self.slope:g}·max(0, t − {self.after:.12g})"
@@ -58,7 +66,7 @@ class Search:
         self.steerings = [Steering(each.problem, method, each.start, self.steps) for each in self.scenarios]
 
     def method(self, schedule: Schedule) -> Method:
-        return self.kind.of(self.m, schedule.lam if len(schedule.lam) > 1 else schedule.lam[0])
+        return schedule.method(self.kind, self.m)
 
     def score(self, lam: Array) -> float:
         """The logarithm of the worst final error, quickly."""
@@ -85,8 +93,13 @@ def constant(search: Search) -> Schedule:
     best = int(np.argmin([score(x) for x in grid]))
     bounds = grid[max(best - 1, 0)], grid[min(best + 1, len(grid) - 1)]
     refined = minimize_scalar(score, bounds=bounds, options={"xatol": 1e-3}).x
-    lam = _typable(math.exp(min(grid[best], refined, key=score)), search.least_lam)
-    return Schedule(np.array([lam]), f"λ = {lam:g}")
+    return fixed(math.exp(min(grid[best], refined, key=score)), search.least_lam)
+
+
+def fixed(lam: float, least: float) -> Schedule:
+    """A constant that is short enough to type, and no less than `least`."""
+    typed = _typable(lam, least)
+    return Schedule(np.array([typed]), f"λ = {typed:g}")
 
 
 def simple(search: Search) -> Schedule:
@@ -105,9 +118,8 @@ def simple(search: Search) -> Schedule:
     turns = np.geomspace(1, search.steps, 8)
     guess = min((np.log([lam, 1, 1 + after]) for lam in (usual, flat.lam[0]) for after in turns), key=score)
     options = {"initial_simplex": guess + 0.4 * np.eye(4, 3), "xatol": 0.01, "fatol": 1e-4}
-    first, slope, after = ramp(minimize(score, guess, method="Nelder-Mead", options=options).x)
-    best = Ramp(_typable(first, search.least_lam), _typable(slope, 0), max(round(after), 0))
-    growing = Schedule(best.lam(search.steps), f"λ = {best} at step t = 0, 1, …")
+    best = ramp(minimize(score, guess, method="Nelder-Mead", options=options).x)
+    growing = best.schedule(search.steps, search.least_lam)
     return min(flat, growing, key=lambda schedule: search.score(schedule.lam))
 
 

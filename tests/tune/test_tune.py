@@ -130,10 +130,11 @@ def test_a_plan_for_a_range_holds_up_where_a_plan_for_the_guess_does_not():
         ({"samples": 10**12}, "over the limit of 10,000,000"),
         ({}, "give a budget"),
         ({"steps": 10, "probability": 0.9}, "need a target"),
-        ({"target": 0.01, "probability": 0.9, "start": State.from_overlap(0.1)}, "overlap of at least 3/√d"),
         ({"target": 0.01, "overlap_range": (-0.5, 0.9)}, "must not reach 0"),
         ({"steps": 10, "m": 500}, "proven range, 1 to 200"),
-        ({"target": 1e-3, "start": State(0, 1, 0, 1)}, "too little overlap"),
+        ({"target": 0.1, "steps": 20, "start": State(0, 1, 0, 1)}, "too little overlap"),
+        ({"target": 0.1, "steps": 9, "start": State(1, 0, -1, 0)}, "opposite signs"),
+        ({"target": 0.1, "steps": 9, "start": State(1e-6, 0, 1e-6, 0)}, "norm, 1e-06, is far from"),
     ],
 )
 def test_what_cannot_be_done_is_explained(options, message):
