@@ -5,7 +5,8 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from benchmarks.least_squares import alternating_cg, converged, planted
+from benchmarks.conftest import seconds
+from benchmarks.least_squares import alternating, alternating_cg, converged, planted
 from benchmarks.loops import numpy_stream
 from itercast.data import read_samples
 from itercast.fit import StreamingFit, fit
@@ -49,6 +50,30 @@ def bench_correlated(race, rows, d):
         partial(direct, X, Z, y),
         rounds=3,
     )
+
+
+def bench_rank_four(race, note):
+    """Each baseline gets its best settings, and a free stop within 5% of the error that it converges to."""
+    rng = np.random.default_rng(0)
+    X, Z = rng.standard_normal((2, 200_000, 200))
+    U, V = (np.linalg.qr(rng.standard_normal((200, 4))).Q for _ in range(2))
+    truth = U * [1, 0.7, 0.5, 0.3] @ V.T
+    y = np.einsum("ij,ij->i", X @ truth, Z) + 0.1 * rng.standard_normal(len(X))
+
+    def errors(cg_steps, sweeps):
+        return np.array([np.sum((each - truth) ** 2) for each in islice(alternating(X, Z, y, 4, cg_steps), sweeps)])
+
+    tried = {cg_steps: errors(cg_steps, 12) for cg_steps in (None, 1, 2, 3)}
+    least = min(each[-1] for each in tried.values())
+    needed = {
+        cg_steps: 1 + np.argmax(each < 1.05 * least) for cg_steps, each in tried.items() if each[-1] < 1.05 * least
+    }
+    best = min(needed.keys() - {None}, key=lambda cg_steps: cg_steps * needed[cg_steps])
+    what, ours = "`fit`, rank 4, d = 200, N = 200,000", partial(fit, X, Z, y, rank=4, rng=0)
+    note(f"{what}: its error over that of least squares", f"{np.sum((ours().matrix - truth) ** 2) / least:.3f}")
+    direct_time = seconds(partial(errors, None, needed[None]))
+    note(f"{what}: alternating least squares by Cholesky's method", f"{direct_time:.1f} s")
+    race(what, ours, "alternating CG, tuned by an oracle", partial(errors, best, needed[best]), rounds=3)
 
 
 def bench_data_frames(race):

@@ -48,3 +48,27 @@ def alternating_cg(X, Z, y, power_steps, cg_steps):
                 vectors[side], images[side] = vectors[side] + length * p, images[side] + length * image
                 passes += 1
             yield *vectors, passes
+
+
+def alternating(X, Z, y, rank, cg_steps=None):
+    """Yield the matrix after each half sweep from a spectral start, solved directly or by a few conjugate gradients."""
+    left, values, right = np.linalg.svd((X.T * y) @ Z / len(y))
+    factors = [left[:, :rank] * values[:rank], right[:rank].T]
+    images = [X @ factors[0], Z @ factors[1]]
+    while True:
+        for side, matrix in enumerate((X, Z)):
+            factors[1 - side], triangle = np.linalg.qr(factors[1 - side])
+            weights = images[1 - side] = images[1 - side] @ np.linalg.inv(triangle)
+            factors[side], images[side] = factors[side] @ triangle.T, images[side] @ triangle.T
+            if cg_steps is None:
+                A = (matrix[:, :, None] * weights[:, None, :]).reshape(len(y), -1)
+                factors[side] = np.linalg.solve(A.T @ A, y @ A).reshape(-1, rank)
+                images[side] = matrix @ factors[side]
+            p, before = 0, np.inf
+            for _ in range(cg_steps or 0):
+                gradient = ((y - np.vecdot(weights, images[side])) * weights.T @ matrix).T
+                p, before = gradient + np.sum(gradient**2) / before * p, np.sum(gradient**2)
+                image = matrix @ p
+                length = before / np.sum(np.vecdot(weights, image) ** 2)
+                factors[side], images[side] = factors[side] + length * p, images[side] + length * image
+            yield factors[0] @ factors[1].T

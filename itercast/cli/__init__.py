@@ -27,6 +27,7 @@ for command in (
     tuning.tune,
     tuning.methods,
     fitting.fit,
+    fitting.apply,
     learning.eigen,
     sweeps.run,
     sweeps.report,

@@ -9,7 +9,6 @@ import unicodedata
 from collections.abc import Callable
 from enum import IntEnum
 from io import TextIOWrapper
-from typing import NoReturn
 
 
 class Exit(IntEnum):
@@ -35,7 +34,7 @@ _SPELLINGS = {
 }  # fmt: skip
 
 
-def exit_with(status: str | None) -> NoReturn:
+def exit_with(status: str | None) -> None:
     statuses = {"disagrees": Exit.DISAGREES, "inconclusive": Exit.INCONCLUSIVE, "failed": Exit.INCONCLUSIVE}
     raise Finished(statuses.get(status or "agrees", Exit.DONE))
 

@@ -31,6 +31,21 @@ def pick(header: list[str], role: str, wanted: Columns) -> list[int]:
     return picked
 
 
+def pick_exactly(header: list[str], names: Sequence[str]) -> list[int]:
+    """The column of each name. Case is ignored unless it tells two columns apart."""
+    places: dict[str, list[int]] = {}
+    for i, name in enumerate(header):
+        places.setdefault(name.casefold(), []).append(i)
+    picked = []
+    for name in map(str.strip, names):
+        found = places.get(name.casefold(), [])
+        found = [i for i in found if header[i] == name] or found
+        if len(found) != 1:
+            raise ValueError(f"the fit needs one column named {name!r}, and the header has {len(found) or 'none'}")
+        picked += found
+    return picked
+
+
 def _matching(names: list[str], key: str, alone: bool) -> list[int]:
     """With `alone`, a column of just this name shuts out those that only start with it."""
     if alone and key in names:

@@ -2,22 +2,22 @@
 
 import zipfile
 import zlib
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from os import PathLike
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from itercast.data.columns import Columns, pick
+from itercast.data.columns import Columns, pick, pick_exactly
 from itercast.data.tables import Table
 from itercast.model.checks import Array, require_memory
 
 
 class Samples(NamedTuple):
-    X: Array
-    Z: Array
+    X: Any  # an array, or a data frame if some columns are categories
+    Z: Any
     y: Array
     names: tuple[list[str], list[str]] | None = None  # of the columns of X and Z
 
@@ -28,14 +28,16 @@ def read_samples(
     x: Columns = "x",
     z: Columns = "z",
     y: str = "y",
+    categories: Columns | None = None,
     decimal: str | None = None,
     encoding: str = "utf-8-sig",
 ) -> Samples:
     """X, Z and y from a .npz file, from a folder of .npy files, which are memory-mapped, or from a table.
 
     `x`, `z` and `y` name the arrays, or pick the table's columns: by names, by a prefix, or by a pattern with *.
+    Columns of words are categories, and so are any that `categories` picks.
     """
-    with _reading(path) as file:
+    with reading(path) as file:
         if file.is_dir() or file.suffix.lower() == ".npz":
             return Samples(_array(file, str(x)), _array(file, str(z)), _array(file, y))
         if file.suffix.lower() == ".npy":
@@ -49,8 +51,31 @@ def read_samples(
                 f"y must be one column that is in neither X nor Z, but {y!r} picks {[table.label(i) for i in ys]}"
             )
         names = [table.label(i) for i in xs], [table.label(i) for i in zs]
-        X, Z, column = table.numbers(xs, zs, ys)
+        marked = pick(table.names, "the categories", categories) if categories else []
+        X, Z, column = table.sides([xs, zs, ys], {*table.word_columns(xs + zs), *marked} - {*ys})
         return Samples(X, Z, column[:, 0], names)
+
+
+class Wanted(NamedTuple):
+    """One side of a saved fit."""
+
+    picker: str  # the array's name, or the table's columns if the fit has no names for them
+    names: Sequence[str] | None
+    categories: Sequence[str]
+
+
+def read_sides(path: str | PathLike[str], x: Wanted, z: Wanted, decimal: str | None, encoding: str) -> list[Any]:
+    """X and Z for a saved fit, with their columns in its order."""
+    with reading(path) as file:
+        if file.is_dir() or file.suffix.lower() == ".npz":
+            return [_array(file, x.picker), _array(file, z.picker)]
+        table = Table(file, decimal, encoding, header=True)
+        groups = [
+            pick(table.names, role, side.picker) if side.names is None else pick_exactly(table.names, side.names)
+            for role, side in (("X", x), ("Z", z))
+        ]
+        sides = table.sides(groups, {*pick_exactly(table.names, [*x.categories, *z.categories])})
+        return [np.asarray(side) for side in sides]
 
 
 def read_rows(
@@ -65,7 +90,7 @@ def read_rows(
 
     header: whether a table's first row of numbers holds names. It is needed only where that is in doubt.
     """
-    with _reading(path) as file:
+    with reading(path) as file:
         if file.is_dir() or file.suffix.lower() in (".npz", ".npy"):
             return _array(file, None if columns is None else str(columns)), None
         table = Table(file, decimal, encoding, header)
@@ -74,7 +99,7 @@ def read_rows(
 
 
 @contextmanager
-def _reading(path: str | PathLike[str]) -> Iterator[Path]:
+def reading(path: str | PathLike[str]) -> Iterator[Path]:
     file = Path(path)
     try:
         if file.suffix.lower() in (".xlsx", ".xls", ".ods", ".pkl", ".mat", ".parquet"):

@@ -3,6 +3,7 @@
 import re
 import warnings
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -13,6 +14,7 @@ from itercast.model.checks import Array, one_of, require_memory
 # Parts are faster, but older pandas silently cuts a row that is too long if it opens one.
 _IN_PARTS = tuple(map(int, pd.__version__.split(".")[:2])) >= (3, 1)
 _AMOUNT = r"\s*[-+−(<>]?\s*[$€£¥]?\s*-?[\d.,' ]*\d(\s*[%$€£¥)])?\s*"
+_GAP = r"n/?a|nan|null|none|#.*|[-?.]*"
 _TOTALS = re.compile(r"\W*(grand )?(totals?|sum|mean|average)(\W*|\s*[(:].*)", re.IGNORECASE)
 
 
@@ -39,6 +41,26 @@ class Table:
 
     def label(self, column: int) -> str:
         return self.names[column] if self.names and self.names[column] else f"{column + 1}"
+
+    def word_columns(self, columns: list[int]) -> list[int]:
+        return [column for column in columns if column in self._text and is_words(self._text[column])]
+
+    def sides(self, groups: list[list[int]], categories: set[int]) -> list[Any]:
+        """A matrix for each group of columns, or a data frame for one that holds some of the categories."""
+        sides: list[Any] = self.numbers(*([column for column in group if column not in categories] for group in groups))
+        for i, group in enumerate(groups):
+            if categories & {*group}:
+                numbers = iter(sides[i].T)
+                cells = {j: self._levels(j) if j in categories else next(numbers) for j in group}
+                sides[i] = pd.DataFrame(cells).rename(columns=self.label)
+        return sides
+
+    def _levels(self, column: int) -> pd.Categorical:
+        cells = self.frame[column]
+        if cells.hasnans:
+            line = cells.index[cells.isna()][0]
+            raise ValueError(f"line {line}, column {self.label(column)!r} is empty. Fill it in or delete the row.")
+        return pd.Categorical(as_levels(cells))
 
     def numbers(self, *groups: list[int]) -> list[Array]:
         """A matrix for each group of columns."""
@@ -84,6 +106,25 @@ class Table:
         for last in (cells.iloc[-1] for cells in self._text.values()):
             if isinstance(last, str) and _TOTALS.fullmatch(last):
                 raise ValueError(f"line {self.frame.index[-1]} is a row of {last!r}, not a sample: delete it")
+
+
+def as_levels(cells: pd.Series) -> pd.Series:
+    """As text, in which 3 and 3.0 are one level."""
+
+    def text(cell: object) -> str:
+        return str(int(cell) if isinstance(cell, float) and cell.is_integer() else cell).strip()
+
+    return cells.astype(object).map(text, na_action="ignore")
+
+
+def is_words(cells: pd.Series) -> bool:
+    """Whether a column holds categories: words, with no number or amount among them, and not only marks for gaps."""
+    distinct = cells.dropna().drop_duplicates()
+    if not all(isinstance(cell, str) for cell in distinct):
+        return False
+    text = distinct.astype(str).str.strip()
+    numbers = text.str.fullmatch(_AMOUNT) | _parsed(text, ".").notna()
+    return not numbers.any() and not text.str.fullmatch(_GAP, case=False).all()
 
 
 def _read(path: Path, decimal: str | None, encoding: str, header: bool | None) -> tuple[Layout, pd.DataFrame]:

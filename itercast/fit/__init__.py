@@ -1,7 +1,21 @@
-"""A user's own data: initialise, tune, run."""
+"""Fit y ≈ ⟨x, μ⟩⟨z, ν⟩ to a user's own data."""
 
-from itercast.fit.estimate import fit
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+from itercast.fit.coefficients import Coefficients, read_fit
 from itercast.fit.result import Fit
 from itercast.fit.stream import StreamingFit
+from itercast.fit.whole import fit
 
-__all__ = ["Fit", "StreamingFit", "fit"]
+if TYPE_CHECKING:
+    from itercast.fit.regressor import BilinearRegressor as BilinearRegressor
+
+__all__ = ["Coefficients", "Fit", "StreamingFit", "fit", "read_fit"]
+
+
+def __getattr__(name: str) -> Any:
+    """The estimator loads on first use, since scikit-learn is an extra."""
+    if name == "BilinearRegressor":
+        return import_module("itercast.fit.regressor").BilinearRegressor
+    raise AttributeError(f"module {__name__!r} has no attribute {name!r}")

@@ -1,87 +1,239 @@
-"""Fit y ≈ ⟨x, μ⟩⟨z, ν⟩ with no hyperparameter given: start, descend, average, and then check the model."""
+"""Solve for the coefficients, and assess them."""
 
 import math
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from functools import partial
+from itertools import islice
 
 import numpy as np
-from numpy.typing import ArrayLike
 
 from itercast.algorithms import Batch
-from itercast.fit.diagnosis import concerns_about
-from itercast.fit.passes import average, descend, polish
-from itercast.fit.result import Fit, describe
-from itercast.fit.rows import Names, Rows, by_rows, checked_batch, names_of
-from itercast.fit.run import Choices, Run
-from itercast.fit.start import prepare, spectral_start
-from itercast.model.checks import require_memory
-from itercast.model.parallel import one_blas_thread
-from itercast.model.seeds import Rng, as_seed
+from itercast.algorithms.bilinear import Block, Data, Model, Solution, restarts, solve, spectral_start
+from itercast.fit import sandwich
+from itercast.fit.choices import Choices
+from itercast.fit.columns import Columns
+from itercast.fit.findings import SLOW_STEPS, Covariance, Findings
+from itercast.fit.held_out import folds_of, held_out_residuals, linear_residuals, quick_residuals, r_squared, select
+from itercast.fit.outliers import absurd_values, far_values, outlier_at
+from itercast.fit.probes import is_ordinary, probe, rows_to_probe
+from itercast.fit.rows import Rows, by_rows
+from itercast.fit.steps import fit_by_steps
+from itercast.fit.units import Units, units_for
+from itercast.fit.whitening import NARROW
+from itercast.model.checks import Array, fits_in_memory, require_memory
+from itercast.progress import track
 
-_MOST_STEPS = 2**14
-_CHEAP = 5 * 10**7  # numbers in X and Z, up to which one more pass takes well under a second
-
-
-def fit(
-    X: ArrayLike,
-    Z: ArrayLike,
-    y: ArrayLike,
-    names: Names | None = None,
-    *,
-    m: int | None = None,
-    lam: float | None = None,
-    sigma: float | None = None,
-    rng: Rng = None,
-) -> Fit:
-    """Estimate μ and ν from rows X (N×d), Z (N×d̃) and y (N). Memory-mapped arrays are read in pieces.
-
-    names: of the columns of X and Z. Data frames bring their own.
-    m: the batch size.
-    lam: a constant λ, for whitened rows and a signal of norm 1, as everywhere in the theory.
-    sigma: the noise's standard deviation, in the units of y.
-    """
-    choices, data = Choices(m, lam, sigma, as_seed(rng)), checked_batch(X, Z, y)
-    return fit_and_run(Batch(by_rows(X, data.X), by_rows(Z, data.Z), data.y), names or names_of(X, Z), choices)[0]
+_TOLERANCE = 0.01  # of the statistical error, that a solve may leave
+_FEW = 64  # coefficients, up to which the whole sandwich costs little more than a solve
+_SANDWICH_FLOPS = 5e11  # up to which rows that are not ordinary get it all the same
+_RESTARTS, _AGREEING = 30, 10  # the most, and the number that must find the best to stop sooner
+_RESTART_NUMBERS = 4e9  # read by all the restarts together
 
 
-def fit_and_run(data: Batch, names: Names, choices: Choices) -> tuple[Fit, Run]:
+@dataclass(frozen=True)
+class Estimate:
+    """In the fit's own units."""
+
+    columns: tuple[Columns, Columns]
+    units: Units
+    model: Model
+    theta: Array
+    rows: int
+    fitted: float  # the rows that it rests on, which are fewer if it forgets
+    sample: Block  # some of them
+    ordinary: bool  # whether they look like independent light-tailed sides
+    findings: Findings | None  # None if the rows are too few
+    concerns: list[str]  # besides the findings
+    held_out_loss: float
+    held_out_r2: float
+    linear_r2: Callable[[], float]
+    covariance: Callable[[], Covariance | None]
+    passes: float
+    m: int | None = None  # of its prox-linear steps
+
+
+def estimate(data: Batch, columns: tuple[Columns, Columns], choices: Choices) -> Estimate:
+    _require_rows(data, choices)
     rng = np.random.default_rng(choices.seed)
-    rows = Rows(data, rng)
-    if tuple(map(len, names)) != rows.widths:
-        raise ValueError(f"names must be two lists, of {rows.widths[0]} and {rows.widths[1]} column names")
-    m = _batch_size(rows, choices.m)
-    units, held_out, sample = prepare(rows, names)
-    run, found = spectral_start(rows, units, held_out, sample, m, rng)
-    start = run.mu, run.nu
-    with one_blas_thread(), np.errstate(all="ignore"):  # a batch is too small to share between threads
-        position, settled = descend(run, rows, held_out, len(held_out.y) + len(sample.y), choices)
-        average(run, rows, held_out, position, choices)
-        if choices.lam is None and rows.count * sum(rows.widths) <= _CHEAP:
-            polish(run, rows)
-    noise, concerns = _noise(run, rows), concerns_about(run, rows, sample, held_out, found, settled, rng)
-    sigma = noise if choices.sigma is None else choices.sigma / units.y
-    if not 0.8 * noise - 1e-9 <= sigma <= 1.25 * noise + 1e-9:
-        concerns.append(f"the residuals have σ = {noise * units.y:.3g}, not the {choices.sigma:g} that was given")
-    # The start's error is judged by how far the run moved, and it moves a share 1 − exp(−Σ 1/λ) of the way.
-    if choices.lam and sum(map(len, run.lams)) < 1.5 * choices.lam:
-        concerns.append("lam is too large for the steps to get away from their start")
-    return describe(run, run.state_of(*start), sigma, rows, len(held_out.y), names, concerns, vars(choices)), run
+    by_steps = choices.fixes_steps or (choices.bare and max(data.X.shape[1], data.Z.shape[1]) > NARROW)
+    if by_steps:
+        data = Batch(by_rows(data.X), by_rows(data.Z), data.y)
+    rows = Rows(data, choices.adds_ones, rng)
+    job = _Job(rows, columns, units_for(rows, columns, choices), choices, rng)
+    if not by_steps:
+        return job.by_solver()
+    stepped = job.by_steps()
+    return stepped if choices.lam or not _in_doubt(stepped) else job.by_solver(stepped.theta)
 
 
-def _batch_size(rows: Rows, given: int | None) -> int:
-    """With few columns a large batch costs least for each row, and otherwise a small one.
-
-    Either way, the steps must be enough for a schedule and few enough to plan.
-    """
-    width, large = sum(rows.widths), min(256, rows.count // 300)
-    m = given or int(max(min(8, large), rows.count / _MOST_STEPS, 1))
-    if not given and width <= max(m, min(large / 2, 64)):
-        m = max(m, large)
-    if m > rows.count // 2:
-        raise ValueError(f"m must be at most half of the {rows.count:,} rows, got {m:,}")
-    require_memory(5.0 * m * width, f"a batch of m = {m:,}", "lower m")
-    return m
+def assess(
+    model: Model, theta: Array, data: Data, sample: Block, fitted: float, ordinary: bool, rng: np.random.Generator
+) -> Findings | None:
+    """By the whole sandwich where that is cheap or is needed, and otherwise by probes of the sample."""
+    if data.count < 2 * model.size:
+        return None
+    affordable = sandwich.flops(model, data.count) <= _SANDWICH_FLOPS and fits_in_memory(60.0 * model.size**2)
+    if model.size <= _FEW or (affordable and not ordinary):
+        return sandwich.sandwich(model, theta, data, fitted, ordinary)
+    return probe(model, theta, sample, data.count, fitted, rng)
 
 
-def _noise(run: Run, rows: Rows) -> float:
-    """σ in the run's units, from the residuals of rows that the fit has seen."""
-    residuals = np.concatenate([run.raw_residual(piece) for piece in rows.pieces(0, min(rows.count, 4000))])
-    return math.sqrt(np.mean(residuals**2) / (1 - (len(run.mu) + len(run.nu) - 1) / rows.count))
+def covariance_of(
+    model: Model, theta: Array, data: Data, fitted: float, ordinary: bool, findings: Findings | None
+) -> Covariance | None:
+    if findings is None or findings.covariance:
+        return findings and findings.covariance
+    require_memory(10.0 * model.size**2, f"the standard errors of {model.size:,} coefficients", "do without them")
+    return sandwich.sandwich(model, theta, data, fitted, ordinary, tests=False).covariance
+
+
+@dataclass(frozen=True)
+class _Job:
+    rows: Rows
+    columns: tuple[Columns, Columns]
+    units: Units
+    choices: Choices
+    rng: np.random.Generator
+
+    def by_steps(self) -> Estimate:
+        run, held_out, sample, settled = fit_by_steps(self.rows, self.units, self.choices, self.rng)
+        far = far_values(self.rows.data, self.units, run.unsearched_sides)
+        if run.losses[-1] < 1e-9:  # single precision would hide the residuals
+            sample = self.units.sample(self.rows, len(held_out.y), len(held_out.y) + len(sample.y))
+        result = self._assessed(Model(self.units.widths), run.theta, self.units.data(self.rows), sample, far)
+        concerns = result.concerns if settled else [*result.concerns, "the descent was stopped before it had settled"]
+        if self.choices.lam and sum(map(len, run.lams)) < 1.5 * self.choices.lam:  # it moves 1 − exp(−Σ 1/λ) of the way
+            concerns.append(SLOW_STEPS)
+        scored = self._scored(result, np.sqrt(run.losses[-1:]), held_out.y, [slice(0, len(held_out.y))])
+        return replace(scored, concerns=concerns, m=run.m)
+
+    def by_solver(self, start: Array | None = None) -> Estimate:
+        far = far_values(self.rows.data, self.units)
+        model = self._model()
+        sample = self._sample(model)
+        data = Data.of(sample) if len(sample.y) == self.rows.count else self.units.data(self.rows)
+        if "auto" in (self.choices.rank, self.choices.ridge):
+            model = select(model, self.choices, data, sample, self.rng)
+        best = solve(model, data, model.balanced(spectral_start(model, sample, self.rng).theta), _TOLERANCE)
+        if start is not None:
+            best = min(best, solve(model, data, start), key=lambda each: each.loss)
+        ordinary = not far and is_ordinary(model, model.balanced(best.theta), sample, self.rng)
+        result = self._assessed(model, best.theta, data, sample, far, ordinary) if ordinary else None
+        if result is None or _in_doubt(result):
+            best = min(best, *self._restarted(model, data, sample), key=lambda each: each.loss)
+            best = solve(model, data, best.theta)
+            result = self._assessed(model, best.theta, data, sample, far)
+        if not best.converged:
+            result.concerns.append("the solver was stopped before it had converged")
+        folds = folds_of(sample, data.count, most=1 if result.ordinary else 5)
+        if result.ordinary and data.count >= 50 * model.size:
+            residuals = quick_residuals(model, result.theta, sample.part(folds[0]), data.count)
+        else:
+            residuals = held_out_residuals(model, best, data, sample, folds)
+        return self._scored(result, residuals, sample.y[: len(residuals)], folds)
+
+    def _model(self) -> Model:
+        choices, (x, z) = self.choices, self.columns
+        shared = self.rows.data.X is self.rows.data.Z or (not z.are_numbered and set(z.labels) <= set(x.labels))
+        model = Model(
+            self.units.widths,
+            rank=1 if choices.rank == "auto" else choices.rank,
+            offset=choices.adds_ones,
+            main_effects=(choices.main_effects, choices.main_effects and not shared),
+            ridge=1.0 if choices.ridge == "auto" else choices.ridge,
+        )
+        if model.rank > model.most_rank:
+            raise ValueError(f"the columns of X and Z allow a rank of at most {model.most_rank}, got {model.rank}")
+        return model
+
+    def _sample(self, model: Model) -> Block:
+        """Enough rows for a start that is near the solution, and for the probes."""
+        size = model.of_rank(4).size if self.choices.rank == "auto" else model.size
+        count = max(min(10 * size, 2**25 // sum(model.widths)), 4 * model.size, 4000)
+        if model.size > _FEW:
+            count = max(count, rows_to_probe(self.rows.count, model.size))
+        return self.units.sample(self.rows, 0, self.rows.count if count > 0.7 * self.rows.count else count)
+
+    def _on_all_rows(self, model: Model, data: Data, sample: Block, solution: Solution) -> Solution:
+        if len(sample.y) == data.count:
+            return solution
+        return solve(model, data, model.balanced(solution.theta), _TOLERANCE)
+
+    def _restarted(self, model: Model, data: Data, sample: Block) -> list[Solution]:
+        """The best few distinct minima on the sample, carried on to all the rows."""
+        found: list[Solution] = []
+        for solution in track(islice(restarts(model, sample, self.rng), _RESTARTS), _RESTARTS, "Fitting"):
+            found = sorted([*found, solution], key=lambda each: each.loss)
+            agreeing = sum(each.loss <= 1.002 * found[0].loss + sandwich.NOISELESS for each in found)
+            read = sum(each.passes for each in found) * (sample.x.size + sample.z.size)
+            if agreeing >= _AGREEING or read > _RESTART_NUMBERS:
+                break
+        distinct = {round(math.log(each.loss + sandwich.NOISELESS) / 0.002): each for each in reversed(found)}
+        near = [each for _, each in sorted(distinct.items()) if each.loss <= 1.1 * found[0].loss + sandwich.NOISELESS]
+        return [self._on_all_rows(model, data, sample, each) for each in near[:4]]
+
+    def _assessed(
+        self, model: Model, theta: Array, data: Data, sample: Block, far: list[str], ordinary: bool | None = None
+    ) -> Estimate:
+        """Without its held-out scores."""
+        theta = model.balanced(theta)
+        if ordinary is None:
+            ordinary = not far and is_ordinary(model, theta, sample, self.rng)
+        findings = assess(model, theta, data, sample, data.count, ordinary, self.rng)
+        concerns = far
+        if findings and findings.covariance:  # every row's influence is known, so a far value that fits is no concern
+            concerns = absurd_values(self.rows.data) if far else []
+            if findings.outlier is not None and not concerns:
+                concerns = [outlier_at(self.rows.data, self.units, findings.outlier)]
+        return Estimate(
+            columns=self.columns,
+            units=self.units,
+            model=model,
+            theta=theta,
+            rows=data.count,
+            fitted=data.count,
+            sample=sample,
+            ordinary=ordinary,
+            findings=findings,
+            concerns=list(concerns),
+            held_out_loss=math.nan,
+            held_out_r2=math.nan,
+            linear_r2=float,
+            covariance=partial(covariance_of, model, theta, data, data.count, ordinary, findings),
+            passes=math.nan,
+        )
+
+    def _scored(self, result: Estimate, residuals: Array, y: Array, folds: list[slice]) -> Estimate:
+        def linear_r2() -> float:
+            width = sum(self.units.widths)
+            count = min(self.rows.count, max(min(200 * width, 2**26 // width), folds[-1].stop, 4000))
+            whole = len(result.sample.y) == self.rows.count
+            rows = result.sample if whole else self.units.sample(self.rows, 0, count)
+            return r_squared(linear_residuals(rows, folds, result.model.ridge), y)
+
+        return replace(
+            result,
+            held_out_loss=float(np.mean(residuals**2)),
+            held_out_r2=r_squared(residuals, y),
+            linear_r2=linear_r2,
+            passes=self.rows.read / self.rows.count,
+        )
+
+
+def _in_doubt(result: Estimate) -> bool:
+    """Whether it may be short of the least-squares solution, or at a saddle or a local minimum."""
+    findings = result.findings
+    if findings is None or result.concerns or not result.ordinary:
+        return True
+    return "component" in findings.misfits or (
+        findings.gap > findings.error_sum / result.fitted and not result.model.ridge
+    )
+
+
+def _require_rows(data: Batch, choices: Choices) -> None:
+    d, dt = data.X.shape[1], data.Z.shape[1]
+    if len(data.y) < (least := choices.fewest_rows(d + dt)):
+        advice = "" if choices.ridge or len(data.y) < 10 else '. With ridge="auto" it needs only 10'
+        sizes = f"X and Z have {d:,} and {dt:,} columns"
+        raise ValueError(f"{sizes}, so a fit needs at least {least:,} rows, got {len(data.y):,}{advice}")

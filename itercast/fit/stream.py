@@ -1,82 +1,115 @@
 """Fit from minibatches that arrive one at a time."""
 
 import math
-from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from typing import Literal
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from itercast.algorithms import Batch
 from itercast.data.arrays import require_finite
-from itercast.fit.diagnosis import far_values
-from itercast.fit.estimate import fit_and_run
+from itercast.fit.choices import Choices
+from itercast.fit.coefficients import Coefficients
+from itercast.fit.columns import Columns
+from itercast.fit.estimate import estimate
 from itercast.fit.limits import LARGEST, first_beyond
-from itercast.fit.result import Fit
-from itercast.fit.rows import Names, checked_batch, in_order, names_of
-from itercast.fit.run import Choices, Run
-from itercast.model import ProxLinear, State
-from itercast.model.checks import Array, require_memory
+from itercast.fit.live import Live
+from itercast.fit.result import Fit, describe
+from itercast.fit.review import review
+from itercast.fit.whole import columns_of, encoded
+from itercast.model.checks import Array, number, require_memory
 from itercast.model.seeds import Rng, as_seed
-from itercast.predictions.recursion import trajectory
 
 _FAR = 1000  # times the size of the first rows, beyond which a value is refused
-_WARM_UP = 15  # rows kept for each column, before the first step
-_ROUNDING = 1e-18  # of a squared residual
-_RECENT = 4000  # rows that the estimate of σ looks back on
+_WARM_UP = 15  # rows kept for each coefficient, before the first step
+_BLOCK = 4000  # rows, at least
 
 
 class StreamingFit:
-    """Call `update` with batches of any size, in no special order, and `result` whenever you like.
+    """Call `update` with batches of any size, and `predict` or `result` whenever you like.
 
-    The first 15(d + d̃) rows, and at least 2,000, are kept and fitted as `fit` would. They fix the whitening and are
-    checked against the model. Each later row is used once and dropped. The options are those of `fit`.
+    The first rows, 15 for each coefficient and at least 2,000, are kept and fitted as `fit` would. Each later row is
+    used once, and only the latest few thousand are kept, to assess the fit.
+
+    forget: the share of its weight that a row loses with each later row. 1e-4 remembers about 10,000 rows.
+    The other options are those of `fit`. The first rows settle any that are "auto".
     """
 
     def __init__(
-        self, *, m: int | None = None, lam: float | None = None, sigma: float | None = None, rng: Rng = None
+        self,
+        *,
+        intercept: bool = False,
+        main_effects: bool = False,
+        rank: int | Literal["auto"] = 1,
+        ridge: float | Literal["auto"] = 0.0,
+        forget: float = 0.0,
+        m: int | None = None,
+        lam: float | None = None,
+        sigma: float | None = None,
+        rng: Rng = None,
     ) -> None:
-        self._choices = Choices(m, lam, sigma, as_seed(rng))
-        self._names: Names | None = None
-        self._live: _Live | None = None
+        self._choices = Choices(intercept, main_effects, rank, ridge, m, lam, sigma, as_seed(rng))
+        self._forget = number("forget", forget, 0, 0.1)
+        if forget and lam:
+            raise ValueError("a constant lam forgets at a rate of its own, so give forget or lam, and not both")
+        self._columns: tuple[Columns, Columns] | None = None
+        self._live: Live | None = None  # as of the last full block
         self._count = 0  # of the rows that wait in the buffer
+        self._fit: Fit | None = None  # of the rows so far, once it has been asked for
+        self._coefficients: Coefficients | None = None  # likewise
 
     def update(self, X: ArrayLike, Z: ArrayLike, y: ArrayLike) -> None:
         """Take in some rows. Bad ones are refused, and leave the fit as it was."""
-        if self._names:
-            X, Z = in_order("X", X, self._names[0]), in_order("Z", Z, self._names[1])
-        batch = checked_batch(X, Z, y)
-        if not self._names:
+        columns = self._columns or columns_of(X, Z)
+        batch = encoded(columns, X, Z, y)
+        if not self._columns:
             self._allocate(batch.X.shape[1], batch.Z.shape[1])
         self._admit(batch)
-        names = self._names or names_of(X, Z)
-        if not self._live and self._count + len(batch.y) >= len(self._buffer.y):
-            rows = Batch(*map(np.concatenate, zip(self._waiting(), batch, strict=True)))
-            self._go_live(*fit_and_run(rows, names, self._choices))
-        else:
+        self._fit = self._coefficients = None
+        if self._live or self._count + len(batch.y) < len(self._buffer.y):
             self._feed(batch)
-        self._names = names
+        else:
+            self._go_live(_joined(self._waiting(), batch) if self._count else batch, columns)
+        self._columns = columns
+
+    def predict(self, X: ArrayLike, Z: ArrayLike) -> Array:
+        """y for new rows, from all the rows so far. It is quicker than `result().predict`."""
+        if self._coefficients is None and self._live and not self._fit:
+            self._coefficients = self._live.after(self._waiting()).coefficients
+        return (self._coefficients or self.result()).predict(X, Z)
 
     def result(self) -> Fit:
-        """The fit so far. Up to m − 1 rows may be waiting for a full batch."""
-        if self._live:
-            return self._live.after(self._waiting()).result()
-        if not self._names:
+        """The fit so far. Its error and its concerns are found afresh from the latest rows."""
+        if not self._columns:
             raise ValueError("there are no rows yet: call update first")
-        return fit_and_run(self._waiting(), self._names, self._choices)[0]
+        if self._fit is None and self._live:
+            latest = _joined(self._last_block.part(slice(self._count, None)), self._waiting())
+            self._fit = describe(review(self._live.after(self._waiting()), latest), self._choices)
+        elif self._fit is None:
+            rows = Batch(*map(np.copy, self._waiting()))
+            self._fit = describe(estimate(rows, self._columns, self._choices), self._choices)
+        return self._fit
 
     def _allocate(self, d: int, dt: int) -> None:
-        rows = max(_WARM_UP * (d + dt), 2000, 4 * (self._choices.m or 0))
+        components = 2 if self._choices.rank == "auto" else self._choices.rank + self._choices.main_effects
+        rows = max(_WARM_UP * components * (d + dt), 2000, 4 * (self._choices.m or 0))
         require_memory(2.0 * rows * (d + dt), f"the first {rows:,} rows", "use fewer columns")
         self._buffer = Batch(np.empty((rows, d)), np.empty((rows, dt)), np.empty(rows))
         self._limits = Batch(*(np.full(width, LARGEST) for width in (d, dt, 1)))
 
-    def _go_live(self, first: Fit, run: Run) -> None:
+    def _go_live(self, rows: Batch, columns: tuple[Columns, Columns]) -> None:
         """From here on, rows wait only until they fill a block, which is stepped through in one call."""
-        self._live, self._count = _Live(first, run, self._choices, first.state, first.rows, np.empty(0)), 0
-        block = run.m * math.ceil(min(2**20 // (len(first.mu) + len(first.nu)) + 1, _RECENT) / run.m)
-        self._buffer = Batch(*(np.empty((block, *part.shape[1:])) for part in self._buffer))
-        self._limits = Batch(_FAR / run.units.x.scale, _FAR / run.units.z.scale, np.array([_FAR * run.units.y]))
+        first = estimate(rows, columns, self._choices)
+        live = Live.after_warm_up(first, rows, self._choices, self._forget)
+        self._fit = None if self._forget else describe(first, self._choices)
+        self._live, self._count = live, 0
+        block = live.m * math.ceil(max(_BLOCK, 4 * first.model.size) / live.m)
+        self._buffer = Batch(*(np.empty((block, *part.shape[1:])) for part in rows))
+        self._last_block = Batch(*(np.array(part[-block:], float) for part in rows))
+        limits = []
+        for frame, X in zip((first.units.x, first.units.z), rows, strict=False):
+            limits.append(np.where(frame.undetermined, LARGEST, _FAR / frame.scale)[: X.shape[1]])
+        self._limits = Batch(limits[0], limits[1], np.array([abs(first.units.centre) + _FAR * first.units.y]))
 
     def _admit(self, batch: Batch) -> None:
         """A step cannot be taken back, so refuse a value that would swamp all the rows so far."""
@@ -92,8 +125,15 @@ class StreamingFit:
     def _feed(self, batch: Batch) -> None:
         while self._live and len(batch.y) >= (room := len(self._buffer.y) - self._count):
             self._store(batch.part(slice(room)))
-            self._live, self._count, batch = self._live.after(self._buffer), 0, batch.part(slice(room, None))
+            self._live = self._live.after(self._buffer)
+            self._swap_buffers()
+            batch = batch.part(slice(room, None))
         self._store(batch)
+
+    def _swap_buffers(self) -> None:
+        spare, self._last_block = self._last_block, self._buffer
+        self._buffer = spare if len(spare.y) == len(self._buffer.y) else Batch(*map(np.empty_like, self._buffer))
+        self._count = 0
 
     def _store(self, batch: Batch) -> None:
         rows = slice(self._count, self._count + len(batch.y))
@@ -104,50 +144,5 @@ class StreamingFit:
         return self._buffer.part(slice(self._count))
 
 
-@dataclass(frozen=True)
-class _Live:
-    """The run after its warm-up. The greedy schedule needs no horizon, so it is planned as the rows come."""
-
-    first: Fit
-    run: Run
-    choices: Choices
-    state: State  # predicted
-    rows: int
-    recent: Array  # the squared residuals of the latest rows before they were used, over the predicted loss
-    outliers: Sequence[str] = ()  # the first that came after the warm-up
-
-    @property
-    def noise(self) -> float:
-        """σ², as the warm-up saw it."""
-        return (self.first.sigma / self.run.units.y) ** 2
-
-    @property
-    def loss(self) -> float:
-        """The predicted mean square of a new row's residual."""
-        return self.noise + _ROUNDING + self.run.signal**2 * self.state.sq_error
-
-    def after(self, rows: Batch) -> "_Live":
-        """After a step on each full batch of these rows."""
-        run, steps = replace(self.run), len(rows.y) // self.run.m
-        if not steps:
-            return self
-        problem, signal = run.units.problem(max(math.sqrt(self.noise) / run.signal, 1e-10)), run.signal
-        method = ProxLinear(run.m, self.choices.lam or run.plan(problem, self.state, steps))
-        with np.errstate(all="ignore"):
-            recent = np.append(self.recent, run.raw_residual(rows) ** 2 / self.loss)[-_RECENT:]
-            run.advance(rows, np.arange(steps * run.m), signal * method.schedule(steps))
-            if run.diverged:
-                raise ValueError("the fit diverged: start a new one with a larger lam")
-        state = State(*trajectory(problem, method, self.state, steps)[:4, -1])
-        outliers = self.outliers or far_values(run, rows, self.rows)
-        return replace(self, run=run, state=state, rows=self.rows + steps * run.m, recent=recent, outliers=outliers)
-
-    def result(self) -> Fit:
-        ratio = float(np.mean(self.recent)) if len(self.recent) >= _RECENT / 2 else None
-        variance = self.noise if ratio is None else ratio * (self.noise + _ROUNDING)
-        changed = ratio is not None and (ratio > 1.6 or ratio * self.loss < 0.6 * self.noise - _ROUNDING)
-        concerns = [*self.first.concerns, *self.outliers] + [
-            "the latest rows do not fit as the first ones did"
-        ] * changed
-        sigma = math.sqrt(variance if self.choices.sigma is None else self.noise)
-        return self.first.at(self.run, sigma, self.state, self.rows, concerns)
+def _joined(first: Batch, second: Batch) -> Batch:
+    return Batch(*map(np.concatenate, zip(first, second, strict=True)))

@@ -1,72 +1,157 @@
-"""Coordinates in which the rows look standard normal. Full whitening is paid for only where the data needs it."""
+"""Coordinates in which one side's rows look standard normal. Full whitening is paid for only where it is needed."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
-from functools import cached_property
+from dataclasses import dataclass, replace
+from typing import Any, NamedTuple
 
 import numpy as np
+from scipy import sparse
 from scipy.linalg.lapack import spotrf
 
-from itercast.algorithms.prox_linear import as_side
-from itercast.algorithms.small_batches import Side
+from itercast.algorithms.eigen.spectra import eigh
 from itercast.fit.limits import LARGEST
-from itercast.fit.rows import Rows, picked
-from itercast.model.checks import Array
+from itercast.fit.rows import Rows
+from itercast.model.checks import Array, require_memory
 
-_NARROW = 128  # up to this width, whitening costs less than deciding whether to
+NARROW = 128  # up to this width, whitening costs less than deciding whether to
+_ROUNDING = 1e-13  # of a correlation matrix's eigenvalues, and of a column's spread over its size
 
 
 @dataclass(frozen=True)
 class Frame:
-    """x ↦ (x·scale) @ rotation, where a missing rotation is the identity."""
+    """The map x ↦ x @ matrix. If some combination of the columns is constant, that is coordinate 0."""
 
-    scale: Array
-    rotation: Array | None = None
-    note: str = ""
+    scale: Array  # one over each column's RMS, or 1 for a column of zeros
+    matrix: Any  # dense or sparse
+    unseen: Array  # as columns, the combinations that have been zero in every row
+    only_scales: bool = False
 
     @property
     def width(self) -> int:
-        return len(self.scale) if self.rotation is None else self.rotation.shape[1]
+        return int(self.matrix.shape[1])
 
-    def apply(self, X: Array) -> Array:
-        return X * self.scale if self.rotation is None else X @ self._matrix
+    @property
+    def undetermined(self) -> Array:
+        """Which columns are zero or collinear."""
+        weights = (self.unseen / self.scale[:, None]) ** 2
+        return (weights > 1e-12 * weights.sum(axis=0)).any(axis=1)
 
-    def reads_in_place(self, X: Array) -> bool:
-        return self.rotation is None and X.dtype == float and X.flags.c_contiguous
+    def white(self, X: Array) -> Array:
+        """With a column for each row."""
+        return (X * self.scale).T if self.only_scales else self.matrix.T @ X.T  # type: ignore[no-any-return]
 
-    def side(self, X: Array, rows: Array) -> Side:
-        """These rows of X, as the steps take them."""
-        return (X, rows, self.scale) if self.reads_in_place(X) else as_side(self.apply(picked(X, rows)))
+    def widened_for(self, X: Array) -> "Frame":
+        """With new last coordinates for what these rows are the first to show."""
+        if not self.unseen.size:
+            return self
+        parts = X @ self.unseen
+        sizes = np.linalg.norm(np.abs(X) @ np.abs(self.unseen), axis=0)  # of the terms that cancel
+        shown = np.linalg.norm(parts, axis=0) > 2e-6 * sizes
+        if not shown.any():
+            return self
+        parts, sizes = parts[:, shown], sizes[shown]
+        values, vectors = eigh((parts / sizes).T @ (parts / sizes))
+        new = values > 1e-12
+        directions = self.unseen[:, shown] / sizes @ vectors
+        added = directions[:, new] * np.sqrt(len(X) / values[new])
+        unseen = np.hstack([self.unseen[:, ~shown], directions[:, ~new]])
+        return replace(self, matrix=np.hstack([self.matrix, added]), unseen=unseen)
 
-    def restore(self, vector: Array) -> Array:
-        """The coefficients in the data's own units."""
-        return self.scale * (vector if self.rotation is None else self.rotation @ vector)
 
-    @cached_property
-    def _matrix(self) -> Array:
-        return self.scale[:, None] * self.rotation
+class _Moments(NamedTuple):
+    mean: Array
+    spread: Array  # each column's standard deviation, which is 0 if only rounding makes it vary
+    covariance: Array | None
+
+    @property
+    def scale(self) -> Array:
+        size = np.hypot(self.mean, self.spread)
+        return 1 / np.where(size > 0, size, 1)
 
 
-def frame_for(rows: Rows, side: int, sample: Array, names: Sequence[str]) -> Frame:
-    """For X (side 0) or Z (side 1), given some of its rows."""
-    d = sample.shape[1]
-    scale = _inverse_size(side, sample)
-    if d > _NARROW and len(sample) >= 2 * d and _looks_white(sample[: 2 * d], scale):
-        return Frame(scale)
+def frame_for(rows: Rows, side: int, first: Array, left_out: Sequence[int], standardise: bool) -> Frame:
+    """For X (side 0) or Z (side 1), given its first rows. `standardise` keeps the columns apart, for a penalty."""
+    d, scale = rows.widths[side], _inverse_size(side, first)
+    if standardise:
+        return _standardised(side, _moments(rows, side, first, rows.count, full=False))
+    if d > NARROW and not rows.adds_ones and not left_out and _looks_white(first[: 2 * d], scale):
+        return Frame(scale, sparse.diags_array(scale).tocsr(), np.empty((d, 0)), only_scales=True)
+    require_memory(5.0 * d**2, f"whitening {d:,} columns", "use fewer, or give a ridge")
     some = min(rows.count, max(50 * d, 20_000))
-    values, vectors, scale = _spectrum(rows, side, scale, some)
-    if values[0] < 1e-4 * values[-1] and some < rows.count:  # a rare value may be missing so far
-        values, vectors, scale = _spectrum(rows, side, scale, rows.count)
-    if not values[-1] > 0:
+    frame, doubtful = _whitened(side, _moments(rows, side, first, some, full=True), left_out, rows.adds_ones)
+    if doubtful and some < rows.count:  # a rare value may be missing so far
+        return _whitened(side, _moments(rows, side, first, rows.count, full=True), left_out, rows.adds_ones)[0]
+    return frame
+
+
+def _moments(rows: Rows, side: int, first: Array, count: int, full: bool) -> _Moments:
+    """Of the first `count` rows. They are taken about a typical row, so that a large offset costs no digits."""
+    d = rows.widths[side]
+    typical = np.sort(first[:9, :d], axis=0)[min(len(first), 9) // 2]
+    total, squares = np.zeros(d), np.zeros((d, d) if full else d)
+    with np.errstate(over="ignore", invalid="ignore"):
+        for piece in rows.pieces_of(side, count):
+            shifted = piece - typical
+            total += np.ones(len(shifted)) @ shifted
+            squares += shifted.T @ shifted if full else np.einsum("ij,ij->j", shifted, shifted)
+        shift = total / count
+        second = squares / count - (np.outer(shift, shift) if full else shift**2)
+    variance = second.diagonal() if full else second
+    _require_in_range(side, [*np.flatnonzero(~np.isfinite(variance))])
+    mean, spread = typical + shift, np.sqrt(variance.clip(0))
+    spread[spread < _ROUNDING * np.abs(mean)] = 0
+    if rows.adds_ones:
+        return _Moments(np.append(mean, 1), np.append(spread, 0), np.pad(second, (0, 1)) if full else None)
+    return _Moments(mean, spread, second if full else None)
+
+
+def _whitened(side: int, moments: _Moments, left_out: Sequence[int], adds_ones: bool) -> tuple[Frame, bool]:
+    """The frame, and whether some combination of the user's columns hardly varies."""
+    assert moments.covariance is not None
+    mean, spread, d = moments.mean, moments.spread, len(moments.mean)
+    varying = np.setdiff1d(np.flatnonzero(spread), left_out, assume_unique=True)
+    fixed = np.setdiff1d(np.flatnonzero(spread == 0), left_out, assume_unique=True)
+    directions, values = np.zeros((d, len(varying))), np.empty(0)
+    if varying.size:
+        values, vectors = eigh(moments.covariance[varying][:, varying] / np.outer(spread[varying], spread[varying]))
+        directions[varying] = vectors / spread[varying, None]
+    kept = values > _ROUNDING * values.max(initial=0)
+    matrix = directions[:, kept] / np.sqrt(values[kept])
+    centre = mean @ matrix
+    doubtful = len(fixed) > adds_ones or values.min(initial=1) < 1e-4 * values.max(initial=0)
+
+    steady = np.hstack([np.diag(moments.scale)[:, fixed[::-1]], directions[:, ~kept]])  # an added column of ones first
+    levels = mean @ steady
+    levels[np.abs(levels) < 1e-7 + 1e-12 * np.abs(mean[varying] / spread[varying]).max(initial=0)] = 0
+    levels[: len(fixed)] = mean @ steady[:, : len(fixed)]
+    if levels.any():
+        best = int(
+            np.argmax(np.abs(levels[: len(fixed)]) > 0) if levels[: len(fixed)].any() else np.argmax(abs(levels))
+        )
+        constant = steady[:, best] / levels[best]
+        unseen = np.delete(steady - np.outer(constant, levels), best, axis=1)
+        return Frame(moments.scale, np.column_stack([constant, matrix - np.outer(constant, centre)]), unseen), doubtful
+    if not kept.any():
         raise ValueError(f"{'XZ'[side]} is all zeros")
-    kept = values > 1e-11 * values[-1]
-    idle = [names[j] for j in np.flatnonzero((vectors[:, ~kept] ** 2).sum(axis=1) > 1e-6).tolist()]
-    listed = ", ".join(idle[:12]) + f" and {len(idle) - 12} more" * (len(idle) > 12)
-    note = (
-        f"The columns {listed} of {'XZ'[side]} are zero or collinear, so the data cannot fix their coefficients. "
-        "Those given are the smallest that fit, for columns scaled alike."
-    )
-    return Frame(scale, vectors[:, kept] / np.sqrt(values[kept]), note if idle else "")
+    root = np.sqrt(1 + centre @ centre)  # the second moments are now I + centre·centreᵀ
+    matrix -= np.outer(matrix @ centre, centre) / (root * (1 + root))
+    return Frame(moments.scale, matrix, steady), doubtful
+
+
+def _standardised(side: int, moments: _Moments) -> Frame:
+    """Columns of unit size, which are centred if one of them is constant."""
+    mean, spread, d = moments.mean, moments.spread, len(moments.mean)
+    if not (mean.any() or spread.any()):
+        raise ValueError(f"{'XZ'[side]} is all zeros")
+    constants = np.flatnonzero((spread == 0) & (mean != 0))
+    if not constants.size:
+        return Frame(moments.scale, sparse.diags_array(moments.scale).tocsr(), np.empty((d, 0)), only_scales=True)
+    constant = constants[-1]
+    others = np.delete(np.arange(d), constant)
+    scale = np.where(spread > 0, 1 / np.where(spread > 0, spread, 1), moments.scale)[others]
+    cells = np.r_[others, np.full(d, constant)], np.r_[1:d, 0:d]
+    values = np.r_[scale, np.r_[1, -mean[others] * scale] / mean[constant]]
+    return Frame(moments.scale, sparse.csr_array((values, cells), shape=(d, d)), np.empty((d, 0)))
 
 
 def _inverse_size(side: int, X: Array) -> Array:
@@ -82,22 +167,11 @@ def _require_in_range(side: int, columns: Sequence[int]) -> None:
         raise ValueError(f"{where} holds values whose squares a double cannot hold: correct or rescale it")
 
 
-def _spectrum(rows: Rows, side: int, scale: Array, count: int) -> tuple[Array, Array, Array]:
-    """Of the second moments of the first `count` rows, with a scale that makes their diagonal 1."""
-    gram = np.zeros((len(scale), len(scale)))
-    with np.errstate(over="ignore", invalid="ignore"):
-        for piece in rows.pieces_of(side, count):
-            scaled = piece * scale
-            gram += scaled.T @ scaled
-    _require_in_range(side, [*np.flatnonzero(np.isinf(gram.diagonal()))])
-    again = 1 / np.sqrt(np.where(gram.diagonal() > 0, gram.diagonal() / count, 1))
-    values, vectors = np.linalg.eigh(gram * np.outer(again, again) / count)
-    return values, vectors, scale * again
-
-
 def _looks_white(sample: Array, scale: Array) -> bool:
     """Whether the correlation matrix's eigenvalues spread no more than sampling explains, and none is too small."""
     n, d = sample.shape
+    if n < 2 * d:
+        return False
     X = np.multiply(sample, scale, out=np.empty((n, d), np.float32))
     C = X.T @ X / np.float32(n)
     excess = (np.vdot(C, C) - np.sum(C.diagonal() ** 2)) / d - (d - 1) / n

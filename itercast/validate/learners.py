@@ -75,8 +75,8 @@ def compare_learners(
     )
     notes = [
         "In brackets is the share of the top eigenvalue that the last play captures. Regret counts the expected gain "
-        "of each round, in one run. The other learners guard against the worst case, so on benign data they lose to "
-        "following the leader.",
+        "of each round, in one run. MMWU, FTCL, FTPL and the sketch guard against the worst case, so on benign data "
+        "they lose to following the leader.",
         f"“Seconds to ε” is the time until the average regret falls to {epsilon:g} for good. {UNTESTED}",
     ]
     if not learners and "mmwu" not in names:

@@ -1,0 +1,156 @@
+"""The model's terms, and its parameters as one vector θ.
+
+Every term is a product ⟨x, u⟩⟨z, v⟩ of whitened rows. Where a side holds a constant, that is its coordinate 0, so an
+offset or a main effect is a term in which u or v is fixed at that coordinate.
+"""
+
+from dataclasses import dataclass, replace
+from functools import cached_property
+from itertools import product
+from typing import NamedTuple
+
+import numpy as np
+
+from itercast.model.checks import Array
+
+
+class Part(NamedTuple):
+    """The free entries of one vector."""
+
+    term: int
+    side: int  # 0 for u, 1 for v
+    first: int
+    stop: int
+
+
+@dataclass(frozen=True)
+class Model:
+    """θ holds the offset, the main effects and then each component's u and v."""
+
+    widths: tuple[int, int]
+    rank: int = 1
+    offset: bool = False
+    main_effects: tuple[bool, bool] = (False, False)  # of x and of z. They take over from the components' constants
+    ridge: float = 0.0  # the penalty on all but the offset, for each row
+
+    @cached_property
+    def linear_terms(self) -> int:
+        return self.offset + sum(self.main_effects)
+
+    @cached_property
+    def parts(self) -> list[Part]:
+        parts = [Part(0, 0, 0, 1)] if self.offset else []
+        for side in (0, 1):
+            if self.main_effects[side]:
+                parts.append(Part(len(parts), side, 1, self.widths[side]))
+        for term in range(self.linear_terms, self.linear_terms + self.rank):
+            parts += [Part(term, side, self.first_coordinate, self.widths[side]) for side in (0, 1)]
+        return parts
+
+    @property
+    def first_coordinate(self) -> int:
+        """Of a component."""
+        return 1 if any(self.main_effects) else 0
+
+    @property
+    def most_rank(self) -> int:
+        return min(self.widths) - self.first_coordinate
+
+    @cached_property
+    def size(self) -> int:
+        return len(self._free)
+
+    @cached_property
+    def penalty(self) -> Array:
+        """The ridge on each parameter."""
+        penalty = np.full(self.size, self.ridge)
+        penalty[: self.offset] = 0
+        return penalty
+
+    def of_rank(self, rank: int) -> "Model":
+        return replace(self, rank=rank)
+
+    def factors(self, theta: Array) -> tuple[Array, Array]:
+        """U and V, with a row for each term."""
+        both = self._fixed.copy()
+        both.ravel()[self._free] = theta
+        return both[:, : self.widths[0]], both[:, self.widths[0] :]
+
+    def changes(self, directions: Array) -> tuple[Array, Array]:
+        """What each row of `directions` adds to U and to V. Both have a first axis for the direction."""
+        both = np.zeros((len(directions), self._fixed.size), directions.dtype)
+        both[:, self._free] = directions
+        both = both.reshape(len(directions), *self._fixed.shape)
+        return both[..., : self.widths[0]], both[..., self.widths[0] :]
+
+    def gather(self, U: Array, V: Array) -> Array:
+        """The free entries of arrays that are shaped like U and V, which may have a first axis more."""
+        both = np.concatenate([U, V], axis=-1)
+        return both.reshape(*both.shape[:-2], -1)[..., self._free]
+
+    def curvature(self, theta: Array) -> Array:
+        """The diagonal of the mean of JJᵀ, if x and z are independent."""
+        U, V = self.factors(theta)
+        scales = (np.broadcast_to(np.vecdot(other, other)[:, None], own.shape) for own, other in ((U, V), (V, U)))
+        return self.gather(*scales) + 1e-12
+
+    def balanced(self, theta: Array) -> Array:
+        """The same model, with orthogonal components, the strongest first, and ‖u‖ = ‖v‖ in each."""
+        U, V = self.factors(theta)
+        components = slice(self.linear_terms, None)
+        if self.rank == 1:
+            ratio = ((np.vdot(U[-1], U[-1]) + 1e-300) / (np.vdot(V[-1], V[-1]) + 1e-300)) ** 0.25
+            U[-1] /= ratio
+            V[-1] *= ratio
+        elif self.rank:
+            left, right = np.linalg.qr(U[components].T), np.linalg.qr(V[components].T)
+            P, strengths, Qt = np.linalg.svd(left.R @ right.R.T)
+            U[components] = (left.Q @ P * np.sqrt(strengths)).T
+            V[components] = (right.Q @ Qt.T * np.sqrt(strengths)).T
+        return self.gather(U, V)
+
+    def spans(self, theta: Array) -> tuple[Array, Array]:
+        """Orthonormal columns that span the components' u, and the same for v."""
+        U, V = (factor[self.linear_terms :] for factor in self.factors(theta))
+        if self.rank == 1:
+            return U.T / (np.linalg.norm(U) + 1e-300), V.T / (np.linalg.norm(V) + 1e-300)
+        return np.linalg.qr(U.T).Q, np.linalg.qr(V.T).Q
+
+    def within(self, spans: tuple[Array, Array], directions: Array) -> Array:
+        """The part of each row of `directions` that keeps the components inside those spans."""
+        dU, dV = self.changes(directions)
+        dU[:, : self.linear_terms] = dV[:, : self.linear_terms] = 0
+        return self.gather(dU @ spans[0] @ spans[0].T, dV @ spans[1] @ spans[1].T)
+
+    def gauge(self, theta: Array) -> Array:
+        """As orthonormal rows, the directions that only mix or rescale the components, and leave their sum alone."""
+        U, V = self.factors(theta)
+        directions = []
+        for j, k in product(range(self.linear_terms, len(U)), repeat=2):
+            dU, dV = np.zeros(U.shape), np.zeros(V.shape)
+            dU[j], dV[k] = U[k], -V[j]
+            directions.append(self.gather(dU, dV))
+        return np.linalg.qr(np.transpose(directions)).Q.T
+
+    def jacobian(self, x: Array, z: Array, P: Array, Q: Array, out: Array) -> Array:
+        """The output's derivatives, with a row for each parameter. Here x, z, P = Ux and Q = Vz have a column a row."""
+        row = 0
+        for term, side, first, stop in self.parts:
+            own, other = (z, P) if side else (x, Q)
+            np.multiply(own[first:stop], other[term], out=out[row : row + stop - first])
+            row += stop - first
+        return out[:row]
+
+    @cached_property
+    def _free(self) -> Array:
+        """Where θ lies in the flattened [U | V]."""
+        starts = [part.term * sum(self.widths) + part.side * self.widths[0] for part in self.parts]
+        ranges = [start + np.arange(part.first, part.stop) for start, part in zip(starts, self.parts, strict=True)]
+        return np.concatenate([np.empty(0, dtype=int), *ranges])
+
+    @cached_property
+    def _fixed(self) -> Array:
+        both = np.zeros((self.linear_terms + self.rank, sum(self.widths)))
+        for part in self.parts[: self.linear_terms]:
+            both[part.term, 0 if part.side else self.widths[0]] = 1
+        return both

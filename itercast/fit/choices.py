@@ -1,0 +1,56 @@
+"""What the user has asked of a fit."""
+
+from dataclasses import dataclass
+from typing import Literal
+
+from itercast.model.checks import number, whole
+
+MOST_RANK = 100
+
+
+@dataclass(frozen=True)
+class Choices:
+    """`fit` describes the fields."""
+
+    intercept: bool = False
+    main_effects: bool = False
+    rank: int | Literal["auto"] = 1
+    ridge: float | Literal["auto"] = 0.0
+    m: int | None = None
+    lam: float | None = None
+    sigma: float | None = None
+    seed: int = 0
+
+    def __post_init__(self) -> None:
+        if self.rank != "auto":
+            object.__setattr__(self, "rank", whole('rank, unless it is "auto",', self.rank, 1, MOST_RANK))
+        if self.ridge != "auto":
+            object.__setattr__(self, "ridge", number('ridge, unless it is "auto",', self.ridge, 0, 1e6))
+        if self.m is not None:
+            object.__setattr__(self, "m", whole("m", self.m, 1))
+        if self.lam is not None:
+            number("lam", self.lam, 1e-9, 1e15)
+        if self.sigma is not None:
+            number("sigma", self.sigma, 0, 1e150)
+        if self.fixes_steps and not self.bare:
+            raise ValueError("m and lam set prox-linear steps, which fit no intercept, main effects, rank or ridge")
+
+    @property
+    def adds_ones(self) -> bool:
+        return bool(self.intercept or self.main_effects)
+
+    @property
+    def bare(self) -> bool:
+        """Whether the model is ⟨x, μ⟩⟨z, ν⟩ and no more."""
+        return self.rank == 1 and not self.adds_ones and not self.ridge
+
+    @property
+    def fixes_steps(self) -> bool:
+        return self.m is not None or self.lam is not None
+
+    def fewest_rows(self, columns: int) -> int:
+        """For so many columns on both sides together."""
+        if self.ridge:
+            return 10
+        components = 1 if self.rank == "auto" else self.rank
+        return max(3 * columns * (components + self.main_effects), 30)

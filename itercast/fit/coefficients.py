@@ -1,0 +1,143 @@
+"""A fit's coefficients in the data's own units: what predicts, and what is saved."""
+
+import math
+import re
+from dataclasses import dataclass
+from os import PathLike
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from numpy.typing import ArrayLike
+
+from itercast.data.arrays import require_finite
+from itercast.data.places import TABLES, format_of
+from itercast.data.reading import reading
+from itercast.data.writing import replacing, write_csv
+from itercast.fit.columns import INTERCEPT, Columns
+from itercast.model.checks import Array
+
+
+@dataclass(frozen=True, eq=False)
+class Coefficients:
+    """y ≈ offset + ⟨x, main_x⟩ + ⟨z, main_z⟩ + Σₖ ⟨x, μₖ⟩⟨z, νₖ⟩.
+
+    `mu` and `nu` have a column for each component. With an offset, they have a last row for a constant 1.
+    """
+
+    x: Columns
+    z: Columns
+    mu: Array
+    nu: Array
+    offset: float | None = None
+    main_x: Array | None = None
+    main_z: Array | None = None
+
+    def predict(self, X: ArrayLike, Z: ArrayLike) -> Array:
+        """y for new rows. The columns of data frames are matched by name."""
+        left, right = (side.encode(_as_rows(given)) for side, given in ((self.x, X), (self.z, Z)))
+        d, dt = len(self.x.names), len(self.z.names)
+        if (left.shape[1], right.shape[1], len(left)) != (d, dt, len(right)):
+            raise ValueError(f"X and Z must be N×{d} and N×{dt}, got {left.shape} and {right.shape}")
+        with np.errstate(invalid="ignore"):
+            y = self.output(left, right)
+        if not np.isfinite(y).all():  # a value that is not finite spreads, so search the rows only now
+            require_finite("X", left)
+            require_finite("Z", right)
+        return y
+
+    def output(self, X: Array, Z: Array) -> Array:
+        """y for rows that are already numbers, in the fit's order."""
+        P, Q = X @ self.mu[: X.shape[1]], Z @ self.nu[: Z.shape[1]]
+        if self.offset is None:
+            return np.einsum("nk,nk->n", P, Q)  # type: ignore[no-any-return]
+        y: Array = np.einsum("nk,nk->n", P + self.mu[-1], Q + self.nu[-1]) + self.offset
+        for rows, effects in ((X, self.main_x), (Z, self.main_z)):
+            if effects is not None:
+                y += rows @ effects
+        return y
+
+    def entries(self) -> list[tuple[str, str, str | None, float]]:
+        """The vector, the column, the level and the value of each coefficient."""
+        rank = self.mu.shape[1]
+        vectors = []
+        for k in range(rank):
+            number = str(k + 1) if rank > 1 else ""
+            vectors += [(f"mu{number}", self.x, self.mu[:, k]), (f"nu{number}", self.z, self.nu[:, k])]
+        vectors += [("main_x", self.x, self.main_x), ("main_z", self.z, self.main_z)]  # type: ignore[list-item]
+        entries = [
+            (vector, name, level, value)
+            for vector, side, values in vectors
+            if values is not None
+            for name, level, value in zip([*side.names, INTERCEPT], [*side.levels, None], values.tolist(), strict=False)
+        ]
+        return entries if self.offset is None else [*entries, ("offset", INTERCEPT, None, self.offset)]
+
+    def table(self, errors: "Coefficients | None" = None) -> list[dict[str, Any]]:
+        has_levels = self.x.categories or self.z.categories
+        table = [
+            {"vector": vector, "column": name} | ({"level": level} if has_levels else {}) | {"coefficient": value}
+            for vector, name, level, value in self.entries()
+        ]
+        for row, (*_, error) in zip(table, errors.entries() if errors else [], strict=False):
+            row["standard error"] = None if math.isnan(error) else error
+        return table
+
+    def save(self, path: str | PathLike[str], errors: "Coefficients | None" = None, **arrays: Any) -> None:
+        """As a table, or as a .npz file that holds the table's columns and these arrays."""
+        if format_of(Path(path), [*TABLES, ".npz"]) != ".npz":
+            write_csv(pd.DataFrame(self.table(errors)), Path(path))
+            return
+        vector, column, level, coefficient = zip(*self.entries(), strict=True)
+        levels = [each or "" for each in level]
+        with replacing(Path(path)) as draft, draft.open("wb") as file:
+            np.savez(file, vector=vector, column=column, level=levels, coefficient=coefficient, **arrays)
+
+
+def read_fit(path: str | PathLike[str]) -> Coefficients:
+    """The coefficients that `Fit.save` or `itercast fit --save` wrote, ready to `predict`."""
+    with reading(path) as file:
+        table = _read_arrays(file) if file.suffix.lower() == ".npz" else _read_table(file)
+        if not {"vector", "column", "coefficient"} <= set(table):
+            raise ValueError("it is not a saved fit, whose columns are vector, column and coefficient")
+        return _from_table(table.assign(coefficient=[*map(float, table["coefficient"])]))
+
+
+def _as_rows(given: Any) -> Any:
+    return given if hasattr(given, "columns") else np.atleast_2d(given)
+
+
+def _read_table(file: Path) -> pd.DataFrame:
+    header = pd.read_csv(file, nrows=0).columns
+    table = pd.read_csv(file, sep="\t" if len(header) == 1 else ",", dtype=str, keep_default_na=False)
+    return table.map(lambda text: re.sub(r"^'(?=\s*[-=+@'])", "", text))
+
+
+def _read_arrays(file: Path) -> pd.DataFrame:
+    with np.load(file, allow_pickle=False) as arrays:
+        if "vector" in arrays:
+            return pd.DataFrame({name: arrays[name] for name in ("vector", "column", "level", "coefficient")})
+        cells = [(name, str(j), value) for name in ("mu", "nu") for j, value in enumerate(arrays[name])]  # format 1
+    return pd.DataFrame(cells, columns=["vector", "column", "coefficient"])
+
+
+def _from_table(table: pd.DataFrame) -> Coefficients:
+    vectors = dict(iter(table.groupby("vector", sort=False)))
+    numbers = [name.removeprefix("mu") for name in vectors if re.fullmatch(r"mu\d*", name)]
+    expected = {f"{letters}{number}" for letters in ("mu", "nu") for number in numbers}
+    if not numbers or set(vectors) - {"offset", "main_x", "main_z"} != expected:
+        raise ValueError(f"its vectors are {sorted(vectors)}, which are not a fit's")
+    if not np.isfinite(table["coefficient"]).all():
+        raise ValueError("a coefficient is not a finite number")
+    values = {name: rows["coefficient"].to_numpy() for name, rows in vectors.items()}
+
+    def side(name: str, letters: str) -> tuple[Columns, Array]:
+        rows = vectors[f"{letters}{numbers[0]}"]
+        rows = rows.iloc[:-1] if "offset" in vectors else rows
+        levels = [level or None for level in rows.get("level", [""] * len(rows))]
+        return Columns(name, rows["column"].tolist(), levels), np.column_stack([values[letters + n] for n in numbers])
+
+    (x, mu), (z, nu) = side("X", "mu"), side("Z", "nu")
+    offset = float(values["offset"][0]) if "offset" in values else None
+    return Coefficients(x, z, mu, nu, offset, values.get("main_x"), values.get("main_z"))

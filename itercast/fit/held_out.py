@@ -1,0 +1,90 @@
+"""Score fits on rows that they have not seen, and choose a rank or a ridge by that."""
+
+import math
+from dataclasses import replace
+
+import numpy as np
+
+from itercast.algorithms.bilinear import Block, Data, Model, Solution, solve, spectral_start
+from itercast.algorithms.bilinear.solver import white_metric
+from itercast.algorithms.bilinear.start import grown
+from itercast.fit.choices import MOST_RANK, Choices
+from itercast.model.checks import Array
+
+_RIDGES = 0.3, 0.1, 0.03, 0.01, 3e-3, 1e-3, 1e-4, 1e-5
+
+
+def folds_of(sample: Block, count: int, most: int = 5) -> list[slice]:
+    """Each is a fifth of the `count` rows, or 2,000 of them, and lies in the shuffled sample."""
+    size = min(count // 5, 2000)
+    return [slice(first, first + size) for first in range(0, len(sample.y) - size + 1, size)][:most]
+
+
+def held_out_residuals(model: Model, solution: Solution, data: Data, sample: Block, folds: list[slice]) -> Array:
+    """Those of each fold, once the solution has moved to fit the other rows alone."""
+    residuals = []
+    for held in map(sample.part, folds):
+        theta = solve(model, data.without(held), solution.theta, 3e-3, solution.metric, most=100).theta
+        residuals.append(held.residual(*model.factors(theta)))
+    return np.concatenate(residuals)
+
+
+def quick_residuals(model: Model, theta: Array, held: Block, count: int) -> Array:
+    """The same for many ordinary rows, where one Newton step takes the held rows' pull out of θ."""
+    slope = Data.of(held).loss_and_slope(model, theta)[1]
+    return held.residual(*model.factors(theta - white_metric(model, theta)(slope / (count - len(held.y)))))
+
+
+def linear_residuals(sample: Block, folds: list[slice], ridge: float) -> Array:
+    """The same for a linear regression on both sides' columns and a constant, fitted to the rest of the sample."""
+    ones = np.ones((len(sample.y), 1))
+    rows = sample._replace(x=np.hstack([ones, sample.x.T]).T, z=np.hstack([ones, sample.z.T]).T)
+    model = Model((len(rows.x), len(rows.z)), rank=0, offset=True, main_effects=(True, True), ridge=ridge)
+    return held_out_residuals(model, Solution(np.zeros(model.size), math.inf, False, None), Data.of(rows), rows, folds)
+
+
+def r_squared(residuals: Array, y: Array) -> float:
+    spread = float(np.var(y))
+    return 1 - float(np.mean(residuals**2)) / spread if spread else math.nan
+
+
+def select(model: Model, choices: Choices, data: Data, sample: Block, rng: np.random.Generator) -> Model:
+    """With the ridge and the rank that are left to choose. A further component must do clearly better."""
+    folds = folds_of(sample, data.count)
+    model, losses, thetas = _best_ridge(model, choices, data, sample, folds, rng)
+    while choices.rank == "auto" and model.rank < min(model.most_rank, MOST_RANK):
+        larger = model.of_rank(model.rank + 1)
+        if not choices.ridge and data.count < 4 * larger.size:
+            break
+        starts = [grown(model, theta, _outside(sample, fold), rng) for theta, fold in zip(thetas, folds, strict=True)]
+        larger, their_losses, thetas = _best_ridge(larger, choices, data, sample, folds, rng, starts)
+        gains = losses - their_losses
+        if not gains.mean() > 2.5 * gains.std() / math.sqrt(len(gains)) + 1e-20:
+            break
+        model, losses = larger, their_losses
+    return model
+
+
+def _best_ridge(
+    model: Model,
+    choices: Choices,
+    data: Data,
+    sample: Block,
+    folds: list[slice],
+    rng: np.random.Generator,
+    starts: list[Array] | None = None,
+) -> tuple[Model, Array, list[Array]]:
+    """The model, its held-out squared residuals, and its solution without each fold."""
+    tried = []
+    for ridge in _RIDGES if choices.ridge == "auto" else [model.ridge]:
+        each, losses, thetas = replace(model, ridge=ridge), [], []
+        for i, fold in enumerate(folds):
+            start = starts[i] if starts else spectral_start(each, _outside(sample, fold), rng).theta
+            thetas.append(each.balanced(solve(each, data.without(sample.part(fold)), start, 0.01, most=200).theta))
+            losses.append(sample.part(fold).residual(*each.factors(thetas[-1])) ** 2)
+        tried.append((each, np.concatenate(losses), thetas))
+    return min(tried, key=lambda each: each[1].mean())
+
+
+def _outside(sample: Block, fold: slice) -> Block:
+    return Block(*(np.delete(part, fold, axis=-1) for part in sample))

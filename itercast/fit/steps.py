@@ -1,0 +1,168 @@
+"""A rank-one fit by prox-linear steps, which on wide rows takes far fewer passes than a solver.
+
+Long steps run until the held-out loss stops falling. That level gives the noise and the error, from which one pass
+over all the rows is planned.
+"""
+
+import math
+from collections.abc import Callable
+from functools import partial
+from itertools import pairwise
+from typing import NamedTuple
+
+import numpy as np
+
+from itercast.algorithms.bilinear import Block, top_pair
+from itercast.algorithms.bilinear.start import tamed, top_of
+from itercast.fit.choices import Choices
+from itercast.fit.probes import rows_to_probe
+from itercast.fit.rows import Rows
+from itercast.fit.run import Run
+from itercast.fit.units import Units
+from itercast.model import Problem, ProxLinear, State
+from itercast.model.checks import Array, require_memory
+from itercast.model.curves import spaced_steps
+from itercast.model.parallel import one_blas_thread
+from itercast.predictions.recursion import trajectory
+from itercast.predictions.steering import Steering
+from itercast.progress import track
+
+_MOST_CHECKS = 1000
+_MOST_STEPS = 2**14
+_CHEAP = 5 * 10**7  # numbers in X and Z, up to which one more pass takes well under a second
+
+
+class Stepped(NamedTuple):
+    run: Run
+    held_out: Block  # the first positions. The run's last loss is from before it saw them
+    sample: Block  # the next, in single precision
+    settled: bool  # whether the descent ended by itself
+
+
+def fit_by_steps(rows: Rows, units: Units, choices: Choices, rng: np.random.Generator) -> Stepped:
+    m, width = batch_size(rows.count, sum(rows.widths), choices.m), sum(rows.widths)
+    held = min(rows.count // 5, 2000 if width < 500 else 1024)
+    for_start = max(6 * max(rows.widths), 4000)
+    held_out = units.sample(rows, 0, held)
+    sample = units.sample(
+        rows, held, min(rows.count, held + max(for_start, rows_to_probe(rows.count, width))), np.float32
+    )
+    run = Run(units, *_spectral_start(rows, units, held_out, sample.part(slice(for_start)), rng), m)
+    with one_blas_thread(), np.errstate(all="ignore"):  # a batch is too small to share between threads
+        position, settled = _descend(run, rows, held_out, min(held + for_start, rows.count), choices)
+        _average(run, rows, held_out, position, choices)
+        if choices.lam is None and rows.count * width <= _CHEAP:
+            _polish(run, rows)
+    run.balance()
+    return Stepped(run, held_out, sample, settled)
+
+
+def batch_size(count: int, width: int, given: int | None) -> int:
+    """With few columns a large batch costs least for each row, and otherwise a small one.
+
+    Either way, the steps must be enough for a schedule and few enough to plan.
+    """
+    large = min(256, count // 300)
+    m = given or int(max(min(8, large), count / _MOST_STEPS, 1))
+    if not given and width <= max(m, min(large / 2, 64)):
+        m = max(m, large)
+    if m > count // 2:
+        raise ValueError(f"m must be at most half of the {count:,} rows, got {m:,}")
+    require_memory(5.0 * m * width, f"a batch of m = {m:,}", "lower m")
+    return m
+
+
+def _spectral_start(
+    rows: Rows, units: Units, held_out: Block, sample: Block, rng: np.random.Generator
+) -> tuple[Array, Array]:
+    held, used = len(held_out.y), len(sample.y)
+    mu, nu = top_pair(sample, rng)
+    slope, score = held_out.regress_on(mu, nu)
+    if abs(score) < 8 and held + used < rows.count:  # the noise is strong, so use every row
+        pieces = (units.white(*piece) for piece in rows.shuffled(held, rows.count, 512))
+        mu, nu = top_of(sum(((x * tamed(y)) @ z.T for x, z, y, _ in pieces), np.zeros(units.widths)))
+        slope, used = held_out.regress_on(mu, nu)[0], rows.count - held
+    # Noise of relative size v tilts each vector by about v/S², which shrinks the slope from S to S³/(S² + v).
+    v = math.sqrt(len(mu) * len(nu)) / used
+    root = math.sqrt(np.clip(abs(slope) + v / max(abs(slope), math.sqrt(v)), 0.02, 1))
+    return math.copysign(root, slope) * mu, root * nu
+
+
+def _descend(run: Run, rows: Rows, held_out: Block, position: int, choices: Choices) -> tuple[int, bool]:
+    """Take long steps until the held-out loss stops falling. Returns the next position, and whether it did stop."""
+    held, width, signal = len(held_out.y), _problem(run, 0).d_max, run.signal
+    best, idle = run.check(held_out), 0
+    for _ in range(_MOST_CHECKS):
+        lam = choices.lam or (0.75 + 2 * min(best / signal**2, 1e3)) * width / run.m
+        steps = min(math.ceil(lam + max(2 * width, 30) / run.m), math.ceil(rows.count / run.m))
+        run.lams.append(np.full(steps, lam * signal))
+        _steps(run, rows, run.lams[-1], partial(_training, rows.count, held, position), steps * run.m)
+        position += steps * run.m
+        loss = run.check(held_out)
+        best, idle = min(best, loss), 0 if loss < 0.93 * best else idle + 1
+        if idle == (2 if held > 1000 else 4):
+            return position, True
+    return position, False
+
+
+def _average(run: Run, rows: Rows, held_out: Block, position: int, choices: Choices) -> None:
+    """One pass over every row, with the rows seen longest ago first and the held-out rows last."""
+    held, steps = len(held_out.y), math.ceil(rows.count / run.m)
+
+    def position_of(done: int, k: Array) -> Array:
+        k = k + done
+        return np.where(k < rows.count - held, _training(rows.count, held, position, k), rows.count - 1 - k)
+
+    run.balance()
+    schedule = run.signal * (np.full(steps, choices.lam) if choices.lam else _planned(run, steps, choices.sigma))
+    checked = spaced_steps((rows.count - held) // run.m, 12).tolist()
+    for first, last in track(pairwise([*checked, steps]), len(checked), "Fitting"):
+        run.lams.append(schedule[first:last])
+        done = first * run.m
+        _steps(run, rows, run.lams[-1], partial(position_of, done), min(last * run.m, rows.count) - done)
+        if last < steps:
+            run.check(held_out)
+
+
+def _polish(run: Run, rows: Rows) -> None:
+    """One more pass that weights all rows alike, which brings the result nearer to least squares."""
+    lams = run.lams[-1][-1] + run.signal * np.arange(1, math.ceil(rows.count / run.m) + 1)
+    _steps(run, rows, lams, lambda k: k, rows.count)
+
+
+def _training(count: int, held: int, position: int, k: Array) -> Array:
+    """The positions k after this one, going round the rows that are not held out."""
+    return held + (position - held + k) % (count - held)  # type: ignore[no-any-return]
+
+
+def _planned(run: Run, steps: int, given_sigma: float | None) -> Array:
+    """The tuned schedule from the level where the descent stalled. There the loss is σ² plus the error."""
+    loss, lam = max(run.losses[-1] / run.signal**2, 1e-20), run.lams[-1][-1] / run.signal
+    sigma = math.sqrt(loss / 2)
+    for _ in range(3):
+        problem = _problem(run, sigma)
+        settling = min(math.ceil(4 * lam + 20 * problem.d_max / run.m), 10**5)
+        state = trajectory(problem, ProxLinear(run.m, lam), State(1, 0, 1, 0), settling)[:, -1]
+        sigma *= math.sqrt(loss / (sigma**2 + state[4]))
+    if given_sigma is not None:
+        problem = _problem(run, max(given_sigma / run.units.y / run.signal, 1e-10))
+    least = ProxLinear.lowest_lam(problem, run.m, proven=run.m <= problem.d_max)  # no bound holds λ up once m > d
+    return Steering(problem, ProxLinear(run.m, 1), State(*state[:4]), steps, fewest_blocks=1).choose(least)[0]
+
+
+def _problem(run: Run, sigma: float) -> Problem:
+    """The recursion counts noise in all but two directions of each side, which matters when there are few."""
+    return Problem(run.units.x.width + 2, min(sigma, 1e3), run.units.z.width + 2)
+
+
+def _steps(run: Run, rows: Rows, lams: Array, position_of: Callable[[Array], Array], count: int) -> None:
+    """A step for each λ, on `count` rows in all. Row k of these is at `position_of(k)`."""
+    group = max(run.rows_at_a_time(rows.data) // run.m, 1)
+    for t in range(0, len(lams), group):
+        numbers = rows.numbers(position_of(np.arange(t * run.m, min((t + group) * run.m, count))))
+        rows.read += len(numbers)
+        run.advance(rows.data, numbers, lams[t : t + group])
+        if run.diverged:  # a value that is not finite spreads, so search the rows only now
+            raise ValueError(
+                f"the fit diverged. Either a given lam is too small, or a value is far out: {rows.largest(numbers)}"
+            )
