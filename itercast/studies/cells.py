@@ -141,10 +141,9 @@ def work(task: Task) -> Outcome | Runs:
 def judge(cell: Cell, runs: Runs) -> Outcome:
     try:
         setting = cell.setting()
-        theory = predicted(setting)
-        verdict = decide(
-            "", lambda _: replace(tracking(setting, theory, runs), panels=list), [cell.trials], ERROR_RATE, cell.seed
-        )
+        theory, _ = prediction = predicted(setting)
+        evidence = tracking(setting, prediction, runs, gaussian=cell.design == "gaussian", resolvable=True)
+        verdict = decide("", lambda _: replace(evidence, panels=list), [cell.trials], ERROR_RATE, cell.seed)
     except Exception as error:
         return failure(error)
     summary, missing = summary_of(runs.dataset()), np.full(len(runs.step), np.nan)

@@ -11,6 +11,7 @@ from typing import Any
 from itercast.model import machine
 from itercast.model.checks import fits_in_memory
 from itercast.model.parallel import worker_count
+from itercast.model.pools import Pool, dask_pool, local_pool, results_of
 from itercast.model.results import Result
 from itercast.progress import track
 from itercast.studies.cells import Cell, Outcome, Task, failure, judge, numerics, work
@@ -18,7 +19,6 @@ from itercast.studies.checkpoints import Checkpoints
 from itercast.studies.results import StudyResults, open_results
 from itercast.studies.storage import FILE_NAME, require_replaceable, write_results
 from itercast.studies.study import Study, read_study
-from itercast.studies.workers import Pool, dask_pool, local_pool, results_of
 from itercast.validate.lab import Runs
 
 _WORTH_PROCESSES = 6.0  # seconds of work, below which starting them costs more than they save

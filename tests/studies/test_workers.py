@@ -11,7 +11,8 @@ import pytest
 import xarray as xr
 from distributed import Client, LocalCluster
 
-from itercast.studies import Study, cells, run_study, runner, workers
+from itercast.model import pools
+from itercast.studies import Study, cells, run_study, runner
 
 STUDY = Study(d=[40, 50, 60, 70, 80], m=8, steps=5, trials=32)
 
@@ -61,7 +62,7 @@ def test_a_cell_that_keeps_killing_its_worker_is_named_and_no_other(where, tmp_p
 
 
 def test_a_cluster_whose_workers_are_all_gone_names_the_work_under_way(tmp_path, monkeypatch):
-    monkeypatch.setattr(workers, "_PATIENCE", 1)
+    monkeypatch.setattr(pools, "_PATIENCE", 1)
     monkeypatch.setattr(runner, "work", lambda task: time.sleep(1))
     with cluster_of(1) as cluster, ThreadPoolExecutor() as pool:
         running = pool.submit(run_study, STUDY, tmp_path, scheduler=cluster.scheduler_address)

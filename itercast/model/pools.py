@@ -1,6 +1,7 @@
 """Run tasks in other processes, here or on a Dask cluster, and say which were under way when a worker died."""
 
 import logging
+import pickle
 import time
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import BrokenExecutor, CancelledError
@@ -56,6 +57,7 @@ def local_pool(processes: int) -> Pool:
 @contextmanager
 def dask_pool(address: str, describe: Callable[[Any], str]) -> Iterator[Pool]:
     try:
+        import cloudpickle
         from distributed import Client, KilledWorker, wait
     except ImportError:
         raise ValueError("a scheduler needs Dask: install itercast with its dask extra") from None
@@ -71,7 +73,7 @@ def dask_pool(address: str, describe: Callable[[Any], str]) -> Iterator[Pool]:
                 names = "; ".join(dict.fromkeys(map(describe, out.values())))
                 raise _NoWorkers(f"every worker has died, and none came back. Under way were: {names}")
             for task in islice(waiting, max(2 * threads + 1 - len(out), 0)):
-                out[client.submit(work, task, pure=False)] = task
+                out[client.submit(_unpacked, cloudpickle.dumps((work, task)), pure=False)] = task
             if not out:
                 return
             try:
@@ -116,6 +118,17 @@ def _connection(address: str, client: Any = None) -> Iterator[None]:
         if isinstance(error, OSError | CancelledError) or (client and client.status != "running"):
             raise ConnectionError(f"there is no answer from the scheduler at {address}. {resume}") from error
         raise
+
+
+def _unpacked(parcel: bytes) -> Any:
+    """Dask's own unpacking would take the worker down if it lacked a module."""
+    try:
+        work, task = pickle.loads(parcel)
+    except ModuleNotFoundError as error:
+        raise ValueError(
+            f"a worker cannot import {error.name}: install it on each, or define your code in the script that you run"
+        ) from None
+    return work(task)
 
 
 def _numbered(number: int, work: Callable[[Any], Any], task: Any) -> tuple[int, Any]:
