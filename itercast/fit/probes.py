@@ -13,6 +13,7 @@ from itercast.fit.findings import Findings, gap_from, stands_out
 from itercast.fit.sandwich import NOISELESS
 from itercast.model.checks import Array
 
+_MOST_ROWS = 25_000
 _SLACK = 1.1  # on a χ² of many degrees of freedom, for what the probes and the correlations get wrong
 
 
@@ -51,7 +52,7 @@ def is_ordinary(model: Model, theta: Array, sample: Block, rng: np.random.Genera
 
 def rows_to_probe(count: int, size: int) -> int:
     """Of `count` rows, enough to show a misfit of a few times the error of `size` coefficients, memory allowing."""
-    return int(min(2 * count / math.sqrt(size), 2**24 / size))
+    return int(min(2 * count / math.sqrt(size), 2**24 / size, _MOST_ROWS))
 
 
 def probe(model: Model, theta: Array, sample: Block, count: int, fitted: float, rng: np.random.Generator) -> Findings:

@@ -34,11 +34,11 @@ class Frame:
     def undetermined(self) -> Array:
         """Which columns are zero or collinear."""
         weights = (self.unseen / self.scale[:, None]) ** 2
-        return (weights > 1e-12 * weights.sum(axis=0)).any(axis=1)
+        return (weights > 1e-12 * weights.sum(axis=0)).any(axis=1)  # type: ignore[no-any-return]
 
     def white(self, X: Array) -> Array:
         """With a column for each row."""
-        return (X * self.scale).T if self.only_scales else self.matrix.T @ X.T  # type: ignore[no-any-return]
+        return (X * self.scale).T if self.only_scales else self.matrix.T @ X.T
 
     def widened_for(self, X: Array) -> "Frame":
         """With new last coordinates for what these rows are the first to show."""

@@ -75,7 +75,7 @@ def test_what_the_user_fixes_is_used(seed):
     X, Z, y, truth = planted(np.random.default_rng(seed), 5000, 30, 30, 0.2, 50)
     free, fixed = fit(X, Z, y, rng=seed), fit(X, Z, y, m=10, lam=20, sigma=10, rng=seed)
     assert (fixed.settings["m"], fixed.sigma, fixed.concerns) == (10, pytest.approx(10), [])
-    assert fixed.predicted_error == pytest.approx(error(fixed, truth), rel=1)
+    assert 0.6 < fixed.predicted_error / error(fixed, truth) < 1.6
     assert fixed.predicted_error > 5 * free.predicted_error
     assert "not the 30 that was given" in fit(X, Z, y, sigma=30, rng=seed).summary
 

@@ -57,4 +57,4 @@ def test_merged_steps_give_the_scatter_of_the_full_band():
     scatter = scatter_along(*setting, trajectory(*setting, 5000), resolution=0.02)
     band = predict(*setting, 5000, band=0.6827).isel(step=-1)
     assert len(scatter.step) < 300
-    assert scatter.width[-1] == pytest.approx(np.log(band.sq_error_high / band.sq_error_low) / 2, rel=0.03)
+    assert scatter.width[-1] == pytest.approx(float(np.log(band.sq_error_high / band.sq_error_low)) / 2, rel=0.03)
