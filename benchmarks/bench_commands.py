@@ -10,7 +10,7 @@ from benchmarks.conftest import in_own_process
 from benchmarks.least_squares import planted
 from itercast import Problem, ProxLinear, State
 from itercast.reports import write_report
-from itercast.validate import check_theory, compare
+from itercast.validate import check_theory, compare, theory
 
 STUDY = Path(__file__).parents[1] / "reports/step-size.toml"
 
@@ -62,10 +62,32 @@ def bench_check_theory(race):
     def check():
         return check_theory(lambda d: np.ones(10), trial, rng=0)
 
-    rng, trials = np.random.default_rng(0), check().trials
+    rng, trials = np.random.default_rng(0), check().settings["trials"]
     race(
         "`check_theory`",
         check,
         "the same trials in a bare loop",
-        lambda: [trial(d, rng) for d in (50, 100, 200) for _ in range(trials)],
+        lambda: [trial(d, rng) for d, count in zip((50, 100, 200), trials, strict=True) for _ in range(count)],
     )
+
+
+def bench_allocation(note, monkeypatch):
+    """Cost is counted, as Σ trials·d², and not timed. The best fixed shares of it are found on other seeds."""
+    sizes, curve = np.array([100, 400, 1600]), np.exp(-np.linspace(0, 1, 6))
+
+    def trials(d, rng, count):
+        return curve * (1 + 5 / d + 1.5 * rng.standard_normal((count, 6)) / np.sqrt(d))
+
+    def mean_cost(seeds, shares=None):
+        with monkeypatch.context() as patch:
+            if shares is not None:
+                patch.setattr(theory, "allocation", lambda *_: np.array(shares) / sizes**2)
+            options = {"batch": 4096, "cost": lambda d: d**2}
+            verdicts = [check_theory(lambda d: curve, trials, sizes, rng=seed, **options) for seed in seeds]
+        return np.mean([each.settings["trials"] @ sizes**2.0 for each in verdicts])
+
+    grid = [(a, b, 1 - a - b) for a in (0.02, 0.05, 0.1, 0.2, 0.4) for b in (0.02, 0.1, 0.25, 0.4, 0.55)]
+    best = min(grid, key=lambda shares: mean_cost(range(1000, 1030), shares))
+    ours = mean_cost(range(200))
+    note("`check_theory` at a cost of d², over the best fixed allocation", f"{ours / mean_cost(range(200), best):.2f}")
+    note("The same, over equal trials at each size", f"{ours / mean_cost(range(200), sizes**2.0):.2f}")

@@ -56,24 +56,28 @@ def plain_recursion(problem, method, start, steps, slip=""):
     return xr.Dataset({name: ("step", x) for name, x in zip(QUANTITIES, [*columns, sq_error(*columns)], strict=True)})
 
 
-def wrong_theories():
-    """By name, functions from a seed to a verdict."""
-    problem, method, start, steps = SETTING
-    curves = {
-        "η dropped": plain_recursion(*SETTING, "eta"),
-        "λ 10% too high": predict(problem, ProxLinear(method.m, 1.1 * method.lam), start, steps),
-        "λ 10% too low": predict(problem, ProxLinear(method.m, 0.9 * method.lam), start, steps),
-        "σ for σ²": plain_recursion(*SETTING, "sigma"),
-        "the infinite-batch update": plain_recursion(*SETTING, "batch"),
-        "V and Ṽ swapped": plain_recursion(*SETTING, "swap"),
-    }
-    checks = {
-        name: lambda seed, curve=curve: compare(*SETTING, theory=curve, rng=seed) for name, curve in curves.items()
-    }
-    scale = claims()["fluctuation-scale"]
-    for name, exponents in (("fluctuations ∝ 1/m", (-1, -1, 1)), ("fluctuations free of the error", (-1, -0.5, 0))):
-        checks[name] = Claim(name, name, name, partial(scale.look, claimed=exponents), scale.first_trials).check
-    return checks
+def scaled_lam(factor):
+    return lambda problem, method, *rest: predict(problem, ProxLinear(method.m, factor * method.lam), *rest)
+
+
+WRONG_CURVES = {
+    "λ 10% too high": scaled_lam(1.1),
+    "λ 10% too low": scaled_lam(0.9),
+    "λ 3% too high": scaled_lam(1.03),
+    "λ 3% too low": scaled_lam(0.97),
+    "η dropped": partial(plain_recursion, slip="eta"),
+    "σ for σ²": partial(plain_recursion, slip="sigma"),
+    "the infinite-batch update": partial(plain_recursion, slip="batch"),
+    "V and Ṽ swapped": partial(plain_recursion, slip="swap"),
+}
+WRONG_EXPONENTS = {"fluctuations ∝ 1/m": (-1, -1, 1), "fluctuations free of the error": (-1, -0.5, 0)}
+
+
+def wrong_fluctuations(name, seed):
+    scale, d = claims()["fluctuation-scale"], int(np.random.default_rng(seed).integers(130, 500))
+    return Claim(name, name, name, partial(scale.look, claimed=WRONG_EXPONENTS[name], d=d), scale.first_trials).check(
+        seed
+    )
 
 
 def random_setting(rng, least_d, most_batch, least_batch=0.0):
@@ -93,8 +97,19 @@ def random_setting(rng, least_d, most_batch, least_batch=0.0):
     return problem, ProxLinear(m, lam), start, steps
 
 
-def right_theory(seed):
-    return compare(*random_setting(np.random.default_rng(seed), 100, 1), rng=seed)
+def falling_setting(seed, name=""):
+    """A random setting in which the error falls by a factor of e or more. NumPy's recursion gets a short one."""
+    rng, plain = np.random.default_rng(seed), isinstance(WRONG_CURVES.get(name), partial)
+    while True:
+        problem, _, start, _ = setting = random_setting(rng, 100, 1, 0.05 if plain else 0)
+        if predict(*setting).sq_error.min() < start.sq_error / np.e and (problem.sigma or name != "σ for σ²"):
+            return setting
+
+
+def verdict_on(name, seed):
+    """Of the wrong curve of this name, or with no name of the right one."""
+    setting = falling_setting(seed, name)
+    return compare(*setting, theory=WRONG_CURVES[name](*setting) if name else None, rng=seed)
 
 
 def coverage(seed, least_batch=0.0, most_batch=0.25):
@@ -115,11 +130,20 @@ def main():
     options = parser.parse_args()
     seeds = range(options.seed, options.seed + 1000)
     print("first seed:", options.seed)
+
+    def tally(name, check, count):
+        verdicts = {seed: check(seed).status.value for seed in seeds[:count]}
+        counts = Counter(verdicts.values())
+        rare = {seed: status for seed, status in verdicts.items() if counts[status] < 10}
+        print(f"{name}:", dict(counts), rare, flush=True)
+
     if "right" in options.parts:
-        print("the right theory:", dict(Counter(right_theory(seed).status.value for seed in seeds)), flush=True)
+        tally("the right theory", partial(verdict_on, ""), 1000)
     if "wrong" in options.parts:
-        for name, check in wrong_theories().items():
-            print(f"{name}:", dict(Counter(check(seed).status.value for seed in seeds[:300])), flush=True)
+        for name, curve in WRONG_CURVES.items():
+            tally(name, partial(verdict_on, name), 100 if isinstance(curve, partial) else 500)
+        for name in WRONG_EXPONENTS:
+            tally(name, partial(wrong_fluctuations, name), 100)
     if "bands" in options.parts:
         for low, high, count in ((0, 0.25, 24), (0.25, 0.5, 6), (0.5, 1, 6), (1, 1, 6)):
             shares = np.concatenate([coverage(seed, low, high) for seed in seeds[:count]])

@@ -24,6 +24,7 @@ for command in (
     curves.predict,
     curves.simulate,
     checking.compare,
+    checking.check,
     tuning.tune,
     tuning.methods,
     fitting.fit,

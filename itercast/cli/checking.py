@@ -51,7 +51,10 @@ def compare(
     steps: o.Steps = 100,
     plan: o.PlanFile = None,
     margin: Annotated[
-        float | None, Option(help="Allowed |ln(mean / prediction)|.", show_default="0.02 + (4 + 3F)/d")
+        float | None, Option(help="Allowed |ln(mean / predicted mean)|.", show_default="an eighth of a run's scatter")
+    ] = None,
+    runs: Annotated[
+        Path | None, Option(help="Judge the runs in this table, .nc or .npy file, and simulate none.")
     ] = None,
     trials: Annotated[
         int | None, o.counted(help="Run exactly this many, instead of adding them until it is decided.")
@@ -68,14 +71,16 @@ def compare(
 ) -> None:
     """Test the recursion against runs of one setting."""
     from itercast import validate
+    from itercast.data import read_curves
     from itercast.data.writing import write_csv
 
     setting = o.setting(d, d_tilde, sigma, method, m, lam, start)
-    output = Output(as_json, out, figures, [(csv, CSV)], [plan])
+    output = Output(as_json, out, figures, [(csv, CSV)], [plan, runs])
     verdict = validate.compare(
         *setting,
         steps,
         rng=seed,
+        runs=read_curves(runs) if runs else None,
         margin=margin,
         trials=trials,
         max_trials=max_trials,
@@ -87,3 +92,58 @@ def compare(
         write_csv(verdict.curves().to_dataframe().reset_index(), csv)
     output.finish([verdict], "Prediction against runs", verdict.settings["seed"] if seed is None else None)
     exit_with(verdict.status)
+
+
+def check(
+    theory: Annotated[
+        Path, Argument(help="A table with a column step and one for each quantity, or a .nc or .npy file.")
+    ],
+    runs: Annotated[
+        list[str],
+        Argument(metavar="D=RUNS...", help="For each size, as in 100=runs.csv. A table has a column trial too."),
+    ],
+    names: Annotated[str | None, Option(help="The quantities, with commas.", show_default="all")] = None,
+    axis: Annotated[str | None, Option(help="The column to line the sizes up on, such as one of t/d.")] = None,
+    exponent: Annotated[float | None, Option(help="The gap falls as d^−exponent, if you know that.")] = None,
+    margin: Annotated[float, Option(help="The relative gap allowed as d → ∞.")] = 0.025,
+    decimal: o.Decimal = None,
+    encoding: o.Encoding = "utf-8-sig",
+    out: o.Out = None,
+    figures: o.Figures = None,
+    as_json: o.Json = False,
+) -> None:
+    """Test a theory of your own against stored runs at several sizes."""
+    from itercast.data import read_curves
+    from itercast.validate import check_runs
+
+    files = _files_by_size(runs)
+    output = Output(as_json, out, figures, inputs=[theory, *files.values()])
+    predicted, *stored = (read_curves(file, axis, decimal, encoding) for file in (theory, *files.values()))
+
+    def spelled(name: str) -> str:
+        return name if name in getattr(predicted, "variables", [name]) else name.lower()
+
+    verdict = check_runs(
+        predicted,
+        dict(zip(files, stored, strict=True)),
+        names=[spelled(name.strip()) for name in names.split(",")] if names else None,
+        axis=axis and spelled(axis),
+        exponent=exponent,
+        margin=margin,
+    )
+    output.finish([verdict], "A theory against stored runs")
+    exit_with(verdict.status)
+
+
+def _files_by_size(words: list[str]) -> dict[int, Path]:
+    from itercast.model.checks import whole
+
+    files = {}
+    for word in words:
+        size, _, file = word.partition("=")
+        if not file or not size.replace("e", "").replace(".", "", 1).isdigit():
+            raise ValueError(f"give each file with its size, as in 100=runs.csv, got {word!r}")
+        if (d := whole("each size", o.count(size), 1)) in files:
+            raise ValueError(f"the size {d} is given twice: join its runs in one file")
+        files[d] = Path(file)
+    return files

@@ -4,7 +4,7 @@ import json
 import logging
 import shlex
 import sys
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
@@ -14,7 +14,7 @@ from rich.console import Console
 from rich.table import Table
 from rich.text import Text
 
-from itercast.progress import listener
+from itercast.progress import showing
 
 if TYPE_CHECKING:
     from itercast.model.results import Result
@@ -28,21 +28,8 @@ def terminal() -> Iterator[None]:
     """Send the library's notices to standard error, and its progress too if that is a terminal."""
     logging.basicConfig(format="%(message)s")
     logging.getLogger("itercast").setLevel(logging.INFO)
-    token = listener.set(_progress_bar if sys.stderr.isatty() else None)
-    try:
+    with showing(sys.stderr.isatty()):
         yield
-    finally:
-        listener.reset(token)
-
-
-def _progress_bar(items: Iterable[Any], total: int, label: str) -> Iterator[Any]:
-    from rich.progress import track
-
-    token = listener.set(None)  # one bar at a time: the outermost
-    try:
-        yield from track(items, label, total, console=Console(stderr=True), transient=True)
-    finally:
-        listener.reset(token)
 
 
 @dataclass(frozen=True)

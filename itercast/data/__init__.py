@@ -1,5 +1,6 @@
 """Users' files in, checked arrays out; and files out, whole or not at all."""
 
+from itercast.data.curves import read_curves
 from itercast.data.reading import Samples, read_rows, read_samples
 
-__all__ = ["Samples", "read_rows", "read_samples"]
+__all__ = ["Samples", "read_curves", "read_rows", "read_samples"]

@@ -65,7 +65,7 @@ class Table:
     def numbers(self, *groups: list[int]) -> list[Array]:
         """A matrix for each group of columns."""
         columns = [column for group in groups for column in group]
-        values = self._values(columns)
+        values = self.values(columns)
         if not np.isfinite(values).all():
             bad = np.argwhere(~np.isfinite(values))
             line, column = self.frame.index[bad[0, 0]], columns[bad[0, 1]]
@@ -85,7 +85,7 @@ class Table:
         amounts = cells.dropna().astype(str).str.fullmatch(_AMOUNT)
         return bool(amounts.mean() > 0.5 or _parsed(cells, self.layout.decimal).notna().any())
 
-    def _values(self, columns: list[int]) -> Array:
+    def values(self, columns: list[int]) -> Array:
         """NaN where a cell is not a number."""
         frame = self.frame.take(columns, axis=1)
         for column in self._text.keys() & columns:

@@ -114,7 +114,10 @@ class SteppedMethod(Method):
 
 
 class ProxLinear(SteppedMethod):
-    """The stochastic prox-linear method: θ⁺ = θ + Aᵀ(AAᵀ + λmI)⁻¹r. Proven for m ≤ d and λ ≥ (1 + σ)d/2m."""
+    """The stochastic prox-linear method: θ⁺ = θ + Aᵀ(AAᵀ + λmI)⁻¹r.
+
+    The theorem is for m ≤ d and λ ≥ C(1 + σ)d/m, and leaves C open. The "proven range" takes C = ½, our own choice.
+    """
 
     name, title = "prox_linear", "prox-linear"
 

@@ -27,6 +27,18 @@ class Scatter(NamedTuple):
 
 def scatter_along(problem: Problem, method: Method, start: State, path: Array, resolution: float) -> Scatter:
     """For the recursion's trajectory `path`. A block moves about the share `resolution` of the way to the truth."""
+    step, coarse, mean, variance = merged_spread(problem, method, start, path, resolution)
+    with np.errstate(all="ignore"):
+        width = np.sqrt(variance[4]) / mean[4]
+        offset = np.log(mean[4] / coarse[4]) - width**2 / 2
+        wander = np.sqrt(variance[[0, 2]] / _squared_norms(coarse)).max(axis=0)
+    return Scatter(step, offset, width, wander)
+
+
+def merged_spread(
+    problem: Problem, method: Method, start: State, path: Array, resolution: float
+) -> tuple[Array, Array, Array, Array]:
+    """The steps at which blocks end, the recursion over those blocks, and the means and variances of `spread_of`."""
     with np.errstate(all="ignore"):
         step, lam, merged = _blocks(method.schedule(path.shape[1] - 1), path, resolution)
     coarse = np.empty((5, len(step)))
@@ -34,12 +46,7 @@ def scatter_along(problem: Problem, method: Method, start: State, path: Array, r
     course = course_of(problem, method, start, lam, coarse)._replace(merged=merged)
     follow(method, course)
     propagate(method, course._replace(out=spread), coarse)
-    mean, variance = spread
-    with np.errstate(all="ignore"):
-        width = np.sqrt(variance[4]) / mean[4]
-        offset = np.log(mean[4] / coarse[4]) - width**2 / 2
-        wander = np.sqrt(variance[[0, 2]] / _squared_norms(coarse)).max(axis=0)
-    return Scatter(step, offset, width, wander)
+    return step, coarse, spread[0], spread[1]
 
 
 def _blocks(lam: Array, path: Array, resolution: float) -> tuple[Array, Array, Array]:

@@ -3,6 +3,7 @@
 from itercast.validate.asserts import assert_agrees, assert_claim
 from itercast.validate.catalogue import claims, verify
 from itercast.validate.comparison import Comparison, compare
+from itercast.validate.stored import check_runs
 from itercast.validate.theory import check_theory
 from itercast.validate.verdict import Status, Verdict, overall
 
@@ -12,6 +13,7 @@ __all__ = [
     "Verdict",
     "assert_agrees",
     "assert_claim",
+    "check_runs",
     "check_theory",
     "claims",
     "compare",

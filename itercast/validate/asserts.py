@@ -13,9 +13,9 @@ def assert_agrees(*args: Any, **options: Any) -> Verdict:
     given = len(args) == 1 and isinstance(args[0], Verdict) and not options
     verdict: Verdict = args[0] if given else compare(*args, **options)
     if not verdict:
-        raise AssertionError(
-            f"{verdict}\nRepeat it with rng={verdict.settings['seed']}; draw it with itercast.reports.write_report."
-        )
+        seed = verdict.settings["seed"]
+        repeat = "" if seed is None else f"Repeat it with rng={seed}. "
+        raise AssertionError(f"{verdict}\n{repeat}Draw it with itercast.reports.write_report.")
     return verdict
 
 

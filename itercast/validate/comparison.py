@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 import xarray as xr
+from numpy.typing import ArrayLike
 
 from itercast.model import Method, Problem, State
 from itercast.model.checks import number, probability, require_memory, whole
@@ -13,7 +14,10 @@ from itercast.model.panels import LABELS
 from itercast.model.seeds import Rng, as_seed
 from itercast.simulate import Design, seconds_per_trial
 from itercast.validate.decision import ERROR_RATE, decide, stages
+from itercast.validate.evidence import Evidence
 from itercast.validate.lab import Lab, Runs, Setting
+from itercast.validate.repeats import REPEATED, has_repeats
+from itercast.validate.stored import stored_runs
 from itercast.validate.trajectory import predicted, tracking
 from itercast.validate.verdict import Verdict
 
@@ -47,6 +51,7 @@ def compare(
     *,
     rng: Rng = None,
     theory: xr.Dataset | None = None,
+    runs: xr.Dataset | ArrayLike | None = None,
     margin: float | None = None,
     trials: int | None = None,
     max_trials: int | None = None,
@@ -55,33 +60,46 @@ def compare(
     design: Design | str = "gaussian",
     workers: int | None = None,
 ) -> Comparison:
-    """Test that the mean of the runs stays within a margin of the prediction, at every step and in every quantity.
+    """Test that the mean of the runs stays within a margin of its prediction, at every step and in every quantity.
 
     theory: a curve to test in place of the method's own, as `predict` returns it. It may hold only some quantities.
-    margin: the allowed |ln(mean / prediction)|. By default 0.02 + (4 + 3F)/d after a descent of F e-foldings.
+        Unless it has `sq_error_mean`, it is a curve for large d, and gets the built-in theory's offset of the mean.
+    runs: your own, in place of simulated ones: a Dataset as `simulate` returns it, which may hold only `sq_error`, or
+        an array of squared errors of shape (trials, steps + 1).
+    margin: the allowed |ln(mean / predicted mean)|. By default about an eighth of one run's predicted scatter.
+        Where the trials cannot resolve that, "agrees" gets the margin that they can, and a note says so.
     trials: run exactly this many. By default they double from 128 until the verdict is decided, up to `max_trials`,
         which is 16,384 or about half a minute of one core's work, whichever is less.
     error_rate: bounds the chance of a false "agrees", and that of a false "disagrees".
     """
     setting = Setting(problem, method, start, checked_steps(problem, method, start, steps))
     whole("steps", setting.steps, 1)
-    lab = Lab(as_seed(rng), workers)
-    affordable = _BUDGET_SECONDS / seconds_per_trial(problem, method, start, setting.steps, engine, design)
-    counts = _trial_counts(trials, max_trials, affordable)
-    require_memory(15.0 * counts[-1] * len(setting.kept), f"{counts[-1]:,} trials", "run fewer")
     margin = None if margin is None else number("margin", margin, 1e-9, 100)
     error_rate = probability("error_rate", error_rate)
-    given = None if theory is None else _checked_theory(theory, setting)
+    theory = None if theory is None else _checked_theory(theory, setting)
+    lab = Lab(as_seed(rng), workers)
+    stored = None if runs is None else stored_runs(runs, setting)
+    if stored:
+        counts = [len(stored.diverged)]
+    else:
+        affordable = _BUDGET_SECONDS / seconds_per_trial(problem, method, start, setting.steps, engine, design)
+        counts = _trial_counts(trials, max_trials, affordable)
+        require_memory(15.0 * counts[-1] * len(setting.kept), f"{counts[-1]:,} trials", "run fewer")
 
-    def runs(n: int) -> Runs:
-        return lab.runs(setting, n, engine=engine, design=design)
+    def first(n: int) -> Runs:
+        return stored or lab.runs(setting, n, engine=engine, design=design)
 
-    runs(counts[0])  # first, so that what the engine refuses is refused at once
-    curve, title = predicted(setting) if given is None else given, "The recursion against the runs"
-    verdict = decide(title, lambda n: tracking(setting, curve, runs(n), margin), counts, error_rate, lab.seed)
-    used = {"margin": margin or "default", "engine": ", ".join(sorted(lab.engines)), "design": str(design)}
+    step = first(counts[0]).step  # before the prediction, so that what the engine refuses is refused at once
+    prediction, gaussian = predicted(setting, step, theory), design in ("gaussian", Design())
+
+    def look(n: int) -> Evidence:
+        evidence = tracking(setting, prediction, first(n), margin, gaussian, resolvable=n == counts[-1])
+        return replace(evidence, findings=[], doubt=REPEATED) if stored and has_repeats(stored.sq_error) else evidence
+
+    verdict = decide("The recursion against the runs", look, counts, error_rate, lab.seed)
+    used = {"margin": margin or "default", "engine": ", ".join(sorted(lab.engines)) or None, "design": str(design)}
     verdict = replace(verdict, settings={**settings_of(*setting), **used, **verdict.settings})
-    return Comparison(**vars(verdict), theory=curve, runs=runs(verdict.trials).dataset())
+    return Comparison(**vars(verdict), theory=prediction.theory, runs=first(verdict.trials).dataset())
 
 
 def _trial_counts(trials: int | None, max_trials: int | None, affordable: float) -> list[int]:
@@ -109,4 +127,4 @@ def _checked_theory(theory: Any, setting: Setting) -> xr.Dataset:
             undefined |= values < 0
         if undefined.any():
             raise ValueError(f"theory's {name} is {values[undefined][0]:.3g} at step {np.argmax(undefined):,}")
-    return theory.isel(step=setting.kept).assign_coords(step=setting.kept)
+    return theory

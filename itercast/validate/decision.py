@@ -23,7 +23,9 @@ def stages(first: int, most: int) -> list[int]:
     return [first << k for k in range(64) if first << k < most] + [most]
 
 
-def decide(title: str, look: Callable[[int], Evidence], counts: list[int], error_rate: float, seed: int) -> Verdict:
+def decide(
+    title: str, look: Callable[[int], Evidence], counts: list[int], error_rate: float, seed: int | None
+) -> Verdict:
     """Call `look(n)` for the evidence from n trials, for each n in turn, until it is decisive."""
     tail = error_rate / len(counts)
     with np.errstate(all="ignore"):  # a value that is not finite lies in no range, so it cannot pass unseen
@@ -33,8 +35,9 @@ def decide(title: str, look: Callable[[int], Evidence], counts: list[int], error
             strict = tail / (2 * max(sum(len(finding.places) for finding in findings), 1))
             departure = _departure(findings, strict, evidence.refuted)
             agrees = findings and not evidence.doubt and all(finding.inside(tail).all() for finding in findings)
-            if departure or agrees:
+            if departure or agrees or evidence.final:
                 break
+        n = evidence.trials or n
         verdict = Verdict(
             title=title,
             status=Status.AGREES,
@@ -89,7 +92,7 @@ def _what_would_decide(
     if finding.estimates.dof[i] < 10 < n / 4 or not np.isfinite(finding.estimates.error[i]):
         return f"{opening} A few extreme trials dominate the mean: compare a bounded quantity, or fewer steps.", None
     if growth(finding, i) < 1:
-        return f"{opening} A gap that shrinks in another way than 1/d would explain it: add a larger size.", None
+        return f"{opening} A finite-size gap that has not settled yet would explain it: add a larger size.", None
     if growth(finding, i) > 1000:
         return f"{opening} That is too near the edge for more trials to help: change the margin or the size.", None
     needed = int(float(f"{2 * n * growth(finding, i):.1e}"))
@@ -109,6 +112,6 @@ def _row(finding: Finding, tail: float) -> dict[str, Any]:
         "closest to failing": finding.where(i),
         "estimate": finding.estimates.value[i],
         "±": finding.estimates[i].reach(tail),
-        "from": low[i],
-        "to": high[i],
+        "from": (low - finding.slack)[i],
+        "to": (high + finding.slack)[i],
     }

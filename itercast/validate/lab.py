@@ -42,6 +42,7 @@ class Runs:
     step: Array
     values: Array  # (quantity, trial, step), with the quantities of QUANTITIES
     diverged: Array
+    names: tuple[str, ...] = QUANTITIES  # those that were recorded. The others are NaN
 
     @classmethod
     def of(cls, runs: xr.Dataset) -> "Runs":
@@ -66,7 +67,6 @@ class Lab:
     seed: int
     workers: int | None = None
     thorough: bool = False
-    simulate: Callable[..., xr.Dataset] = simulate
     engines: set[str] = field(default_factory=set)  # those that have run
     _kept: dict[Hashable, Any] = field(default_factory=dict)
 
@@ -80,17 +80,16 @@ class Lab:
     ) -> Runs:
         """The first n trials of a setting, recorded at the steps `keep`. Only new trials are simulated."""
         step = setting.kept if keep is None else keep
-        key = setting, engine, design
+        key = setting, engine, design, step.tobytes()
         old = self._kept.get(key) or Runs(step, np.empty((5, 0, len(step))), np.empty(0, dtype=bool))
         if len(old.diverged) < n:
-            options = {"workers": self.workers, "engine": engine, "design": design, "keep": step}
+            options: dict[str, Any] = {"workers": self.workers, "engine": engine, "design": design, "keep": step}
             seed = subseed(self.seed, repr(setting.problem), str(setting.method), repr(setting.start), engine)
-            new = self.simulate(
-                *setting, trials=n - len(old.diverged), first_trial=len(old.diverged), rng=seed, **options
-            )
+            have, (problem, method, start, steps) = len(old.diverged), setting
+            new = simulate(problem, method, start, steps, trials=n - have, first_trial=have, rng=seed, **options)
             self.engines.add(new.attrs["engine"])
             self._kept[key] = old = Runs.joined([old, Runs.of(new)])
-        return old
+        return Runs(step, old.values[:, :n], old.diverged[:n])
 
     def samples(self, name: str, n: int, draw: Callable[[int, np.random.Generator], Array]) -> Array:
         """The first n rows of any other experiment. `draw(count, rng)` gives that many new ones."""
@@ -100,4 +99,4 @@ class Lab:
             with one_blas_thread():
                 new = draw(n - have, np.random.default_rng(subseed(self.seed, name, have)))
             self._kept[name] = new if old is None else np.concatenate([old, new])
-        return self._kept[name]  # type: ignore[no-any-return]
+        return self._kept[name][:n]  # type: ignore[no-any-return]

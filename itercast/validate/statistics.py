@@ -43,6 +43,9 @@ class Estimates:
     def log(self) -> "Estimates":
         return Estimates(np.log(self.value), self.error / np.abs(self.value), self.dof)
 
+    def exp(self) -> "Estimates":
+        return Estimates(np.exp(self.value), np.exp(self.value) * self.error, self.dof)
+
     def sqrt(self) -> "Estimates":
         root = np.sqrt(self.value)
         return Estimates(root, self.error / (2 * root), self.dof)
@@ -63,6 +66,10 @@ class Estimates:
     def bars(self) -> dict[str, Any]:
         """The values with 95% intervals, as the fields of a series of points."""
         return {"y": self.value, "low": self.value - self.reach(0.025), "high": self.value + self.reach(0.025)}
+
+
+def where(mask: Any, a: Estimates, b: Estimates) -> Estimates:
+    return Estimates(np.where(mask, a.value, b.value), np.where(mask, a.error, b.error), np.where(mask, a.dof, b.dof))
 
 
 class Tally:

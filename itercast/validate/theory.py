@@ -1,28 +1,35 @@
 """Test anyone's recursion: is the gap to the runs a finite-size effect, or does it stay as d grows?"""
 
-from collections.abc import Sequence
-from dataclasses import dataclass, replace
+import math
+import time
+from collections.abc import Callable, Iterable, Sequence
+from contextlib import nullcontext
+from dataclasses import replace
+from os import PathLike
+from pathlib import Path
 
 import numpy as np
-from joblib import delayed
+from numpy.typing import ArrayLike
 
 from itercast.model.checks import Array, number, probability, require_memory, whole
-from itercast.model.curves import spaced_steps
-from itercast.model.parallel import in_processes, worker_count
-from itercast.model.results import Panel, Series
+from itercast.model.parallel import worker_count
+from itercast.model.pools import dask_pool, local_pool
 from itercast.model.seeds import Rng, as_seed
-from itercast.progress import track
+from itercast.progress import showing
+from itercast.validate.allocation import FEWEST, allocation, counts_for
+from itercast.validate.axes import Axis, checked_positions, resampled
 from itercast.validate.decision import ERROR_RATE, decide, stages
-from itercast.validate.evidence import Evidence, Finding
-from itercast.validate.extrapolation import Limit, extrapolate
-from itercast.validate.statistics import Estimates, Tally
-from itercast.validate.user_trials import Theory, Trial, Trials, predicted_curves
-from itercast.validate.verdict import Departure, Verdict
+from itercast.validate.evidence import Evidence
+from itercast.validate.experiment import Experiment
+from itercast.validate.journal import Journal
+from itercast.validate.limits import Limits, Question
+from itercast.validate.user_trials import Theory, Trial, Trials, predicted_curve
+from itercast.validate.verdict import Verdict
 
-_FAINT, _FAINT_MARGIN = 2, 0.15  # a prediction under 2 standard deviations of a run is judged to 0.15 of one
-_ROUNDING = 1e-14
-_LEAD = 4  # in χ², before 1/d is trusted over a law that would give the other verdict
-_BATCH = 128
+MARGIN = 0.025
+TITLE = "The theory against the runs"
+_CHEAP = 1e-3  # seconds for a trial at the largest size, below which all sizes count as costing the same
+_FIRST_IF_CHEAP = 128
 
 
 def check_theory(
@@ -32,11 +39,19 @@ def check_theory(
     *,
     rng: Rng = None,
     names: Sequence[str] | None = None,
-    margin: float = 0.025,
+    axis: Callable[[int], ArrayLike] | None = None,
+    exponent: float | None = None,
+    batch: int | None = None,
+    margin: float = MARGIN,
     max_trials: int = 16_384,
+    seconds: float | None = None,
+    cost: Callable[[int], float] | None = None,
     error_rate: float = ERROR_RATE,
     workers: int | None = 1,
-    title: str = "The theory against the runs",
+    scheduler: str | None = None,
+    folder: str | PathLike[str] | None = None,
+    progress: bool = False,
+    title: str = TITLE,
 ) -> Verdict:
     """Test that the mean of the runs tends to the theory as d grows.
 
@@ -44,130 +59,120 @@ def check_theory(
     quantity, the gap is extrapolated from `sizes` to d = ∞ and must lie within `margin` of the prediction's size.
 
     names: of the quantities.
-    max_trials: at each size. They double from 128 until the verdict is decided.
+    axis: where the steps grow with d, a function of d that gives each step's place on a common axis, such as t/d.
+    exponent: the gap falls as d^−exponent, if you know that. Otherwise several laws are weighed, with 1/d first.
+    batch: call `trial(d, rng, count)`, with a count of at most this, for an array with a first axis of trials.
+    max_trials: at any one size. Their cost doubles until the verdict is decided.
+    seconds: start no trial after this long.
+    cost: of a trial, as a function of d, in any unit. By default it is measured, as the nearest whole power of d.
+    error_rate: bounds the chance of a false "agrees", and that of a false "disagrees".
     workers: processes to run trials in. Their number never changes the result.
+    scheduler: the address of a Dask scheduler, to use its workers instead.
+    folder: keep finished trials there, so that the same call resumes after an interruption.
+    progress: show a bar on standard error.
+
+    Returns a `Verdict`, whose `settings["trials"]` counts those at each size.
     """
-    dims = sorted({whole("each size", d, 1) for d in np.ravel(sizes)})
+    deadline = math.inf if seconds is None else time.monotonic() + number("seconds", seconds, 1e-3, 1e9)
+    dims, most, workers = checked_sizes(np.ravel(sizes)), whole("max_trials", max_trials, FEWEST), worker_count(workers)
+    error_rate, batch = probability("error_rate", error_rate), None if batch is None else whole("batch", batch, 1)
+    curves = [predicted_curve(theory, d) for d in dims]
+    positions, common = _positions(axis, dims, curves)
+    on_points = [resampled(curve, positions[d], common.points) for d, curve in zip(dims, curves, strict=True)]
+    question = question_of(dims, on_points, common, names, margin, exponent)
+    require_memory(
+        6.0 * (batch or 256) * workers * curves[-1].size, f"trials of shape {curves[-1].shape}", "return fewer steps"
+    )
+
+    journal = Journal(None if folder is None else Path(folder))
+    seed = journal.get("seed") if rng is None and journal.get("seed") is not None else as_seed(rng)
+    journal.require("seed", seed)
+    journal.require("batch", batch or 0)
+    trials = Trials(trial, seed, batch is not None, positions, common.points, len(question.names))
+    with showing(progress), dask_pool(scheduler, str) if scheduler else nullcontext(local_pool(workers)) as pool:
+        experiment = Experiment(trials, dims, batch, pool, journal, deadline)
+        experiment.require_same_trial()
+        copies = bool(workers > 1 or scheduler) and experiment.ignores_rng()
+        return _staged(experiment, question, *_costs(experiment, cost), most, copies, title, error_rate)
+
+
+def checked_sizes(sizes: Iterable[int]) -> list[int]:
+    dims = sorted({whole("each size", d, 1) for d in sizes})
     if len(dims) < 2 or dims[-1] < 2 * dims[0]:
-        raise ValueError(f"sizes must span a factor of 2 or more, to show whether the gap shrinks, got {sizes}")
-    margin, error_rate = number("margin", margin, 1e-9, 1), probability("error_rate", error_rate)
-    counts, seed, workers = stages(_BATCH, whole("max_trials", max_trials, 32)), as_seed(rng), worker_count(workers)
-    curves = predicted_curves(theory, dims)
-    require_memory(6.0 * _BATCH * workers * curves[0].size, f"trials of shape {curves[0].shape}", "return fewer steps")
-    labels = [f"quantity {i}" for i in range(curves.shape[2])] if names is None else [*map(str, np.ravel(names))]
-    if len(labels) != curves.shape[2]:
-        raise ValueError(f"names has {len(labels)} entries, but the theory has {curves.shape[2]} quantities")
-    experiment = _Experiment(Trials(trial, curves[0].shape, seed), dims, workers, {})
+        raise ValueError(f"sizes must span a factor of 2 or more, to show whether the gap shrinks, got {dims}")
+    return dims
+
+
+def question_of(
+    dims: list[int], curves: list[Array], axis: Axis, names: Sequence[str] | None, margin: float, exponent: float | None
+) -> Question:
+    if len(widths := {curve.shape[1] for curve in curves}) > 1:
+        raise ValueError(f"the theory has {min(widths)} quantities at one size and {max(widths)} at another")
+    count = widths.pop()
+    labels = [f"quantity {i}" for i in range(count)] if names is None else [*map(str, np.ravel(names))]
+    if len(labels) != count:
+        raise ValueError(f"names has {len(labels)} entries, but the theory has {count} quantities")
+    exponent = None if exponent is None else number("exponent", exponent, 0.05, 4)
+    return Question(np.array(dims, float), np.array(curves), axis, labels, number("margin", margin, 1e-9, 1), exponent)
+
+
+def _positions(
+    axis: Callable[[int], ArrayLike] | None, dims: list[int], curves: list[Array]
+) -> tuple[dict[int, Array], Axis]:
+    lengths = dict(zip(dims, map(len, curves), strict=True))
+    if axis is not None:
+        positions = {d: checked_positions(f"axis({d})", axis(d), length) for d, length in lengths.items()}
+        return positions, Axis.shared_by("time", [*positions.values()])
+    if len(set(lengths.values())) > 1:
+        raise ValueError(f"the theory's steps vary with d, as {lengths}: give an axis, such as lambda d: steps(d) / d")
+    common = Axis.of_steps(len(curves[0]))
+    return dict.fromkeys(dims, common.points), common
+
+
+def _costs(experiment: Experiment, cost: Callable[[int], float] | None) -> tuple[Array, int]:
+    """Those of a trial at each size, and the trials to begin with. Rounding to a power of d lets a seed repeat them."""
+    sizes, journal = np.array(experiment.sizes, float), experiment.journal
+    if cost is not None:
+        return np.array([number(f"cost({d})", cost(d), 1e-100, 1e100) for d in experiment.sizes]), FEWEST
+    if journal.get("power") is None:
+        experiment.measure_costs(FEWEST)
+        first, *_, last = experiment.seconds
+        if not math.isfinite(first + last):  # the time ran out, or those trials were stored
+            return sizes**2, FEWEST
+        power = math.log(last / first) / math.log(sizes[-1] / sizes[0])
+        journal.note("power", -1 if last < _CHEAP else int(np.clip(round(power), 0, 4)))
+    power = journal.get("power")
+    return sizes ** max(power, 0), _FIRST_IF_CHEAP if power < 0 else FEWEST
+
+
+def _staged(
+    experiment: Experiment,
+    question: Question,
+    costs: Array,
+    first: int,
+    most: int,
+    copies: bool,
+    title: str,
+    error_rate: float,
+) -> Verdict:
+    """Stage n costs as much as n trials at every size would. It spends that where the last stage was left wanting."""
+    levels = stages(first, most)
+    asked, needs_law = np.zeros(len(costs)), False
+    if experiment.batch:
+        experiment.run_up_to(np.full(len(costs), FEWEST))
 
     def look(n: int) -> Evidence:
-        return _evidence(experiment.upto(n), curves, labels, margin, last=n == counts[-1])
+        nonlocal asked, needs_law
+        proportions = allocation(question.sizes, costs, question.exponent or 1, needs_law and len(costs) > 2)
+        asked = counts_for(n * costs.sum(), proportions, costs, asked, most)
+        experiment.run_up_to(asked)
+        if experiment.counts.min() < 3:
+            doubt = f"the time ran out with {experiment.counts.tolist()} trials at the sizes, so allow more seconds"
+            return Evidence([], "", list, doubt=doubt, trials=max(int(experiment.counts.max()), 1), final=True)
+        limits = Limits(question, experiment.samples, n == levels[-1] or experiment.out_of_time, copies)
+        needs_law = limits.needs_law
+        evidence = limits.evidence()
+        notes = [*evidence.notes, "The time ran out."] if experiment.out_of_time else evidence.notes
+        return replace(evidence, notes=notes, settings={**evidence.settings, "costs": (costs / costs[0]).tolist()})
 
-    return decide(title, look, counts, error_rate, seed)
-
-
-@dataclass
-class _Experiment:
-    trials: Trials
-    sizes: list[int]
-    workers: int
-    tallies: dict[int, Tally]
-    count: int = 0
-    infinite: tuple[int, int, int, int] | None = None  # the first size, trial, step and quantity that was
-
-    def upto(self, n: int) -> "_Experiment":
-        batches = [(d, range(i, min(i + _BATCH, n))) for d in self.sizes for i in range(self.count, n, _BATCH)]
-        results = in_processes(self.workers, (delayed(self.trials)(*batch) for batch in batches))
-        for (d, numbers), samples in zip(batches, track(results, len(batches), "Running trials"), strict=True):
-            if self.infinite is None and np.isinf(samples).any():
-                row, step, quantity = map(int, np.argwhere(np.isinf(samples))[0])
-                self.infinite = d, numbers[row], step, quantity
-            if d in self.tallies:
-                self.tallies[d].add(samples)
-            else:
-                self.tallies[d] = Tally(samples)
-        self.count = n
-        return self
-
-
-def _evidence(experiment: _Experiment, curves: Array, names: list[str], margin: float, last: bool) -> Evidence:
-    sizes, n = np.array(experiment.sizes, dtype=float), experiment.count
-    means = Estimates.stack([tally.mean() for tally in experiment.tallies.values()])
-    scatter, size = means.error[-1] * np.sqrt(n), np.abs(curves)
-    rounding = _ROUNDING * np.maximum.accumulate(size.max(axis=0)) + 1e-150  # in the user's own arithmetic
-    usual = np.fmin(scatter, experiment.tallies[experiment.sizes[-1]].bulk / 2)  # heavy tails must not widen a margin
-    faint, rounded = size[-1] < _FAINT * usual, margin * size[-1] < rounding
-    scale = np.maximum(np.where(faint, usual * _FAINT_MARGIN / margin, size), rounding / margin)
-    gaps = (means - curves) / scale
-    limit = extrapolate(gaps, sizes, np.sign(curves) * ~(faint | rounded), margin)
-
-    steps, findings = np.arange(curves.shape[1]), []
-    for i, name in enumerate(names):
-        # Where no law fits, the limit is unknown, which is neither inside the margin nor outside.
-        gap = replace(limit.gap[:, i], error=np.where(limit.fits[:, i], limit.gap.error[:, i], np.inf))
-        rivals = [rival[:, i] for rival in limit.rivals]
-        findings.append(Finding(f"the relative gap in {name} as d → ∞", steps, gap, -margin, margin, name, rivals))
-    seen = np.abs(gaps.value[:, ~faint]).max(axis=1, initial=0)
-    summary = (
-        f"The runs tend to the theory at all {len(steps):,} steps, judged by {n:,} trials at each size. The largest "
-        f"gap is {seen[0]:.1%} at d = {sizes[0]:,.0f} and {seen[-1]:.1%} at d = {sizes[-1]:,.0f}. Carried on to d = ∞ "
-        f"it is at most {np.abs(limit.gap.value).max():.1%}, within the margin of {margin:.1%}."
-    )
-    tiny = rounded & (size[-1] > 0)
-    caveats = {
-        f"under {_FAINT} standard deviations of one run, so the margin is {_FAINT_MARGIN} of one": faint,
-        f"so small that only a gap above {_ROUNDING:g} of its earlier size would show": tiny & ~faint,
-    }
-    notes = [
-        f"At {at.sum():,} of {at.size:,} points the prediction is {words}." for words, at in caveats.items() if at.any()
-    ]
-    if last and limit.lead < _LEAD:
-        notes.append("The sizes cannot show how the gap shrinks, so this takes it to be as 1/d.")
-    refuted = None
-    if experiment.infinite:
-        d, trial, step, i = experiment.infinite
-        message = f"Trial {trial} at size {d} diverged: {names[i]} is infinite at step {step}."
-        refuted = Departure(names[i], step, np.inf, message)
-
-    def panels() -> list[Panel]:
-        parts = (
-            (name, curves[-1, :, i], means[:, :, i], gaps[:, :, i], limit.gap[:, i])
-            for i, name in enumerate(names[:12])
-        )
-        return [panel for part in parts for panel in _panels(*part, sizes, margin)]
-
-    frozen = scatter <= rounding
-    findings = [] if frozen.all() else findings  # one run, repeated, says nothing about the mean either way
-    doubt = _doubt(frozen, frozen & ~tiny, limit, names, last)
-    return Evidence(findings, summary, panels, notes, doubt, refuted, {"sizes": experiment.sizes, "margin": margin})
-
-
-def _doubt(frozen: Array, unvaried: Array, limit: Limit, names: list[str], last: bool) -> str:
-    if frozen.all():
-        return "every trial returned the same numbers, so draw all randomness from the rng that trial is given"
-    if not limit.fits.all():
-        step, i = np.argwhere(~limit.fits)[0]
-        return f"the gap in {names[i]} at step {step} shrinks in no regular way over these sizes, so use larger ones"
-    if limit.lead < (-1 if last else _LEAD):
-        return (
-            "the gap may be shrinking otherwise than as 1/d, towards a limit outside the margin, so add a larger size"
-        )
-    # A quantity that has never varied may yet do so rarely, and only the whole budget bounds how rarely.
-    return "some quantities have not varied" if unvaried[1:].any() and not last else ""
-
-
-def _panels(
-    name: str, curve: Array, means: Estimates, gaps: Estimates, limit: Estimates, sizes: Array, margin: float
-) -> list[Panel]:
-    step = spaced_steps(len(curve) - 1, 400)
-    bars, each = limit[step].bars(), list(enumerate(f"d = {d:,.0f}" for d in sizes))
-    runs = [Series("line", f"mean at {label}", step, means.value[i, step], group=i) for i, label in each]
-    wide = curve.min() > 0 and curve.max() > 20 * curve.min()
-    shrinking = [
-        Series("band", "margin", step, low=np.full(len(step), -margin), high=np.full(len(step), margin), group=-1),
-        *(Series("line", label, step, gaps.value[i, step], group=i) for i, label in each),
-        Series("points", "d → ∞, with 95% interval", step, **bars, group=-1),
-    ]
-    return [
-        Panel(name, "step", name, [*runs, Series("guide", "theory", step, curve[step], group=-1)], "y" if wide else ""),
-        Panel(f"gap in {name}", "step", "relative gap", shrinking),
-    ]
+    return decide(title, look, levels, error_rate, experiment.trials.seed)

@@ -1,18 +1,20 @@
+"""Each claim holds, and fails once a fault is planted in the code that users run."""
+
 import math
 from dataclasses import replace
-from functools import partial
+from importlib import import_module
 
 import numpy as np
 import pytest
 
 from itercast import Problem
-from itercast.algorithms import FTCL, FTPL, MMWU, Oja
-from itercast.predictions.regret import oja_overlap
-from itercast.simulate import simulate
+from itercast.algorithms import FTCL, FTPL, MMWU, FollowTheLeader, Learner, Oja
+from itercast.algorithms.eigen.learner import Perturbed
+from itercast.simulate import reduced
+from itercast.simulate.trials import Trials
 from itercast.validate import assert_claim, claims, verify
-from itercast.validate.decision import decide
-from itercast.validate.definitions import eigenvectors
-from itercast.validate.lab import Lab
+
+runs = import_module("itercast.simulate.runs")
 
 
 @pytest.mark.parametrize("name", claims())
@@ -20,89 +22,75 @@ def test_the_claim_holds(name, seed):
     assert assert_claim(name, rng=seed).panels
 
 
+def in_the_engines(change):
+    """The engines are handed other work than `simulate` was asked for."""
+    return runs, "Trials", lambda *fields: change(Trials(*fields))
+
+
 def scaled_lam(factor):
-    """Runs whose λ is off by a factor, which may depend on the setting."""
-
-    def runner(problem, method, *args, **options):
-        wrong = replace(method, lam=method.lam * factor(problem, method)) if method.has_lam else method
-        return simulate(problem, wrong, *args, **options)
-
-    return runner
+    return in_the_engines(lambda job: replace(job, lam=job.lam * factor(job)))
 
 
-def noisier(problem, *args, **options):
-    return simulate(replace(problem, sigma=1.3 * problem.sigma + 1e-9), *args, **options)
+NOISIER = in_the_engines(lambda job: replace(job, problem=replace(job.problem, sigma=1.3 * job.problem.sigma + 1e-9)))
 
 
-def wider_when_reduced(problem, *args, **options):
-    return simulate(
-        Problem(problem.d + 2 * (options["engine"] == "reduced"), problem.sigma, problem.d_tilde), *args, **options
-    )
+def wider(job, workers, prepare=reduced.prepare):
+    return prepare(replace(job, problem=Problem(job.problem.d + 2, job.problem.sigma, job.problem.d_tilde)), workers)
 
 
-def shaken(*args, **options):
-    runs = simulate(*args, **options)
-    return runs.assign(alpha=runs.alpha + np.random.default_rng(0).normal(0, 1e-4, runs.alpha.shape))
+def shaken(job, *rest, run=runs._run):
+    run(job, *rest)
+    job.out[0] += np.random.default_rng(0).normal(0, 1e-4, job.out[0].shape)
 
 
-@pytest.mark.parametrize(
-    ("name", "runner"),
-    [
-        ("tracking", noisier),
-        ("noiseless-tracking", noisier),
-        ("engines", wider_when_reduced),
-        ("gap", scaled_lam(lambda *_: 1.05)),
-        ("large-d", scaled_lam(lambda *_: 1.3)),
-        ("band-coverage", scaled_lam(lambda *_: 1.05)),
-        ("fluctuation-scale", scaled_lam(lambda _, method: math.sqrt(method.m))),
-        ("fluctuation-bound", shaken),
-        ("fluctuation-constant", scaled_lam(lambda *_: 1.4)),
-        ("steps-to-noise", scaled_lam(lambda *_: 10)),
-        ("speed-up", scaled_lam(lambda _, method: math.sqrt(method.m))),
-        ("sample-complexity", scaled_lam(lambda problem, _: problem.d / 100)),
-        ("floor", noisier),
-        ("lambda-dependence", scaled_lam(lambda *_: 1.5)),
-        ("linear-convergence", noisier),
-    ],
-)
-def test_the_claim_fails_in_a_world_where_it_is_false(name, runner, seed):
-    claim, lab = claims()[name], Lab(seed, simulate=runner)
-    assert (
-        decide(name, lambda n: claim.look(lab, n), [claim.first_trials, 4 * claim.first_trials], 1e-3, seed).status
-        == "disagrees"
-    )
+def rate_times(kind, factor):
+    rate = kind._rate
+    return kind, "_rate", lambda self, eta: factor * rate(self, eta)
 
 
-def mistuned(kind, factor):
-    return lambda d, T, **options: kind(d, T, eta=factor * kind(d, T).eta, **options)
+def every_other_round(self, reward, absorb=Oja._absorb):
+    if self.rounds % 2:
+        absorb(self, reward)
 
 
-class Forgetful(Oja):
-    def _absorb(self, reward):
-        if self.rounds % 2:
-            super()._absorb(reward)
+def stale_noise(self, *sizes, init=Perturbed.__init__, **options):
+    init(self, *sizes, **options | {"fresh_noise": False})
 
 
-@pytest.mark.parametrize(
-    ("name", "part", "wrong"),
-    [
-        ("leader-regret", "FollowTheLeader", MMWU),
-        ("mmwu-regret", "MMWU", mistuned(MMWU, 100)),
-        ("mmwu-alternating", "MMWU", mistuned(MMWU, 1.5)),
-        ("regret-in-t", "FTPL", partial(FTPL, c=0)),
-        ("regret-in-d", "FTPL", partial(FTPL, c=0)),
-        ("ftcl-regret", "FTCL", mistuned(FTCL, 100)),
-        ("ftcl-regret", "FTCL", mistuned(FTCL, 0.01)),
-        ("ftcl-cost", "FTCL", lambda d, T, **options: FTCL(d, T, **options | {"eta": 1 / T})),
-        ("fresh-noise", "FTPL", partial(FTPL, c=0)),
-        ("oja", "oja_overlap", lambda time, start, theta, tau: oja_overlap(time, start, theta, 1.2 * tau)),
-        ("shortcuts", "Oja", Forgetful),
-    ],
-)
-def test_the_claim_fails_for_a_wrong_learner(name, part, wrong, monkeypatch, seed):
-    monkeypatch.setattr(eigenvectors, part, wrong)
-    if part in eigenvectors.RANDOMISED:
-        monkeypatch.setitem(eigenvectors.RANDOMISED, part, wrong)
+FAULTS = {
+    "tracking": scaled_lam(lambda _: 1.02),
+    "noiseless-tracking": scaled_lam(lambda _: 1.05),
+    "sgd-tracking": scaled_lam(lambda _: 1.02),
+    "alt-min-tracking": NOISIER,
+    "engines": (reduced, "prepare", wider),
+    "gap": scaled_lam(lambda _: 1.05),
+    "large-d": scaled_lam(lambda _: 1.3),
+    "band-coverage": scaled_lam(lambda _: 1.05),
+    "fluctuation-scale": scaled_lam(lambda job: math.sqrt(job.method.m)),
+    "fluctuation-bound": (runs, "_run", shaken),
+    "fluctuation-constant": scaled_lam(lambda _: 1.4),
+    "steps-to-noise": scaled_lam(lambda _: 10),
+    "speed-up": scaled_lam(lambda job: math.sqrt(job.method.m)),
+    "sample-complexity": scaled_lam(lambda job: job.problem.d / 100),
+    "floor": NOISIER,
+    "lambda-dependence": scaled_lam(lambda _: 1.5),
+    "linear-convergence": NOISIER,
+    "leader-regret": (FollowTheLeader, "_mix", lambda self: np.eye(self.d)),
+    "mmwu-regret": rate_times(MMWU, 100),
+    "mmwu-alternating": (Learner, "_absorb", lambda self, reward: [self.history.add(reward) for _ in range(2)]),
+    "regret-in-t": (FTPL, "c", 0),
+    "regret-in-d": (FTPL, "c", 0),
+    "ftcl-regret": rate_times(FTCL, 100),
+    "ftcl-cost": rate_times(FTCL, 1e-6),
+    "fresh-noise": (Perturbed, "__init__", stale_noise),
+    "oja": (Oja, "_absorb", every_other_round),
+    "shortcuts": (Oja, "_absorb", every_other_round),
+}
+
+
+@pytest.mark.parametrize("name", claims())
+def test_the_claim_fails_with_a_fault_planted(name, monkeypatch, seed):
+    monkeypatch.setattr(*FAULTS[name])
     assert verify(name, rng=seed)[0].status == "disagrees"
 
 

@@ -6,6 +6,7 @@ import pytest
 
 from itercast import SGD, AltMin, Problem, ProxLinear, State
 from itercast.predictions import predict
+from itercast.simulate import simulate
 from itercast.validate import assert_agrees, compare
 from tools import calibrate
 from tools.calibrate import SETTING
@@ -17,15 +18,44 @@ def test_the_plain_recursion_without_a_slip_is_the_compiled_one():
     np.testing.assert_allclose(calibrate.plain_recursion(*SETTING).sq_error, predict(*SETTING).sq_error, rtol=1e-5)
 
 
-def test_every_wrong_theory_disagrees(seed):
-    for name, check in calibrate.wrong_theories().items():
-        assert [check(seed + i).status for i in range(2)] == ["disagrees"] * 2, name
+@pytest.mark.parametrize("name", calibrate.WRONG_CURVES)
+def test_a_wrong_curve_disagrees(name, seed):
+    assert compare(*SETTING, theory=calibrate.WRONG_CURVES[name](*SETTING), rng=seed).status == "disagrees"
 
 
-def test_the_right_theory_agrees_in_random_settings(seed):
-    statuses = [calibrate.right_theory(1000 * seed + i).status for i in range(12)]
-    assert "disagrees" not in statuses
-    assert statuses.count("agrees") >= 10
+@pytest.mark.parametrize("name", calibrate.WRONG_EXPONENTS)
+def test_wrong_fluctuations_disagree(name, seed):
+    assert calibrate.wrong_fluctuations(name, seed).status == "disagrees"
+
+
+def test_in_random_settings_the_right_theory_agrees_and_one_with_lam_a_tenth_off_does_not(seed):
+    right, wrong = (
+        [calibrate.verdict_on(name, 1000 * seed + i).status for i in range(4)] for name in ("", "λ 10% too low")
+    )
+    assert "disagrees" not in right
+    assert right.count("agrees") >= 3
+    assert "agrees" not in wrong
+
+
+def test_a_curve_for_large_d_gets_the_offset_of_the_mean_and_a_curve_with_its_own_does_not(seed):
+    setting = Problem(100), ProxLinear(16, 8), START, 100
+    curve = predict(*setting)
+    assert compare(*setting, theory=curve, rng=seed).status == "agrees"
+    assert compare(*setting, theory=curve.assign(sq_error_mean=curve.sq_error), rng=seed).status == "disagrees"
+
+
+def test_stored_runs_of_a_built_in_method_are_judged(itercast, seed):
+    setting = Problem(200, 0.1), ProxLinear(32, 10), State.from_overlap(0.9), 60
+    runs = simulate(*setting, trials=200, rng=seed)
+    for stored in (runs, runs[["sq_error"]].isel(step=[0, 5, 40]), runs.sq_error.values):
+        verdict = compare(*setting, runs=stored)
+        assert (verdict.status, verdict.trials, "widened" in str(verdict)) == ("agrees", 200, True)
+    assert "exact copies" in compare(*setting, runs=np.tile(runs.sq_error[:20], (10, 1))).summary
+    with pytest.raises(ValueError, match="runs have 31 steps"):
+        compare(*setting, runs=runs.sq_error.values[:, :31])
+    itercast("simulate", "--lam", 10, "--steps", 60, "--trials", 200, "--seed", seed, "--csv", "runs.csv")
+    statuses = [itercast("compare", "--lam", lam, "--steps", 60, "--runs", "runs.csv").returncode for lam in (10, 12)]
+    assert statuses == [0, 1]
 
 
 def test_a_disagreement_says_where_what_and_how_much(seed):

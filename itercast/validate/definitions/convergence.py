@@ -41,7 +41,8 @@ def _steps_to_noise(lab: Lab, n: int, cells: list[tuple[int, int, float]]) -> tu
 
 @claim("Steps to reach the noise level", trials=64)
 def steps_to_noise(lab: Lab, n: int) -> Evidence:
-    """At λ = d(1 + σ²)/m, the squared error reaches σ² after Θ(λ ln(err₀²/σ²)) steps: between 2 and 5 times that."""
+    """At λ = d(1 + σ²)/m, the squared error reaches σ² after Θ(λ ln(err₀²/σ²)) steps on average. The factor is between
+    2 and 5, which are fitted to runs, for d of 200 and 800, m = 32 and σ from 0.001 to 0.3."""
     cells = [(d, 32, sigma) for d, sigma in product((200, 800) + (3200,) * lab.thorough, (0.3, 0.1, 0.01, 0.001))]
     steps, scale, places = _steps_to_noise(lab, n, cells)
     finding = Finding("steps over λ ln(err₀²/σ²)", places, steps / scale, 2, 5)
@@ -74,8 +75,8 @@ def speed_up(lab: Lab, n: int) -> Evidence:
 
 @claim("Samples grow linearly with d", trials=64)
 def sample_complexity(lab: Lab, n: int) -> Evidence:
-    """Reaching σ² takes at most 5d(1 + σ²) ln(err₀²/σ²) samples, an upper bound, and their exponent in d is within 0.1
-    of 1."""
+    """Reaching σ² takes at most 5d(1 + σ²) ln(err₀²/σ²) samples on average, an upper bound whose 5 is fitted to
+    runs. Their exponent in d is within 0.1 of 1, at m = 50 and σ = 0.05."""
     sizes = 100 * 2 ** np.arange(8 if lab.thorough else 5)
     steps, scale, places = _steps_to_noise(lab, n, [(int(d), 50, 0.05) for d in sizes])
     samples = steps / (1 / 50)
@@ -106,8 +107,8 @@ def _larger_lam(lab: Lab) -> tuple[list[Setting], Array, Array, Array]:
 
 @claim("The error floor is at most σ²d/(λm)", trials=128)
 def floor(lab: Lab, n: int) -> Evidence:
-    """For λm/d ≥ 1 the squared error settles at no more than σ²d/(λm), to within 10%. This is an upper bound, and it is
-    attained, to within 10%, for λm/d ≥ 100."""
+    """For λm/d from 1 to 100 at d = 100, the mean squared error settles at no more than σ²d/(λm), to within 10%.
+    This is an upper bound, and it is attained, to within 10%, for λm/d ≥ 100."""
     settings, load, level, _ = _larger_lam(lab)
     runs = [lab.runs(each, n) for each in settings]
     floors = Estimates.stack(
@@ -132,13 +133,13 @@ def floor(lab: Lab, n: int) -> Evidence:
 
 @claim("A larger λ takes proportionally longer", trials=64)
 def lambda_dependence(lab: Lab, n: int) -> Evidence:
-    """For λm/d ≥ 1, coming within twice σ²d/(λm) takes Θ(λ ln(err₀²λm/(σ²d))) steps: at least 0.4 times that. The
-    factor is at most 4 and at most 0.95(1 + 6d/λm). It falls towards ½, and is at most 0.65 for λm/d ≥ 100."""
+    """For λm/d ≥ 1, coming within twice σ²d/(λm) takes Θ(λ ln(err₀²λm/(σ²d))) steps on average. At d = 100 the
+    factor lies between 0.4 and 0.6 + 3d/(λm), so it tends to about ½. Those constants are fitted to runs."""
     settings, load, level, scale = _larger_lam(lab)
     steps = Estimates.stack(
         [mean_of(_first_passage(lab, n, each, 2 * x)[:, 0]) for each, x in zip(settings, level, strict=True)]
     )
-    allowed = np.minimum(np.where(load >= 100, 0.65, 4), 0.95 * np.array([each.steps for each in settings]) / scale)
+    allowed = 0.6 + 3 / load
     finding = Finding("steps over λ ln(err₀²λm/(σ²d))", [f"λm/d = {x}" for x in load], steps / scale, 0.4, allowed)
     summary = f"It takes {finding.span()} times λ ln(err₀²λm/(σ²d)) steps, for λm/d from 1 to {load[-1]}."
     return Evidence(
@@ -150,7 +151,8 @@ def lambda_dependence(lab: Lab, n: int) -> Evidence:
 
 @claim("Noiseless runs converge linearly, and no faster", trials=64)
 def linear_convergence(lab: Lab, n: int) -> Evidence:
-    """At σ = 0, every fall by a factor of 10⁴, from 10⁻⁴ to 10⁻²⁴, takes the same number of steps to within 10%."""
+    """At σ = 0, every fall by a factor of 10⁴, from 10⁻⁴ to 10⁻²⁴, takes the same number of steps on average, to within
+    10%, at d = 200, m = 32 and λ = 10."""
     setting, levels = Setting(Problem(200), ProxLinear(32, 10), START, 1400), 10.0 ** -np.arange(4, 25, 4)
     passages = _first_passage(lab, n, setting, levels)
     durations = np.diff(passages, axis=1)

@@ -39,6 +39,21 @@ def _regrets(lab: Lab, n: int, label: str, make: Any, stream: Stream, T: int) ->
     return _each(lab, f"{label}, {stream}, {T}", n, trial)
 
 
+def _facts(values: Array) -> Estimates:
+    """Numbers that have no sampling error."""
+    return Estimates(values, np.zeros(len(values)), np.full(len(values), np.inf))
+
+
+def _real_oja(d: int, start: float, theta: float, tau: float, steps: list[int], rng: np.random.Generator) -> Array:
+    """⟨w, v⟩² of the learner itself, after these rounds of the spiked stream."""
+    learner, overlaps = Oja(d, eta=tau / d, start=np.sqrt([start, 1 - start] + [0] * (d - 2))), []
+    for t, reward in enumerate(islice(Spiked(d, theta, unit_rows=False).rewards(rng, np.zeros(d)), steps[-1]), 1):
+        learner.update(reward)
+        if t in steps:
+            overlaps.append(learner.play()[0] ** 2)
+    return np.array(overlaps)
+
+
 def _by_symmetry(lab: Lab, n: int, name: str, d: int, T: int) -> Estimates:
     """The expected regret on the alternating stream. T is odd."""
     return mean_of(lab.samples(f"{name}, {d}, {T}", n, partial(alternating_regret, RANDOMISED[name](d, T))))
@@ -82,10 +97,11 @@ def leader_regret(lab: Lab, n: int) -> Evidence:
 
 @claim("MMWU's regret bound holds on every path", trials=8)
 def mmwu_regret(lab: Lab, n: int) -> Evidence:
-    """As an upper bound, on every path: at η★, MMWU's regret is at most ln d/η★ + η★T/8 = √(T ln d / 2)."""
+    """MMWU's regret at its default is at most ln d/η★ + η★T/8 = √(T ln d / 2), the theorem's bound for η★, on every
+    path drawn from four streams whose rewards have size 1."""
     streams, T = [each for d in (4, 16) for each in (Alternating(d), Projectors(d), Adaptive(d), Spiked(d))], 300
     ratios = np.ravel([_regrets(lab, n, "MMWU", RANDOMISED["MMWU"], x, T) / mmwu_bound(x.d, T) for x in streams])
-    paths = Estimates(ratios, np.zeros(len(ratios)), np.full(len(ratios), np.inf))  # each is a fact, not an estimate
+    paths = _facts(ratios)
     finding = Finding(
         "regret over the bound", np.repeat([str(each) for each in streams], n).tolist(), paths, -np.inf, 1
     )
@@ -98,22 +114,28 @@ def mmwu_regret(lab: Lab, n: int) -> Evidence:
 
 @claim("MMWU's regret on the alternating stream is predicted", trials=64)
 def mmwu_alternating(lab: Lab, n: int) -> Evidence:
-    """On the alternating stream, MMWU's regret is ln(d/2)/η★ + η★T/8, to within 2%, for T ≥ 2¹²."""
+    """On the alternating stream, MMWU's regret is ln(d/2)/η★ + η★T/8, to within 2%, for T ≥ 2¹². The learner itself
+    plays the shortest games, and a shortcut by symmetry the longer ones."""
     cells = list(product((8, 64, 512), [4**k + 1 for k in range(6, 10)]))
     regret = Estimates.stack([_by_symmetry(lab, n, "MMWU", d, T) for d, T in cells])
     expected = [mmwu_on_alternating(d, T) for d, T in cells]
     finding = Finding(
         "regret over the prediction", [f"d = {d}, T = {T:,}" for d, T in cells], regret / expected, 0.98, 1.02
     )
+    games, T = [Alternating(8), Alternating(16)], 4**6 + 1
+    played = np.ravel([_regrets(lab, 1, "MMWU", MMWU, each, T) / mmwu_on_alternating(each.d, T) for each in games])
+    real = Finding("the learner's regret over the prediction", [*map(str, games)], _facts(played), 0.98, 1.02)
     panel = range_panel(
         "MMWU", "T", "regret / prediction", [T for _, T in cells], finding, [f"d = {d}" for d, _ in cells]
     )
-    return Evidence([finding], f"Its regret is {finding.span('.3f')} times the prediction.", lambda: [panel])
+    summary = f"Its regret is {real.span('.3f')} times the prediction, and {finding.span('.3f')} by the shortcut."
+    return Evidence([finding, real], summary, lambda: [panel])
 
 
 @claim("Regret grows as √T", trials=64)
 def regret_in_t(lab: Lab, n: int) -> Evidence:
-    """At d = 16, with each learner retuned for each T from 2¹⁰ to 2¹⁸, regret has an exponent of T within 0.1 of ½."""
+    """At d = 16, with each learner retuned for each T from 2¹⁰ to 2¹⁸, regret on the alternating stream has an
+    exponent of T within 0.1 of ½. The games are played by a shortcut through each learner's own weights."""
     horizons = [4**k + 1 for k in range(5, 10)]
     return _scaling(lab, n, [(16, T) for T in horizons], horizons, lambda _: (0.4, 0.6), "T")
 
@@ -121,7 +143,7 @@ def regret_in_t(lab: Lab, n: int) -> Evidence:
 @claim("FTPL pays √d, and the others a logarithm", trials=64)
 def regret_in_d(lab: Lab, n: int) -> Evidence:
     """At T = 2¹⁶ and d from 8 to 2,048, FTPL's regret has an exponent of d within 0.1 of ½. The others' lie between
-    0.05 and 0.25, as that of √(ln d) does over this range."""
+    0.05 and 0.25, as that of √(ln d) does over this range. The games are those of `regret-in-t`."""
     sizes = [8 * 4**k for k in range(5)]
     return _scaling(
         lab, n, [(d, 2**16 + 1) for d in sizes], sizes, lambda name: (0.4, 0.6) if name == "FTPL" else (0.05, 0.25), "d"
@@ -130,7 +152,8 @@ def regret_in_d(lab: Lab, n: int) -> Evidence:
 
 @claim("FTCL matches MMWU's regret", trials=16)
 def ftcl_regret(lab: Lab, n: int) -> Evidence:
-    """As an upper bound, FTCL's mean regret is at most 1.25√(T ln d / 2)."""
+    """As an upper bound, FTCL's mean regret is at most 1.25√(T ln d / 2) on four streams. The 1.25 is fitted to runs.
+    A shortcut by symmetry plays the alternating stream."""
     long = list(product((8, 128, 2048), (2**10 + 1, 2**16 + 1)))
     streams, T = [Projectors(16), Adaptive(16), Spiked(16)], 200
     regrets = [_by_symmetry(lab, 8 * n, "FTCL", *cell) for cell in long]
@@ -176,7 +199,7 @@ def ftcl_cost(lab: Lab, n: int) -> Evidence:
 @claim("Noise drawn once fails against an adaptive adversary", trials=10)
 def fresh_noise(lab: Lab, n: int) -> Evidence:
     """Against an adversary that sees past plays, at d = 16 and T = 500, FTPL and FTCL lose at least 0.1 a round with
-    noise drawn once, and at most 0.07 with fresh noise."""
+    noise drawn once, and at most 0.07 with fresh noise. Both figures are fitted to runs."""
     cells, T = list(product(("FTPL", "FTCL"), (False, True))), 500
     places = [f"{name}, noise drawn {'afresh' if fresh else 'once'}" for name, fresh in cells]
     makers = [partial(RANDOMISED[name], fresh_noise=fresh) for name, fresh in cells]
@@ -194,14 +217,19 @@ def fresh_noise(lab: Lab, n: int) -> Evidence:
 
 @claim("Oja's rule follows its predicted trajectory", trials=256)
 def oja(lab: Lab, n: int) -> Evidence:
-    """On spiked data with θ = 1 and step 0.5/d, from an overlap of 0.1, the mean overlap at d = 1,600 stays within 0.02
-    of the solution of its differential equation. A random start is not covered."""
+    """On spiked data with θ = 1 and step 0.5/d, from an overlap of 0.1, the mean overlap follows the solution of its
+    differential equation: within 0.06 for the learner itself at d = 300, and within 0.02 for an exact shortcut at
+    d = 1,600. A random start is not covered."""
     d, time = 1600, np.linspace(0.25, 8, 32)
     overlaps = lab.samples("overlaps", n, partial(oja_overlaps, d, 0.1, 1, 0.5, (d * time).astype(int)))
     theory = oja_overlap(time, 0.1, 1, 0.5)
     finding = Finding(
         "the mean overlap less the prediction", (d * time).astype(int), mean_of(overlaps) - theory, -0.02, 0.02
     )
+    rounds = [600, 1200, 2400]
+    played = mean_of(_each(lab, "the learner", n // 4, partial(_real_oja, 300, 0.1, 1, 0.5, rounds)))
+    gaps = played - oja_overlap(np.divide(rounds, 300), 0.1, 1, 0.5)
+    real = Finding("the learner's mean overlap less the prediction", np.array(rounds), gaps, -0.06, 0.06)
     low, high = np.quantile(overlaps, [0.05, 0.95], axis=0)
     series = [
         Series("band", "runs, 5% to 95%", time, low=low, high=high),
@@ -209,9 +237,12 @@ def oja(lab: Lab, n: int) -> Evidence:
         Series("guide", "predicted", time, theory, group=-1),
     ]
     summary = (
-        f"The mean of {n:,} runs stays within {np.abs(finding.estimates.value).max():.3f} of the predicted overlap."
+        f"The mean overlap stays within {np.abs(gaps.value).max():.3f} of the prediction for the learner, and within "
+        f"{np.abs(finding.estimates.value).max():.3f} for the shortcut."
     )
-    return Evidence([finding], summary, lambda: [Panel(f"Oja's rule, d = {d:,}", "rounds / d", "⟨w, v⟩²", series)])
+    return Evidence(
+        [finding, real], summary, lambda: [Panel(f"Oja's rule, d = {d:,}", "rounds / d", "⟨w, v⟩²", series)]
+    )
 
 
 @claim("The shortcuts by symmetry match the real learners", trials=192)
@@ -220,15 +251,9 @@ def shortcuts(lab: Lab, n: int) -> Evidence:
     real Oja's rule's mean overlap, to within 15%."""
     d, T = 8, 21
 
-    def real_oja(rng: np.random.Generator) -> float:
-        learner = Oja(d, eta=0.5 / d, start=np.sqrt([0.3, 0.7] + [0] * (d - 2)))
-        for reward in islice(Spiked(d, 2, unit_rows=False).rewards(rng, np.zeros(d)), T):
-            learner.update(reward)
-        return float(learner.play()[0] ** 2)
-
     real = [mean_of(_regrets(lab, n, name, make, Alternating(d), T)) for name, make in RANDOMISED.items()]
     short = [_by_symmetry(lab, 8 * n, name, d, T) for name in RANDOMISED]
-    real.append(mean_of(_each(lab, "real Oja", 2 * n, real_oja)))
+    real.append(mean_of(_each(lab, "real Oja", 2 * n, partial(_real_oja, d, 0.3, 2, 0.5, [T]))[:, 0]))
     short.append(mean_of(lab.samples("short Oja", 16 * n, partial(oja_overlaps, d, 0.3, 2, 0.5, np.array([T])))[:, 0]))
     names = [*RANDOMISED, "Oja's rule"]
     finding = Finding(

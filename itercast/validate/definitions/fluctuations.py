@@ -66,11 +66,12 @@ def _by_m(settings: list[Setting]) -> list[str]:
 
 
 @claim("Fluctuations scale as (err + σ)/(λ√m)", trials=512)
-def fluctuation_scale(lab: Lab, n: int, claimed: tuple[float, float, float] = (-1, -0.5, 1)) -> Evidence:
+def fluctuation_scale(lab: Lab, n: int, claimed: tuple[float, float, float] = (-1, -0.5, 1), d: int = 200) -> Evidence:
     """The RMS deviation of α after one step has exponents −1, −½ and 1 in λ, m and err + σ, each to within 0.1. This
     is claimed only for λm/d ≥ 30: below that, the proximal term damps the step and the scale is just an upper bound."""
     levels = (0.5, 0.0), (0.005, 0.0), (0.05, 0.02), (0.003, 0.3)
-    settings = [_setting(200, m, lam, *level) for m, lam, level in product((8, 32, 128), (750, 3000, 12_000), levels)]
+    lams = 3.75 * d * np.array([1, 4, 16])
+    settings = [_setting(d, m, lam, *level) for m, lam, level in product((8, 32, 128), lams.tolist(), levels)]
     factors, deviation = _factors(settings), rms_deviations(lab, n, settings)[:, 0]
     exponents, _ = exponents_of(deviation, *factors)
     findings = [
@@ -113,7 +114,8 @@ def fluctuation_scale(lab: Lab, n: int, claimed: tuple[float, float, float] = (-
 @claim("That scale bounds them across the proven range", trials=512)
 def fluctuation_bound(lab: Lab, n: int) -> Evidence:
     """As an upper bound only, for unit vectors: the RMS deviation of α after one step is at most 3(err + σ)/(λ√m), and
-    that of β² at most 5(err + σ)²/(λ√m)."""
+    that of β² at most 5(err + σ)²/(λ√m). The theorem leaves its constants open, so 3 and 5 are fitted to runs. It is
+    tested at d = 200, on a grid over the proven range."""
     settings = _proven_range(lab)
     (lam, m, size), deviation = _factors(settings), rms_deviations(lab, n, settings)
     scale = size / (lam * np.sqrt(m))
@@ -136,8 +138,8 @@ def fluctuation_bound(lab: Lab, n: int) -> Evidence:
 
 @claim("Their size is predicted, constant included", trials=2048)
 def fluctuation_constant(lab: Lab, n: int) -> Evidence:
-    """Across the proven range at d ≥ 200, the standard deviations of α and β² after one step are within 15% of the
-    predicted ones."""
+    """On a grid over the proven range at d = 200, the standard deviations of α and β² after one step are within 15% of
+    the predicted ones."""
     settings = _proven_range(lab)
     measured = Estimates.stack([deviation_of(_after_one_step(lab, n, each)[:, :2]) for each in settings])
     expected = np.array([one_step_spread(each.problem, each.method, each.start)[1][:2] for each in settings])

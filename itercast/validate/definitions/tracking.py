@@ -4,7 +4,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from itercast.model import Problem, ProxLinear, State
+from itercast.model import SGD, AltMin, Problem, ProxLinear, State
 from itercast.model.curves import QUANTITIES
 from itercast.model.panels import LABELS, curve_panel
 from itercast.model.results import Panel, Series
@@ -20,14 +20,14 @@ from itercast.validate.statistics import Estimates, deviation_of, exponents_of, 
 UNEVEN, NEAR = State(0.9, 0.5, 1.2, 0.3), State.from_overlap(0.9)
 
 
-def _tracks(lab: Lab, n: int, setting: Setting) -> Evidence:
-    return trajectory.tracking(setting, trajectory.predicted(setting), lab.runs(setting, n))
+def _tracks(lab: Lab, n: int, setting: Setting, resolvable: bool = False) -> Evidence:
+    return trajectory.tracking(setting, trajectory.predicted(setting), lab.runs(setting, n), resolvable=resolvable)
 
 
 def _all_track(lab: Lab, n: int, settings: list[Setting]) -> Evidence:
-    parts = {f"d = {setting.problem.d:,}": _tracks(lab, n, setting) for setting in settings}
+    parts = {f"d = {setting.problem.d:,}": _tracks(lab, n, setting, resolvable=True) for setting in settings}
     findings = [replace(f, measure=f"{f.measure} at {label}") for label, part in parts.items() for f in part.findings]
-    used = max(np.max(np.abs(f.estimates.value) / f.high) for f in findings)
+    used = max(np.max(np.abs(f.estimates.value) / f.widest()) for f in findings)
     return Evidence(
         findings,
         f"Whole runs follow the recursion in every quantity, using at most {used:.0%} of the margin.",
@@ -36,25 +36,41 @@ def _all_track(lab: Lab, n: int, settings: list[Setting]) -> Evidence:
     )
 
 
-@claim("The recursion tracks the runs", trials=512)
+@claim("The recursion tracks the runs", trials=2048)
 def tracking(lab: Lab, n: int) -> Evidence:
-    """All along the trajectory, the runs' mean squared error and mean coordinates lie within a margin of the
-    four-dimensional recursion. The margin is 0.02 + (4 + 3F)/d on a log scale, after a descent of F
-    e-foldings."""
+    """For prox-linear at d = 400, m = 32, λ = 50 and σ = 0.1, at each step the runs' mean squared error and mean
+    coordinates lie within `compare`'s default margin of the recursion, once that is corrected to order 1/d. The margin
+    is fitted, and is about an eighth of one run's scatter."""
     return _tracks(lab, n, Setting(Problem(400, 0.1), ProxLinear(32, 50), UNEVEN, 400))
 
 
 @claim("It tracks noiseless runs down to rounding", trials=256)
 def noiseless_tracking(lab: Lab, n: int) -> Evidence:
-    """The same holds at σ = 0, where the error falls through thirty orders of magnitude."""
-    evidence = _tracks(lab, n, Setting(Problem(400), ProxLinear(64, 8), NEAR, 1300))
+    """At σ = 0, with d = 400, m = 64 and λ = 8, the error falls through 25 orders of magnitude, and the runs' mean
+    stays within the margin that 256 runs can resolve: about half of one run's scatter."""
+    evidence = _tracks(lab, n, Setting(Problem(400), ProxLinear(64, 8), NEAR, 1300), resolvable=True)
     return replace(evidence, panels=lambda: evidence.panels()[:2])
+
+
+@claim("SGD's recursion tracks its runs", trials=2048)
+def sgd_tracking(lab: Lab, n: int) -> Evidence:
+    """For SGD at d = 400, m = 32, λ = 60 and σ = 0.1, the runs' means lie within `compare`'s default margin of its
+    corrected recursion at each step."""
+    return _tracks(lab, n, Setting(Problem(400, 0.1), SGD(32, 60), UNEVEN, 400))
+
+
+@claim("Alternating minimisation's recursion tracks its runs", trials=2048)
+def alt_min_tracking(lab: Lab, n: int) -> Evidence:
+    """For alternating minimisation at d = 60, m = 480 and σ = 0.1, the runs' means lie within `compare`'s default
+    margin of its corrected recursion at each of three steps."""
+    return _tracks(lab, n, Setting(Problem(60, 0.1), AltMin(480), UNEVEN, 3))
 
 
 @claim("The reduced engine draws the real iteration's law", trials=4096)
 def engines(lab: Lab, n: int) -> Evidence:
     """The reduced engine and the real iteration give each quantity the same mean, to 0.1 standard deviations, and the
-    same standard deviation, to 15%. So no verdict here rests on the shortcut alone."""
+    same standard deviation, to 15%, for prox-linear at the end of three short runs with d up to 30. The squared error
+    is compared by its logarithm."""
     settings = [
         Setting(Problem(20, 0.1), ProxLinear(8, 5), UNEVEN, 10),
         Setting(Problem(12, 0.0, 30), ProxLinear(12, 2), UNEVEN, 5),
@@ -96,8 +112,8 @@ def engines(lab: Lab, n: int) -> Evidence:
 
 @claim("The gap shrinks as d grows", trials=1024)
 def gap(lab: Lab, n: int) -> Evidence:
-    """The mean squared error's gap from the recursion falls as 1/d, and one run's scatter as 1/√d. The exponents are
-    fitted for d from 64 to 1,024, after a noiseless descent with m = d/8 and λ = 8."""
+    """The mean squared error's gap from the recursion falls as 1/d, and one run's scatter as 1/√d: the exponents are
+    within 0.4 of −1 and within 0.1 of −½, for d from 64 to 1,024, after a noiseless descent with m = d/8 and λ = 8."""
     sizes = [64, 128, 256, 512, 1024]
     gaps, scatters, offsets = [], [], []
     for d in sizes:
@@ -129,8 +145,9 @@ def gap(lab: Lab, n: int) -> Evidence:
 
 @claim("It holds up to d = 10⁶", trials=1024)
 def large_d(lab: Lab, n: int) -> Evidence:
-    """With m = d/100 and λ = 100, one step's deviation from the recursion falls as 1/√d, for d from 10³ to 10⁶, and
-    in each quantity is within 30% of its predicted size. Only the thorough setting follows whole runs."""
+    """With m = d/100 and λ = 100, one step's deviation from the recursion has an exponent of d within 0.1 of −½, for d
+    from 10³ to 10⁶, and in each quantity is within 30% of its predicted size. Only the thorough setting follows whole
+    runs."""
     sizes = [10**3, 10**4, 10**5, 10**6]
     settings = [Setting(Problem(d, 0.1), ProxLinear(d // 100, 100), UNEVEN, 1) for d in sizes]
     deviations = rms_deviations(lab, n, settings)
@@ -160,8 +177,8 @@ def large_d(lab: Lab, n: int) -> Evidence:
 
 @claim("Predicted bands cover the runs", trials=2048)
 def band_coverage(lab: Lab, n: int) -> Evidence:
-    """A predicted 90% band for the squared error holds 87% to 93% of the runs, early, midway and late. This is claimed
-    for d ≥ 200, m ≤ d/4, a starting overlap of 0.5 or more, and from 100 samples on."""
+    """A predicted 90% band for the squared error holds 87% to 93% of the runs, early, midway and late. It is tested
+    in three settings with d ≥ 200, m ≤ d/4 and a starting overlap of 0.6 or more, from 100 samples on."""
     settings = {
         "σ = 0.1": Setting(Problem(200, 0.1), ProxLinear(32, 10), UNEVEN, 150),
         "σ = 0": Setting(Problem(200), ProxLinear(50, 4), State.from_overlap(0.6), 180),
@@ -169,7 +186,7 @@ def band_coverage(lab: Lab, n: int) -> Evidence:
     } | ({"d ≠ d̃": Setting(Problem(2000, 0.3, 500), ProxLinear(200, 10), NEAR, 200)} if lab.thorough else {})
     shares, places, progress, labels, bands = [], [], [], [], {}
     for label, setting in settings.items():
-        bands[label], runs = trajectory.predicted(setting), lab.runs(setting, n)
+        bands[label], runs = trajectory.predicted(setting).theory, lab.runs(setting, n)
         low, high = bands[label]["sq_error_low"].values, bands[label]["sq_error_high"].values
         inside = (low <= runs.sq_error) & (runs.sq_error <= high)
         for step in (-(-100 // setting.method.m), setting.steps // 2, setting.steps):

@@ -1,0 +1,45 @@
+"""Stored runs and theories: curves over steps, for each trial."""
+
+from os import PathLike
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import xarray as xr
+
+from itercast.data.reading import read_rows, reading
+from itercast.data.tables import Table
+
+
+def read_curves(
+    path: str | PathLike[str], axis: str | None = None, decimal: str | None = None, encoding: str = "utf-8-sig"
+) -> Any:
+    """An array from .npy or .npz, or a Dataset from netCDF or from a table.
+
+    A table has a row for each step of each trial. Its columns are `step`, or else `axis`, the quantities, and for runs
+    `trial`. The names are made lower case.
+    """
+    with reading(path) as file:
+        if file.suffix.lower() == ".nc":
+            with file.open("rb") as opened:
+                return xr.load_dataset(opened)
+        if file.suffix.lower() not in (".npy", ".npz"):
+            return _from_table(Table(file, decimal, encoding, header=True), (axis or "step").lower())
+    return read_rows(path)[0]
+
+
+def _from_table(table: Table, axis: str) -> xr.Dataset:
+    columns = {table.label(i).lower(): i for i in table.numeric_columns()}
+    trial = [i for i, name in enumerate(table.names) if name.lower() == "trial"]
+    columns.pop("trial", None)
+    if axis not in columns:
+        raise ValueError(f"it needs a column of numbers named {axis!r}, and has {[*columns]}")
+    if axis != "step":
+        columns.pop("step", None)
+    frame = pd.DataFrame(table.values([*columns.values()]), columns=[*columns], index=table.frame.index)
+    if trial:
+        frame["trial"] = pd.factorize(table.frame[trial[0]])[0]
+    keys = ["trial", axis] if trial else [axis]
+    if (twice := frame.duplicated(keys)).any():
+        raise ValueError(f"line {frame.index[np.argmax(twice)]} repeats the {' and '.join(keys)} of an earlier one")
+    return frame.set_index(keys).sort_index().to_xarray()  # type: ignore[no-any-return]

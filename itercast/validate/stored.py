@@ -1,0 +1,167 @@
+"""Judge runs that exist already."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+import xarray as xr
+
+from itercast.data.arrays import real_array
+from itercast.model.checks import Array, probability, whole
+from itercast.model.curves import QUANTITIES, divergence_level, spaced_steps
+from itercast.validate.axes import Axis, checked_positions, resampled
+from itercast.validate.decision import ERROR_RATE, decide
+from itercast.validate.lab import MOST_STEPS, Runs, Setting
+from itercast.validate.limits import Limits
+from itercast.validate.samples import Sample
+from itercast.validate.theory import MARGIN, TITLE, checked_sizes, question_of
+from itercast.validate.user_trials import checked_curve
+from itercast.validate.verdict import Verdict
+
+_FEWEST = 3
+
+
+class _Curves(NamedTuple):
+    values: Array  # (step, quantity) for a theory, with a first axis of trials for runs
+    positions: Array | None  # of the steps, where they are known
+
+
+def check_runs(
+    theory: Any,
+    runs: Mapping[int, Any],
+    *,
+    names: Sequence[str] | None = None,
+    axis: Any = None,
+    exponent: float | None = None,
+    margin: float = MARGIN,
+    error_rate: float = ERROR_RATE,
+    title: str = TITLE,
+) -> Verdict:
+    """As `check_theory`, for runs that you have.
+
+    theory: an array of shape (steps + 1, quantities) or a Dataset, or a function of d that gives one.
+    runs: for each size d, an array of shape (trials, steps + 1, quantities), or a Dataset with a variable for each
+        quantity over `trial` and one more dimension. The sizes may have different numbers of trials.
+    names: of the quantities. For Datasets they pick the variables, which by default are all that the theory has too.
+    axis: where the steps grow with d, the name of a Dataset's coordinate, or a function of d as for `check_theory`.
+    exponent, margin, error_rate, title: as for `check_theory`.
+
+    Returns a `Verdict`.
+    """
+    if not isinstance(runs, Mapping):
+        raise ValueError(
+            f"runs must map each size to its runs, as in {{100: runs_100, 200: runs_200}}, got {type(runs)}"
+        )
+    dims = checked_sizes(runs)
+    theories = [theory(d) if callable(theory) else theory for d in dims]
+    names = _names(theories[0], runs[dims[0]]) if names is None else [*map(str, np.ravel(names))]
+    stored = [_curves(runs[d], names, axis, d, f"the runs at size {d}", of_runs=True) for d in dims]
+    expected = [
+        _curves(each, names, axis, d, "the theory", of_runs=False) for d, each in zip(dims, theories, strict=True)
+    ]
+    for d, own, predicted in zip(dims, stored, expected, strict=True):
+        if own.values.shape[2] != predicted.values.shape[1]:
+            raise ValueError(
+                f"the runs at size {d} have {own.values.shape[2]} quantities, and the theory has "
+                f"{predicted.values.shape[1]}"
+            )
+
+    name = axis if isinstance(axis, str) else "step" if axis is None else "time"
+    positions = _positions(dims, stored, expected)
+    common = Axis.shared_by(name, [*(own for own, _ in positions), *(predicted for _, predicted in positions)])
+    samples, curves = [], []
+    for own, predicted, (at, theory_at) in zip(stored, expected, positions, strict=True):
+        samples.append(Sample())
+        samples[-1].add(resampled(own.values, at, common.points))
+        curves.append(resampled(predicted.values, theory_at, common.points))
+    question = question_of(dims, curves, common, names, margin, exponent)
+    counts, error_rate = [max(sample.count for sample in samples)], probability("error_rate", error_rate)
+    return decide(title, lambda _: Limits(question, samples, last=True).evidence(), counts, error_rate, None)
+
+
+def stored_runs(given: Any, setting: Setting) -> Runs:
+    """A user's runs of a built-in method, at the steps that `compare` judges."""
+    names = tuple(name for name in QUANTITIES if name in given) if isinstance(given, xr.Dataset) else ("sq_error",)
+    if "sq_error" not in names:
+        raise ValueError(f"runs must hold sq_error, but they hold {[*given]}")
+    names = names if len(names) == len(QUANTITIES) else ("sq_error",)  # a coordinate's gap needs the norm
+    values, positions = _curves(given, names, None, setting.problem.d, "runs", of_runs=True, diverging=True)
+    if values.shape[2] != len(names):
+        raise ValueError(f"runs must be squared errors of shape (trials, steps + 1), got shape {values.shape}")
+    if positions is None and values.shape[1] != setting.steps + 1:
+        raise ValueError(f"runs have {values.shape[1]:,} steps, but 0 to {setting.steps:,} makes {setting.steps + 1:,}")
+    step = np.arange(values.shape[1]) if positions is None else positions
+    step = np.array([whole("each step of the runs", each, 0, setting.steps) for each in step.tolist()])
+    if step[0] == 0 and not np.allclose(values[:, 0, -1], setting.start.sq_error, rtol=1e-3):
+        raise ValueError(
+            f"runs must begin at the start's squared error, {setting.start.sq_error:.6g}, got {values[0, 0, -1]:.6g}"
+        )
+    diverged = values[..., -1].max(axis=1) > divergence_level(setting.problem, setting.start)
+    kept = spaced_steps(len(step) - 1, MOST_STEPS)
+    full = np.full((len(QUANTITIES), len(values), len(kept)), np.nan)
+    full[[*map(QUANTITIES.index, names)]] = values[:, kept].transpose(2, 0, 1)
+    return Runs(step[kept], full, diverged, names)
+
+
+def _names(theory: Any, runs: Any) -> list[str] | None:
+    lists = [
+        [str(name) for name in data if data[name].ndim == ndim]
+        for data, ndim in ((theory, 1), (runs, 2))
+        if isinstance(data, xr.Dataset)
+    ]
+    if lists and not (shared := [name for name in lists[0] if name in lists[-1]]):
+        raise ValueError(f"the theory and the runs share no quantity over steps: they have {lists[0]} and {lists[-1]}")
+    return shared if lists else None
+
+
+def _curves(
+    given: Any, names: Sequence[str] | None, axis: Any, d: int, what: str, of_runs: bool, diverging: bool = False
+) -> _Curves:
+    """With `diverging`, a run may be NaN where its last quantity is infinite."""
+    positions = None
+    if isinstance(given, xr.Dataset):
+        given, positions = _from_dataset(given, names or [], axis, what, of_runs)
+    elif isinstance(axis, str):
+        raise ValueError(f"{what} must be a Dataset or a table, to have an axis named {axis!r}")
+    if not of_runs:
+        values = checked_curve(given, what)
+    else:
+        values = real_array(what, np.atleast_3d(np.reshape(given, (-1, 1)) if np.ndim(given) == 1 else given), 3)
+        if len(values) < _FEWEST:
+            raise ValueError(f"{what} must be {_FEWEST} or more, got {len(values)}")
+        if (gaps := np.isnan(values) & ~(diverging & np.isinf(values[..., -1:]))).any():
+            trial, step, quantity = np.argwhere(gaps)[0]
+            raise ValueError(f"{what} hold NaN in trial {trial} at step {step}, in quantity {quantity}")
+    if callable(axis) and (of_runs or positions is None):
+        positions = axis(d)
+    if positions is not None:
+        positions = checked_positions(f"the axis of {what}", positions, values.shape[-2])
+    return _Curves(values.astype(float, copy=False), positions)
+
+
+def _from_dataset(data: xr.Dataset, names: Sequence[str], axis: Any, what: str, of_runs: bool) -> tuple[Array, Any]:
+    wanted = [*names, *([axis] if isinstance(axis, str) else [])]
+    if missing := [name for name in wanted if name not in data.variables]:
+        raise ValueError(f"{what} must hold {missing[0]!r}, but there are only {[*map(str, data.variables)]}")
+    values = data[list(names)].to_dataarray("quantity")
+    along = [name for name in values.dims if name not in ("trial", "quantity")]
+    if len(along) != 1 or ("trial" in values.dims) != of_runs:
+        shape = "trial and one more dimension" if of_runs else "one dimension"
+        raise ValueError(f"{what} must lie over {shape}, got {values.dims[1:]}")
+    coordinate = axis if isinstance(axis, str) else along[0]
+    positions = data[coordinate].values if coordinate in data.variables else None
+    return values.transpose(..., along[0], "quantity").values, positions
+
+
+def _positions(dims: list[int], stored: list[_Curves], expected: list[_Curves]) -> list[tuple[Array, Array]]:
+    """Of the runs and of the theory at each size. One that has none of its own takes the other's, or counts steps."""
+    pairs = []
+    for d, own, predicted in zip(dims, stored, expected, strict=True):
+        steps, theory_steps = own.values.shape[1], len(predicted.values)
+        if (own.positions is None or predicted.positions is None) and steps != theory_steps:
+            raise ValueError(f"the runs at size {d} have {steps:,} steps, and the theory has {theory_steps:,}")
+        known = [each for each in (own.positions, predicted.positions) if each is not None] or [np.arange(steps)]
+        pairs.append((known[0], known[-1]))
+    if stored[0].positions is None and len({len(own) for own, _ in pairs}) > 1:
+        raise ValueError("the number of steps varies with the size: give an axis, such as lambda d: steps(d) / d")
+    return pairs
