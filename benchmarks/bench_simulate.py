@@ -8,7 +8,7 @@ from benchmarks.loops import jax_runs, numpy_run
 from itercast import SGD, AltMin, Problem, ProxLinear, State
 from itercast.compiled.lanes import aligned
 from itercast.predictions import predict
-from itercast.simulate import dense, simulate
+from itercast.simulate import generators, simulate
 from itercast.validate import compare
 
 START = State.from_overlap(0.9)
@@ -72,11 +72,11 @@ def bench_jax(race, one_core):
 
 def bench_the_floor(race):
     streams, out = aligned(1, 4), aligned(1, 13 * 32)  # five vectors for the batch, and two for each of four iterations
-    dense._open_streams(streams, np.ones(2, np.uint64), 0)
+    generators._open_streams(streams, np.ones(2, np.uint64), 0)
 
     def draw():
         for _ in range(25_000):
-            dense._fill(streams, out)
+            generators._fill(streams, out)
 
     race(
         "`simulate`, (200, 32, 100)",

@@ -2,7 +2,7 @@ import numpy as np
 
 from benchmarks.conftest import in_own_process, seconds
 from itercast.reports import report_study
-from itercast.studies import Study, cells, run_study, runner
+from itercast.studies import Study, run_study, runner, work
 
 
 def grid(lams):
@@ -21,7 +21,7 @@ def bench_a_thousand_cells(note, tmp_path, monkeypatch):
 
     def timed_work(*args):
         result = []
-        inside.append(seconds(lambda: result.append(cells.work(*args))))
+        inside.append(seconds(lambda: result.append(work.work(*args))))
         return result[0]
 
     monkeypatch.setattr(runner, "work", timed_work)

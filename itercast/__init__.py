@@ -1,16 +1,22 @@
 """Predict what a stochastic algorithm will do, check the prediction against real runs, and tune from it."""
 
-from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from itercast.model import SGD, AltMin, Problem, ProxLinear, State
+    from itercast.algorithms import SGD, AltMin, ProxLinear
+    from itercast.model import AbstractProblem, Method, Minibatch, Quantity, Setting, SteppedMethod
+    from itercast.problems import PowerLaw, Problem, RandomStart, State, Vectors
 
-__all__ = ["SGD", "AltMin", "Problem", "ProxLinear", "State"]
+__all__ = [
+    "SGD", "AbstractProblem", "AltMin", "Method", "Minibatch", "PowerLaw", "Problem", "ProxLinear", "Quantity",
+    "RandomStart", "Setting", "State", "SteppedMethod", "Vectors",
+]  # fmt: skip
 
 
 def __getattr__(name: str) -> Any:
-    """Load the model on first use, so that `itercast --help` imports no numerical library."""
-    if name in __all__:
-        return getattr(import_module("itercast.model"), name)
-    raise AttributeError(f"module 'itercast' has no attribute {name!r}")
+    """These load on first use, so that `itercast --help` imports no numerical library."""
+    if name not in __all__:
+        raise AttributeError(f"module 'itercast' has no attribute {name!r}")
+    from itercast import algorithms, model, problems
+
+    return next(getattr(home, name) for home in (model, algorithms, problems) if name in home.__all__)

@@ -32,7 +32,9 @@ def test_tune(problem, start, steps, schedule, method):
 @settings(max_examples=25)
 @given(problems(digits=2), sizes(1, digits=2), lams, states(), st.sampled_from([ProxLinear, SGD, AltMin]))
 def test_compare(problem, m, lam, start, method):
-    verdict = compare(problem, method.of(m if method.has_lam else m + problem.d_max, lam), start, 3, trials=32, rng=0)
+    verdict = compare(
+        problem, method.of(m if method.has_schedule else m + problem.d_max).scheduled(lam), start, 3, trials=32, rng=0
+    )
     assert "nan" not in verdict.summary
     assert render(verdict.panels[0], "svg")
 

@@ -14,7 +14,8 @@ import itercast
 PROBE = """
 import logging
 from itercast.compiled import kernel
-from itercast.model import geometry, sq_error
+from itercast.problems import geometry
+from itercast.problems.starts import sq_error
 
 @kernel
 def probe(x):
@@ -46,8 +47,8 @@ def probe(tmp_path):
 
 
 def change_the_error(folder):
-    file = folder / "itercast/model/problem.py"
-    file.write_text(file.read_text("utf-8").replace("alpha_tilde - 1) ** 2", "alpha_tilde - 2) ** 2"), "utf-8")
+    file = folder / "itercast/problems/starts.py"
+    file.write_text(file.read_text("utf-8").replace("alpha_tilde - size) ** 2", "alpha_tilde - 2) ** 2"), "utf-8")
 
 
 def test_a_damaged_entry_heals_and_a_changed_callee_is_compiled_again(probe, tmp_path):

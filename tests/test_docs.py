@@ -2,21 +2,28 @@
 
 import re
 import shlex
+import sys
 from pathlib import Path
+from types import ModuleType
 
+import cloudpickle
 import matplotlib
 import pytest
 
-from itercast.validate import claims
+from itercast.validate import claiming, claims
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
-def test_examples_run_and_links_lead_somewhere(page, itercast):
+def test_examples_run_and_links_lead_somewhere(page, itercast, monkeypatch, request):
     matplotlib.use("agg")
-    text, names = page.read_text(encoding="utf-8"), {"__name__": "example"}
+    text, example = page.read_text(encoding="utf-8"), ModuleType("example")
+    names = vars(example)
+    monkeypatch.setitem(sys.modules, "example", example)
+    cloudpickle.register_pickle_by_value(example)  # as for a script's own classes
+    request.addfinalizer(lambda: claiming.DEFINED.pop("halving", None))
     for language, code in re.findall(r"^```(\w+)\n(.*?)^```", text, re.MULTILINE | re.DOTALL):
         if language == "python":
             exec(compile(code, page.name, "exec"), names)

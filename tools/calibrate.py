@@ -8,13 +8,12 @@ import numpy as np
 import xarray as xr
 
 from itercast import Problem, ProxLinear, State
-from itercast.model import sq_error
-from itercast.model.curves import QUANTITIES
-from itercast.model.geometry import moved
 from itercast.predictions import predict
+from itercast.problems.geometry import moved
+from itercast.problems.starts import COORDINATES, sq_error
 from itercast.simulate import simulate
 from itercast.validate import claims, compare, verify
-from itercast.validate.catalogue import Claim
+from itercast.validate.claiming import Claim
 
 SETTING = Problem(400, 0.1), ProxLinear(32, 50), State(0.9, 0.5, 1.2, 0.3), 400
 
@@ -53,7 +52,9 @@ def plain_recursion(problem, method, start, steps, slip=""):
         mu = moved(a, b, Lt * Q * e / H, V * s * ct / (Lt * (lam + V)), eta2[0])
         path.append((*mu, *moved(at, bt, L * Q * e / H, Vt * c * st / (L * (lam + Vt)), eta2[1])))
     columns = np.transpose(path)
-    return xr.Dataset({name: ("step", x) for name, x in zip(QUANTITIES, [*columns, sq_error(*columns)], strict=True)})
+    return xr.Dataset(
+        {name: ("step", x) for name, x in zip([*COORDINATES, "sq_error"], [*columns, sq_error(*columns)], strict=True)}
+    )
 
 
 def scaled_lam(factor):
@@ -90,7 +91,7 @@ def random_setting(rng, least_d, most_batch, least_batch=0.0):
     problem = Problem(d, rng.choice([0, log_uniform(0.01, 1)]), rng.choice([d, int(log_uniform(least_d, 5 * least_d))]))
     smaller = min(problem.d, problem.d_tilde)
     m = round(log_uniform(max(1, least_batch * smaller), most_batch * smaller))
-    lam = ProxLinear.least_lam(problem, m) * log_uniform(1, 20)
+    lam = problem.least_proximal_lam(m) * log_uniform(1, 20)
     sides = [(log_uniform(0.8, 1.25), rng.uniform(0, np.pi / 3)) for _ in range(2)]
     start = State(*(norm * f(angle) for norm, angle in sides for f in (np.cos, np.sin)))
     steps = int(np.ceil(rng.uniform(0.3, 1) * (6 * lam + 30 * problem.d_max / m)))

@@ -59,7 +59,7 @@ def some_constant_does(request, seed):
     kind, m = options["method"], options["m"]
     steps = max(options.get("samples", 3000 * problem.d) // (m * kind.batches), 1)
     for factor in np.geomspace(1, 1e4 * max(*start.norms, 1) ** 2, 14) if kind.has_lam else [1]:
-        method = kind.of(m, factor * kind.least_lam(problem, m))
+        method = kind.of(m).scheduled(factor * kind.of(m).least_lam(problem))
         for trials, slack in ((8, 0.3), (400, 0)):
             keep = np.unique(np.linspace(1, steps, 100).astype(int))
             errors = simulate(problem, method, start, steps, trials=trials, rng=seed, keep=keep)["sq_error"]

@@ -1,4 +1,4 @@
-"""Derive itercast/predictions/expansions.py with SymPy. Run `python tools/derive_expansions.py` to rewrite it.
+"""Derive itercast/predictions/rank_one/expansions.py with SymPy. Run `python tools/derive_expansions.py` to rewrite it.
 
 One sample's share of the saddle function in docs/mathematics.md is ρ²/D, where D = 1 + pg² + qg̃² and
 ρ = (k₀ − δ₀)gg̃ + (k₁ − δ₁)hg̃ + (k₂ − δ₂)gh̃ + k₃hh̃ + ζ, with ζ normal of variance σ² + ug² + ũg̃².

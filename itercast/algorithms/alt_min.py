@@ -1,19 +1,40 @@
-"""The step of alternating minimisation."""
+"""Alternating minimisation."""
 
-from collections.abc import Iterator
+from dataclasses import dataclass
 
-from itercast.algorithms.sensing import Batch, ridge_solve, times
-from itercast.model.checks import Array
-
-
-def step(mu: Array, nu: Array, batches: Iterator[Batch], lam: float) -> tuple[Array, Array]:
-    """Least squares for μ with ν held, then for ν with the new μ held, each on its own batch. There is no λ."""
-    X, Z, y = next(batches)
-    mu = _least_squares(times(Z, nu)[..., None] * X, y, mu)
-    X, Z, y = next(batches)
-    return mu, _least_squares(times(X, mu)[..., None] * Z, y, nu)
+from itercast.algorithms.linear import ridge_move
+from itercast.model import AbstractProblem, Method, Minibatch
+from itercast.support.checks import MAX_SIZE, Array
 
 
-def _least_squares(A: Array, y: Array, guess: Array) -> Array:
-    """Solved for the change from `guess`, so that a noiseless run converges to rounding."""
-    return guess + ridge_solve(A.mT @ A, times(A.mT, y - times(A, guess)), 0.0)
+@dataclass(frozen=True, eq=False, repr=False)
+class AltMin(Method):
+    """Alternating minimisation: least squares for μ on one batch, then for ν on another. There is no step size.
+
+    m: the batch size, which must exceed d.
+
+    >>> print(AltMin(m=800))
+    alternating minimisation, m = 800
+    """
+
+    title = "alternating minimisation"
+    batches = 2
+    vectorised = True
+
+    def step(self, theta: Array, batch: Minibatch, t: int) -> Array:
+        """Each fit is solved for the change in θ, so that a noiseless run converges to rounding."""
+        theta = theta.copy()
+        for index, block in enumerate(batch.problem.blocks()):
+            batch = batch.another() if index else batch
+            J = batch.problem.block_jacobian(theta, batch.samples, index)
+            theta[..., block] += ridge_move(J, batch.y - batch.output(theta), 0.0)
+        return theta
+
+    def batch_range(self, problem: AbstractProblem) -> tuple[int, int]:
+        return 2 * problem.dimension, MAX_SIZE
+
+    def check(self, problem: AbstractProblem, steps: int) -> None:
+        if len(problem.blocks()) != 2:
+            raise ValueError(f"alternating minimisation needs a bilinear problem of rank one, got {problem}")
+        if self.m <= problem.dimension:
+            raise ValueError(f"alternating minimisation needs m > d, got m = {self.m:,} and d = {problem.dimension:,}")

@@ -1,13 +1,14 @@
-"""What the matrix-sensing methods share."""
+"""Prox-linear steps for y = ⟨x, μ⟩⟨z, ν⟩, by whichever route is quickest for their size."""
 
-from collections.abc import Iterator
-from importlib import import_module
-from typing import NamedTuple, Protocol, cast
+from functools import lru_cache
+from typing import NamedTuple
 
 import numpy as np
 
-from itercast.model import Method
-from itercast.model.checks import Array
+from itercast.algorithms import small_batches
+from itercast.algorithms.linear import ridge_move, times
+from itercast.algorithms.small_batches import Side
+from itercast.support.checks import Array
 
 
 class Batch(NamedTuple):
@@ -21,28 +22,59 @@ class Batch(NamedTuple):
         return Batch(self.X[rows], self.Z[rows], self.y[rows])
 
 
-class Step(Protocol):
-    """One step from (μ, ν), on as many fresh batches as it needs. Leading axes of the arrays are separate trials."""
-
-    def __call__(self, mu: Array, nu: Array, batches: Iterator[Batch], lam: float) -> tuple[Array, Array]: ...
-
-
-def step_of(method: Method) -> Step:
-    return cast(Step, import_module(f"itercast.algorithms.{method.name}").step)
+class Stepped(NamedTuple):
+    theta: Array
+    may_hold_outlier: bool  # or else no scaled entry of the rows was beyond `small_batches.FAR`
 
 
-def times(matrix: Array, vector: Array) -> Array:
-    """Mv, for each trial."""
-    return (matrix @ vector[..., None])[..., 0]
+def step(theta: Array, X: Array, Z: Array, y: Array, lam: float) -> Array:
+    """Add to θ = (μ, ν) the Δ that minimises ‖r − AΔ‖² + λm‖Δ‖². Leading axes are separate trials.
+
+    Here G = Xμ, G̃ = Zν, r = y − G∘G̃ and A = [diag(G̃)X | diag(G)Z].
+    """
+    m, width = y.shape[-1], X.shape[-1] + Z.shape[-1]
+    if not (X.shape[:-1] == Z.shape[:-1] == y.shape and theta.shape == (*y.shape[:-1], width)):
+        raise ValueError(f"the shapes {theta.shape, X.shape, Z.shape} of θ, X and Z do not fit y's {y.shape}")
+    if small_batches.suits(m, width):  # the kernel checks no bounds
+        return _small_steps(theta, as_side(X), as_side(Z), y, np.array([lam]), m).theta
+    return _large_step(theta, X, Z, y, lam * m)
 
 
-def ridge_solve(gram: Array, target: Array, ridge: float) -> Array:
-    """(gram + ridge·I)⁻¹ target, for each trial. It overwrites `gram`. A singular system gives NaN."""
-    from scipy.linalg.lapack import dposv  # slow to import, and small batches do without it
+def steps(theta: Array, x: Side, z: Side, y: Array, lams: Array, m: int) -> Stepped:
+    """One step for each λ, on m rows each. A short last batch keeps the penalty λm, so all rows count alike."""
+    if small_batches.suits(m, len(theta)):
+        return _small_steps(theta, x, z, y, lams, m)
+    for t, lam in enumerate(lams):
+        part = slice(t * m, (t + 1) * m)
+        X, Z = (array[rows[part]] * scale for array, rows, scale in (x, z))
+        theta = _large_step(theta, X, Z, y[part], lam * m)
+    return Stepped(theta, may_hold_outlier=True)
 
-    np.einsum("...ii->...i", gram)[...] += ridge
-    out = np.empty_like(target)
-    for trial in np.ndindex(target.shape[:-1]):
-        _, solution, failed = dposv(gram[trial].T, target[trial], lower=True, overwrite_a=True)
-        out[trial] = np.nan if failed else solution
-    return out
+
+def as_side(X: Array) -> Side:
+    """All the rows, as they are."""
+    X = np.ascontiguousarray(X, float).reshape(-1, X.shape[-1])
+    return X, *_unchanged(*X.shape)
+
+
+@lru_cache(4)
+def _unchanged(count: int, d: int) -> tuple[Array, Array]:
+    return np.arange(count), np.ones(d)
+
+
+def _small_steps(theta: Array, x: Side, z: Side, y: Array, lams: Array, m: int) -> Stepped:
+    theta = np.array(theta, float, order="C")
+    width = theta.shape[-1]
+    work = np.empty(small_batches.work_shape(m, width))
+    all_near = small_batches.run(theta.reshape(-1, width), x, z, np.ascontiguousarray(y, float).ravel(), lams, m, work)
+    return Stepped(theta, not all_near)
+
+
+def _large_step(theta: Array, X: Array, Z: Array, y: Array, ridge: float) -> Array:
+    d = X.shape[-1]
+    mu, nu = theta[..., :d], theta[..., d:]
+    G, Gt = times(X, mu), times(Z, nu)
+    A = np.empty((*y.shape, theta.shape[-1]))
+    np.multiply(Gt[..., None], X, out=A[..., :d])
+    np.multiply(G[..., None], Z, out=A[..., d:])
+    return theta + ridge_move(A, y - G * Gt, ridge, idle=np.concatenate([mu, -nu], axis=-1))

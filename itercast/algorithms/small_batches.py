@@ -8,11 +8,11 @@ import math
 from typing import TypeAlias
 
 from itercast.compiled import inline, inner, kernel, reducing
-from itercast.compiled.loops import dot
-from itercast.model.checks import Array
+from itercast.compiled.loops import dot, solve_positive
+from itercast.support.checks import Array
 
 Side: TypeAlias = tuple[Array, Array, Array]
-TAME = 30
+FAR = 30
 
 
 def suits(m: int, width: int) -> bool:
@@ -25,26 +25,30 @@ def work_shape(m: int, width: int) -> tuple[int, int]:
 
 
 @kernel
-def run(mu: Array, nu: Array, x: Side, z: Side, y: Array, lams: Array, m: int, work: Array) -> bool:
-    """Step in place, m rows at a time. The first axis of μ and ν is the trial, and each has an equal share of rows.
+def run(theta: Array, x: Side, z: Side, y: Array, lams: Array, m: int, work: Array) -> bool:
+    """Step θ = (μ, ν) in place, m rows at a time. Its first axis is the trial, and each has an equal share of rows.
 
-    Returns True only if every scaled entry was within ±TAME, a test that is free while rows come in from memory.
+    Returns True only if every scaled entry was within ±FAR, a test that is free while rows come in from memory.
     """
-    share, tame = len(y) // len(mu), True
-    for trial in range(len(mu)):
+    share = len(y) // len(theta)
+    d = len(x[2])
+    all_near = True
+    for trial in range(len(theta)):
+        mu, nu = theta[trial][:d], theta[trial][d:]
         for t in range(len(lams)):
-            first, last = trial * share + t * m, trial * share + min((t + 1) * m, share)
+            first = trial * share + t * m
+            last = trial * share + min((t + 1) * m, share)
             xs, zs = (x[0], x[1][first:last], x[2]), (z[0], z[1][first:last], z[2])
             G, Gt, r = work[0], work[1], work[2]
-            tame &= _times(xs, mu[trial], G)
-            tame &= _times(zs, nu[trial], Gt)
+            all_near &= _times(xs, mu, G)
+            all_near &= _times(zs, nu, Gt)
             for i in range(last - first):
                 r[i] = y[first + i] - G[i] * Gt[i]
-            if m < mu.shape[1] + nu.shape[1]:
-                _by_rows(mu[trial], nu[trial], xs, zs, lams[t] * m, work)
+            if m < theta.shape[1]:
+                _by_rows(mu, nu, xs, zs, lams[t] * m, work)
             else:
-                _by_columns(mu[trial], nu[trial], xs, zs, lams[t] * m, work)
-    return tame
+                _by_columns(mu, nu, xs, zs, lams[t] * m, work)
+    return all_near
 
 
 @inner
@@ -56,7 +60,7 @@ def _by_rows(mu: Array, nu: Array, x: Side, z: Side, ridge: float, work: Array) 
             K[i, j] = 0.0
     _add_gram(x, Gt, K)
     _add_gram(z, G, K)
-    _solve(K, ridge, v, m)
+    solve_positive(K, ridge, v, m)
     for i in range(m + 3):
         G[i], Gt[i] = (G[i] * v[i], Gt[i] * v[i]) if i < m else (0.0, 0.0)
     _add_rows(x, Gt, mu)
@@ -65,7 +69,7 @@ def _by_rows(mu: Array, nu: Array, x: Side, z: Side, ridge: float, work: Array) 
 
 @inner
 def _by_columns(mu: Array, nu: Array, x: Side, z: Side, ridge: float, work: Array) -> None:
-    """Δ = (AᵀA + λmI)⁻¹Aᵀr. A gets the extra row √m(μ, −ν), for the reason that the large step gives."""
+    """Δ = (AᵀA + λmI)⁻¹Aᵀr. A gets the extra row √m(μ, −ν), as `ridge_move` explains."""
     d, n, m = len(mu), len(mu) + len(nu), len(x[1])
     r, delta, columns, K = work[2], work[3], work[4 : n + 4], work[n + 4 :]
     _fill_columns(x, work[1], mu, math.sqrt(m), columns)
@@ -74,7 +78,7 @@ def _by_columns(mu: Array, nu: Array, x: Side, z: Side, ridge: float, work: Arra
         delta[i] = dot(columns[i], r, m)
         for j in range(i + 1):
             K[i, j] = dot(columns[i], columns[j], m + 1)
-    _solve(K, ridge, delta, n)
+    solve_positive(K, ridge, delta, n)
     for k in range(d):
         mu[k] += delta[k]
     for k in range(d, n):
@@ -99,16 +103,16 @@ def _four(side: Side, i: int) -> tuple[Array, Array, Array, Array]:
 
 @reducing
 def _times(side: Side, vector: Array, out: Array) -> bool:
-    scale, tame = side[2], True
+    scale, all_near = side[2], True
     for i in range(0, len(side[1]), 4):
         p, q, r, s = _four(side, i)
         vp = vq = vr = vs = 0.0
         for k in range(len(vector)):
             v = vector[k] * scale[k]
             vp, vq, vr, vs = vp + v * p[k], vq + v * q[k], vr + v * r[k], vs + v * s[k]
-            tame &= (abs(p[k]) + abs(q[k]) + abs(r[k]) + abs(s[k])) * scale[k] <= TAME
+            all_near &= (abs(p[k]) + abs(q[k]) + abs(r[k]) + abs(s[k])) * scale[k] <= FAR
         out[i], out[i + 1], out[i + 2], out[i + 3] = vp, vq, vr, vs
-    return tame
+    return all_near
 
 
 @reducing
@@ -139,17 +143,3 @@ def _add_gram(side: Side, weights: Array, K: Array) -> None:
                 row, column = i + n // 4, j + n % 4
                 if column <= row < m:
                     K[row, column] += weights[row] * weights[column] * tile[n]
-
-
-@inner
-def _solve(K: Array, ridge: float, v: Array, m: int) -> None:
-    """v ← (K + ridge·I)⁻¹v, by Cholesky's method. No pivot is below the ridge, whatever rounding says."""
-    for i in range(m):
-        for j in range(i):
-            K[i, j] = (K[i, j] - dot(K[i], K[j], j)) * K[j, j]
-        K[i, i] = 1 / math.sqrt(max(K[i, i] - dot(K[i], K[i], i), 0.0) + ridge)
-        v[i] = (v[i] - dot(K[i], v, i)) * K[i, i]
-    for i in range(m - 1, -1, -1):
-        v[i] *= K[i, i]
-        for j in range(i):
-            v[j] -= K[i, j] * v[i]

@@ -8,6 +8,7 @@ from typer import Argument, Option
 from itercast.cli import options as o
 from itercast.cli.output import CSV, Output, print_json
 from itercast.cli.process import exit_with
+from itercast.cli.settings import SettingOptions, with_options
 
 
 def verify(
@@ -19,6 +20,7 @@ def verify(
         bool, Option("--thorough", help="Wider designs, long runs at large d, and more trials.")
     ] = False,
     list_claims: Annotated[bool, Option("--list", help="List the claims and check none.")] = False,
+    load: o.Load = None,
     figures: o.Figures = None,
     seed: o.Seed = None,
     workers: o.Workers = None,
@@ -40,18 +42,11 @@ def verify(
     return exit_with(status)
 
 
+@with_options
 def compare(
-    d: o.D = 200,
-    d_tilde: o.DTilde = None,
-    sigma: o.Sigma = 0.1,
-    method: o.MethodName = "prox_linear",
-    m: o.M = 32,
-    lam: o.Lam = None,
-    start: o.Start = "0.9",
-    steps: o.Steps = 100,
-    plan: o.PlanFile = None,
+    given: SettingOptions,
     margin: Annotated[
-        float | None, Option(help="Allowed |ln(mean / predicted mean)|.", show_default="an eighth of a run's scatter")
+        float | None, Option(help="Allowed |ln(mean / predicted mean)|.", show_default="the theory's own")
     ] = None,
     runs: Annotated[
         Path | None, Option(help="Judge the runs in this table, .nc or .npy file, and simulate none.")
@@ -62,6 +57,7 @@ def compare(
     max_trials: Annotated[int | None, o.counted(help="Stop adding trials at this many.")] = None,
     engine: o.Engine = "auto",
     design: o.DesignName = "gaussian",
+    shuffle: o.Shuffle = False,
     seed: o.Seed = None,
     workers: o.Workers = None,
     out: o.Out = None,
@@ -74,11 +70,9 @@ def compare(
     from itercast.data import read_curves
     from itercast.data.writing import write_csv
 
-    setting = o.setting(d, d_tilde, sigma, method, m, lam, start)
-    output = Output(as_json, out, figures, [(csv, CSV)], [plan, runs])
+    output = Output(as_json, out, figures, [(csv, CSV)], [*given.files, runs])
     verdict = validate.compare(
-        *setting,
-        steps,
+        *given.setting(),
         rng=seed,
         runs=read_curves(runs) if runs else None,
         margin=margin,
@@ -86,6 +80,7 @@ def compare(
         max_trials=max_trials,
         engine=engine,
         design=design,
+        shuffle=shuffle,
         workers=workers,
     )
     if csv:
@@ -136,7 +131,7 @@ def check(
 
 
 def _files_by_size(words: list[str]) -> dict[int, Path]:
-    from itercast.model.checks import whole
+    from itercast.support.checks import whole
 
     files = {}
     for word in words:

@@ -8,55 +8,45 @@ from typer import Option
 
 from itercast.cli import options as o
 from itercast.cli.output import CSV, Output, print_json, print_table
+from itercast.cli.settings import SettingOptions, with_options
 
 if TYPE_CHECKING:
     import xarray as xr
 
 
+@with_options
 def predict(
-    d: o.D = 200,
-    d_tilde: o.DTilde = None,
-    sigma: o.Sigma = 0.1,
-    method: o.MethodName = "prox_linear",
-    m: o.M = 32,
-    lam: o.Lam = None,
-    start: o.Start = "0.9",
-    steps: o.Steps = 100,
-    plan: o.PlanFile = None,
+    given: SettingOptions,
     band: Annotated[float | None, Option(help="Add a band that holds this share of runs, such as 0.9.")] = None,
     csv: o.Csv = None,
     as_json: o.Json = False,
 ) -> None:
     """Compute the deterministic recursion."""
     from itercast import predictions
-    from itercast.model.problem import COORDINATES
+    from itercast.results.curves import names_in
 
-    setting = o.setting(d, d_tilde, sigma, method, m, lam, start)
-    Output(as_json, files=[(csv, CSV)], inputs=[plan])
-    _require_room(steps * (17 if band else 6), csv, as_json)
-    theory = predictions.predict(*setting, steps, band=band)
+    Output(as_json, files=[(csv, CSV)], inputs=given.files)
+    setting = given.setting()
+    _require_room(setting.steps * (17 if band else 6), csv, as_json)
+    theory = predictions.predict(*setting, band=band)
     _deliver(theory, csv, as_json)
     if not as_json:
-        print(*setting, sep=", ")
-        _print_steps(theory[[name for name in theory if "sq_error" in str(name) or name in COORDINATES]])
-        print(f"This setting lies {'in' if theory['in_proven_range'] else 'outside'} the proven range.")
+        print(setting)
+        _print_steps(theory[[name for name in theory if "sq_error" in str(name) or name in names_in(theory)]])
+        print("This setting lies in the proven range." if theory["in_proven_range"] else theory.attrs.get("notes", ""))
+        if band:
+            print(f"The band comes from {theory.attrs['band_source']}.")
         if theory["diverged"]:
             print("The prediction diverges.")
 
 
+@with_options
 def simulate(
-    d: o.D = 200,
-    d_tilde: o.DTilde = None,
-    sigma: o.Sigma = 0.1,
-    method: o.MethodName = "prox_linear",
-    m: o.M = 32,
-    lam: o.Lam = None,
-    start: o.Start = "0.9",
-    steps: o.Steps = 100,
-    plan: o.PlanFile = None,
+    given: SettingOptions,
     trials: Annotated[int, o.counted(help="Number of independent runs.")] = 100,
     engine: o.Engine = "auto",
     design: o.DesignName = "gaussian",
+    shuffle: o.Shuffle = False,
     seed: o.Seed = None,
     workers: o.Workers = None,
     csv: o.Csv = None,
@@ -64,15 +54,17 @@ def simulate(
 ) -> None:
     """Run independent trials of the method."""
     from itercast import simulate as library
-    from itercast.model.curves import summary_of
+    from itercast.results.curves import summary_of
 
-    setting = o.setting(d, d_tilde, sigma, method, m, lam, start)
-    Output(as_json, files=[(csv, CSV)], inputs=[plan])
-    _require_room(5.0 * trials * (steps + 1), csv, as_json)
-    runs = library.simulate(*setting, steps, trials=trials, rng=seed, workers=workers, engine=engine, design=design)
+    Output(as_json, files=[(csv, CSV)], inputs=given.files)
+    setting = given.setting()
+    _require_room(5.0 * trials * (setting.steps + 1), csv, as_json)
+    runs = library.simulate(
+        *setting, trials=trials, rng=seed, workers=workers, engine=engine, design=design, shuffle=shuffle
+    )
     _deliver(runs, csv, as_json)
     if not as_json:
-        print(*setting, f"seed {json.loads(runs.attrs['settings'])['seed']}", sep=", ")
+        print(f"{setting}, seed {json.loads(runs.attrs['settings'])['seed']}")
         print(
             f"Squared error over {trials:,} trials on the {runs.engine} engine, of which "
             f"{int(runs['diverged'].sum()):,} diverged:"
@@ -81,8 +73,8 @@ def simulate(
 
 
 def _require_room(numbers: float, csv: Path | None, as_json: bool) -> None:
-    from itercast.model.checks import require_memory
-    from itercast.model.results import require_room_for_json
+    from itercast.results.result import require_room_for_json
+    from itercast.support.checks import require_memory
 
     if as_json:
         require_room_for_json(numbers)
@@ -97,7 +89,8 @@ def _deliver(curves: "xr.Dataset", csv: Path | None, as_json: bool) -> None:
         write_csv(curves.to_dataframe().reset_index(), csv)
     if as_json:
         print_json(
-            {"settings": json.loads(curves.attrs["settings"])}
+            curves.attrs
+            | {"settings": json.loads(curves.attrs["settings"])}
             | {name: x.values for name, x in curves.variables.items()}
         )
 

@@ -40,9 +40,9 @@ def eigen(
     from itercast.data import read_rows
     from itercast.data.places import require_file
     from itercast.data.writing import write_csv
-    from itercast.model.checks import choose
-    from itercast.model.results import require_room_for_json
+    from itercast.results.result import require_room_for_json
     from itercast.simulate.streams import STREAMS, DataRows
+    from itercast.support.checks import choose
     from itercast.validate.learners import compare_learners
 
     target = save or (out.parent if out.suffix == ".html" else out) / "learned-vectors.csv"

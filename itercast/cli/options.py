@@ -1,12 +1,11 @@
-"""Options that several commands share, and the model objects that they stand for."""
+"""Options that several commands share."""
 
+import sys
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any
+from types import ModuleType
+from typing import Annotated, Any
 
-from typer import Context, Option
-
-if TYPE_CHECKING:
-    from itercast.model import Method, Problem, State
+from typer import Option
 
 
 def count(text: str) -> int | float:
@@ -19,44 +18,34 @@ def counted(*names: str, help: str) -> Any:
     return Option(*names, help=help, parser=count, metavar="N")
 
 
-def _use_plan(context: Context, path: Path | None) -> Path | None:
-    """Make a saved plan's settings the defaults, so that other options still override them."""
-    if path is not None:
-        import numpy as np
+def _run_files(files: list[Path] | None) -> list[Path] | None:
+    """As modules that worker processes cannot import, so their classes are sent whole."""
+    for file in files or []:
+        module = ModuleType(f"itercast_loaded_{file.stem}")
+        module.__file__ = str(file.resolve())
+        sys.modules[module.__name__] = module
+        sys.path.insert(0, str(file.resolve().parent))
+        try:
+            exec(compile(file.read_bytes(), file, "exec"), vars(module))
+        except Exception as error:
+            raise ValueError(f"cannot load {file}: {type(error).__name__}: {error}") from None
+        from cloudpickle import register_pickle_by_value
 
-        from itercast.tune import read_plan
-
-        problem, method, start, steps = read_plan(path)
-        lam = ",".join(map(str, np.ravel(vars(method).get("lam", [])))) or None
-        chosen = {
-            "method": method.name,
-            "m": method.m,
-            "lam": lam,
-            "steps": steps,
-            "start": str(start.coordinates)[1:-1],
-        }
-        context.default_map = vars(problem) | chosen
-    return path
+        register_pickle_by_value(module)
+    return files
 
 
-PlanFile = Annotated[
-    Path | None, Option("--plan", help="Take the settings from a saved plan.", callback=_use_plan, is_eager=True)
+Load = Annotated[
+    list[Path] | None,
+    Option(
+        help="Run this Python file first, for its problems, methods and claims.", callback=_run_files, is_eager=True
+    ),
 ]
-D = Annotated[int, counted("--d", help="Dimension of μ.")]
-DTilde = Annotated[int | None, counted(help="Dimension of ν, if not d.")]
-Sigma = Annotated[float, Option(help="Standard deviation of the noise.")]
-M = Annotated[int, counted("--m", help="Batch size.")]
-Lam = Annotated[
-    str | None,
-    Option(help="Inverse step size λ, or one for each step with commas between.", show_default="d(1 + σ²)/m"),
-]
-MethodName = Annotated[str, Option("--method", help="prox_linear, sgd or alt_min.")]
-Start = Annotated[str, Option("--start", "--overlap", help="One overlap with the truth, or α,β,α̃,β̃.")]
-Steps = Annotated[int, counted(help="Number of steps.")]
 Seed = Annotated[int | None, Option("--seed", "--rng", help="Repeats a result.", show_default="fresh")]
 Workers = Annotated[int | None, Option(help="Cores to use. Results do not depend on it.", show_default="all")]
 Engine = Annotated[str, Option(help="auto, dense (the real iteration) or reduced (the same law, at any d).")]
 DesignName = Annotated[str, Option("--design", help="Law of the data: gaussian, rademacher, student or correlated.")]
+Shuffle = Annotated[bool, Option("--shuffle", help="Go through real rows in shuffled epochs.")]
 Decimal = Annotated[str | None, Option(help="A table's decimal mark, . or ,", show_default="detected")]
 Encoding = Annotated[str, Option(help="A table's text encoding.")]
 Json = Annotated[bool, Option("--json", help="Print JSON alone on standard output.")]
@@ -73,23 +62,3 @@ def numbers(name: str, text: str) -> list[float]:
     if not values:
         raise ValueError(f"--{name} takes numbers with commas between them, got {text!r}")
     return values
-
-
-def state(text: str) -> "State":
-    from itercast.model import State
-
-    return State.of(numbers("start", text))
-
-
-def setting(
-    d: int, d_tilde: int | None, sigma: float, method: str, m: int, lam: str | None, start: str
-) -> "tuple[Problem, Method, State]":
-    from itercast.model import Problem, method_named
-
-    problem, kind = Problem(d, sigma, d_tilde), method_named(method)
-    if lam is None:
-        return problem, kind.usual(problem, m), state(start)
-    if not kind.has_lam:
-        raise ValueError(f"{kind.title} takes no --lam")
-    values = numbers("lam", lam)
-    return problem, kind.of(m, values[0] if len(values) == 1 else values), state(start)

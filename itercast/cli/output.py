@@ -17,7 +17,7 @@ from rich.text import Text
 from itercast.progress import showing
 
 if TYPE_CHECKING:
-    from itercast.model.results import Result
+    from itercast.results import Result
 
 CSV = ".csv", ".tsv"
 _COLOURS = {"agrees": "blue", "disagrees": "red", "failed": "red", "inconclusive": "yellow"}
@@ -50,9 +50,9 @@ class Output:
         files = [(file, formats) for file, formats in self.files if file]
         outputs = [file for file, _ in files]
         if self.report:
-            from itercast.model.checks import one_of
             from itercast.reports.drawing import FORMATS
             from itercast.reports.page import require_report
+            from itercast.support.checks import one_of
 
             one_of("figure format", self.figures or "svg", FORMATS)
             outputs.append(require_report(self.report))
@@ -93,7 +93,7 @@ def _show(result: "Result", brief: bool) -> None:
 
 
 def print_json(data: Any) -> None:
-    from itercast.model.results import plain
+    from itercast.results.result import plain
 
     print(json.dumps(plain(data), allow_nan=False))
 

@@ -19,6 +19,7 @@ def run(
     study: Annotated[Path, Argument(help="A TOML file. The repository's reports folder has examples.")],
     out: Annotated[Path | None, Option(help="The folder for results and report.", show_default="reports/NAME")] = None,
     dry_run: Annotated[bool, Option("--dry-run", help="List the cells, with estimates of time and memory.")] = False,
+    load: o.Load = None,
     workers: o.Workers = None,
     scheduler: Annotated[str | None, Option(help="The address of a Dask scheduler to run on.")] = None,
     figures: o.Figures = None,
@@ -81,6 +82,6 @@ def _report(results: "StudyResults", folder: Path | None, figures: str | None, t
             }
         )
     print(results)
-    for cell in cells[cells["status"] != "agrees"].head(10).itertuples():
+    for cell in cells[~cells["status"].isin(["agrees", "simulated"])].head(10).itertuples():
         print(f"{results.name_of(cell.cell)}\n  {cell.status}: {cell.summary}")
     return print(f"Results: {results.path}\nReport: {page}")

@@ -1,20 +1,23 @@
 """The commands that choose settings."""
 
+from dataclasses import replace
 from pathlib import Path
 from typing import Annotated, Any
 
-from typer import Option
+from typer import Argument, Option
 
 from itercast.cli import options as o
 from itercast.cli.output import CSV, Output
+from itercast.cli.settings import ProblemOptions, with_options
 
 
+@with_options
 def tune(
-    d: o.D = 200,
-    d_tilde: o.DTilde = None,
-    sigma: o.Sigma = 0.1,
-    start: o.Start = "0.9",
-    method: o.MethodName = "prox_linear",
+    given: ProblemOptions,
+    table: Annotated[Path | None, Argument(metavar="[DATA]", help="Tune least squares on these rows.")] = None,
+    method: Annotated[str | None, Option(help="prox_linear, sgd or alt_min.", show_default="sgd for rows")] = None,
+    momentum: Annotated[str | None, Option(help="For SGD: a number, a list with commas, or auto.")] = None,
+    weight_decay: Annotated[float | None, Option(help="For SGD and prox-linear.")] = None,
     m: Annotated[
         str | None, Option("--m", help="Batch size, a list 8,32,128 or a range 8:128.", show_default="any")
     ] = None,
@@ -45,18 +48,19 @@ def tune(
     from numpy.polynomial import Polynomial
 
     from itercast import tune as library
-    from itercast.model import Problem
 
-    problem = Problem(d, sigma, d_tilde)
-    output = Output(as_json, out, figures, [(save, [".json"]), (csv, CSV)])
+    given = replace(given, data=table or given.data)
+    output = Output(as_json, out, figures, [(save, [".json"]), (csv, CSV)], given.files)
+    problem = given.built_problem
+    method = method or ("sgd" if given.data or momentum else "prox_linear")
     if samples is None and steps is None and seconds is None and target is None:
-        samples = 100 * problem.d_max
-    given = {"sigma_range": sigma_range, "overlap_range": overlap_range}
-    extra: dict[str, Any] = {name: o.numbers(name.replace("_", "-"), text) for name, text in given.items() if text}
+        samples = 100 * problem.dimension
+    ranges = {"sigma_range": sigma_range, "overlap_range": overlap_range}
+    extra: dict[str, Any] = {name: o.numbers(name.replace("_", "-"), text) for name, text in ranges.items() if text}
     extra |= {"cost": Polynomial(o.numbers("cost", cost))} if cost else {}
     plan = library.tune(
         problem,
-        o.state(start),
+        given.built_start,
         m=_batch_sizes(m),
         samples=samples,
         steps=steps,
@@ -65,7 +69,8 @@ def tune(
         probability=probability,
         minimise=minimise,
         schedule=schedule,
-        method=method,
+        method=given.method_of(method, 1, weight_decay=weight_decay),
+        momentum=momentum if momentum in (None, "auto") else o.numbers("momentum", momentum or ""),
         proven=proven,
         confirm=confirm,
         rng=seed,
@@ -76,16 +81,14 @@ def tune(
     if csv:
         plan.to_csv(csv)
     output.finish([plan], "Tuning", plan.settings.get("seed") if seed is None else None)
-    if plan.method.has_lam and not (plan.formula or save or csv or as_json):
+    if plan.method.has_schedule and not (plan.formula or save or csv or as_json):
         print("Add --csv FILE for the schedule, or --schedule simple for one that you can type.")
 
 
+@with_options
 def methods(
-    d: o.D = 200,
-    d_tilde: o.DTilde = None,
-    sigma: o.Sigma = 0.1,
-    start: o.Start = "0.9",
-    m: o.M = 32,
+    given: ProblemOptions,
+    m: Annotated[int, o.counted("--m", help="Batch size.")] = 32,
     samples: Annotated[int, o.counted(help="Samples for each method.")] = 32_000,
     seed: o.Seed = None,
     out: o.Out = None,
@@ -93,16 +96,15 @@ def methods(
     as_json: o.Json = False,
 ) -> None:
     """Set prox-linear, SGD and alternating minimisation side by side at equal samples."""
-    from itercast.model import Problem
     from itercast.tune import compare_methods
 
     output = Output(as_json, out, figures)
-    result = compare_methods(Problem(d, sigma, d_tilde), o.state(start), m=m, samples=samples, rng=seed)
+    result = compare_methods(given.built_problem, given.built_start, m=m, samples=samples, rng=seed)
     output.finish([result], "Three methods", result.settings["seed"] if seed is None else None)
 
 
 def _batch_sizes(text: str | None) -> Any:
-    from itercast.model.checks import whole
+    from itercast.support.checks import whole
 
     if text is None:
         return None

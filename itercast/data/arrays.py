@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from itercast.model.checks import Array
+from itercast.support.checks import Array
 
 
 def real_array(name: str, values: Any, ndim: int) -> Array:

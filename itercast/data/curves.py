@@ -14,10 +14,21 @@ from itercast.data.tables import Table
 def read_curves(
     path: str | PathLike[str], axis: str | None = None, decimal: str | None = None, encoding: str = "utf-8-sig"
 ) -> Any:
-    """An array from .npy or .npz, or a Dataset from netCDF or from a table.
+    """Read a theory or some runs.
 
     A table has a row for each step of each trial. Its columns are `step`, or else `axis`, the quantities, and for runs
     `trial`. The names are made lower case.
+
+    path: a table, or a netCDF, .npy or .npz file.
+    axis: the column to use in place of `step`.
+    decimal, encoding: as for `read_samples`.
+
+    Returns an array for NumPy's files, and otherwise a Dataset.
+
+    >>> from pathlib import Path
+    >>> _ = Path("theory.csv").write_text("step,loss\\n0,1\\n1,0.5")
+    >>> read_curves("theory.csv")["loss"].values
+    array([1. , 0.5])
     """
     with reading(path) as file:
         if file.suffix.lower() == ".nc":

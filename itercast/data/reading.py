@@ -12,7 +12,7 @@ import numpy as np
 
 from itercast.data.columns import Columns, pick, pick_exactly
 from itercast.data.tables import Table
-from itercast.model.checks import Array, require_memory
+from itercast.support.checks import Array, require_memory
 
 
 class Samples(NamedTuple):
@@ -32,10 +32,19 @@ def read_samples(
     decimal: str | None = None,
     encoding: str = "utf-8-sig",
 ) -> Samples:
-    """X, Z and y from a .npz file, from a folder of .npy files, which are memory-mapped, or from a table.
+    """Read the samples for a fit.
 
-    `x`, `z` and `y` name the arrays, or pick the table's columns: by names, by a prefix, or by a pattern with *.
-    Columns of words are categories, and so are any that `categories` picks.
+    path: a table, a .npz file, or a folder of .npy files, which are memory-mapped.
+    x, z, y: name the arrays, or pick the table's columns: by names, by a prefix, or by a pattern with *.
+    categories: columns of numbers to take as categories, as those of words are.
+    decimal: a table's decimal mark, where it cannot be told.
+    encoding: a table's.
+
+    Returns X, Z, y and the columns' names.
+
+    >>> _ = Path("rows.csv").write_text("x1,x2,z1,y\\n1,2,3,4\\n5,6,7,8")
+    >>> read_samples("rows.csv").names
+    (['x1', 'x2'], ['z1'])
     """
     with reading(path) as file:
         if file.is_dir() or file.suffix.lower() == ".npz":
@@ -86,9 +95,18 @@ def read_rows(
     decimal: str | None = None,
     encoding: str = "utf-8-sig",
 ) -> tuple[Array, list[str] | None]:
-    """One matrix from any of the same kinds of file, and its columns' names if it has any.
+    """Read one matrix.
 
+    path: a table, a .npy or .npz file, or a folder of .npy files.
+    columns: picks them, or names the array. By default, all that hold numbers.
     header: whether a table's first row of numbers holds names. It is needed only where that is in doubt.
+    decimal, encoding: as for `read_samples`.
+
+    Returns the matrix, and its columns' names if it has any.
+
+    >>> _ = Path("rows.csv").write_text("a,b\\n1,2\\n3,4")
+    >>> read_rows("rows.csv")[1]
+    ['a', 'b']
     """
     with reading(path) as file:
         if file.is_dir() or file.suffix.lower() in (".npz", ".npy"):

@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 
 from itercast.data.layout import Layout, find_layout, top_of
-from itercast.model.checks import Array, one_of, require_memory
+from itercast.support.checks import Array, one_of, require_memory
 
 # Parts are faster, but older pandas silently cuts a row that is too long if it opens one.
 _IN_PARTS = tuple(map(int, pd.__version__.split(".")[:2])) >= (3, 1)

@@ -1,6 +1,5 @@
 """Fit y ≈ ⟨x, μ⟩⟨z, ν⟩ to a user's own data."""
 
-from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 from itercast.fit.coefficients import Coefficients, read_fit
@@ -17,5 +16,7 @@ __all__ = ["Coefficients", "Fit", "StreamingFit", "fit", "read_fit"]
 def __getattr__(name: str) -> Any:
     """The estimator loads on first use, since scikit-learn is an extra."""
     if name == "BilinearRegressor":
-        return import_module("itercast.fit.regressor").BilinearRegressor
+        from itercast.fit.regressor import BilinearRegressor
+
+        return BilinearRegressor
     raise AttributeError(f"module {__name__!r} has no attribute {name!r}")

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from typing import Literal
 
-from itercast.model.checks import number, whole
+from itercast.support.checks import number, whole
 
 MOST_RANK = 100
 

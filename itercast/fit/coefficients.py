@@ -16,7 +16,7 @@ from itercast.data.places import TABLES, format_of
 from itercast.data.reading import reading
 from itercast.data.writing import replacing, write_csv
 from itercast.fit.columns import INTERCEPT, Columns
-from itercast.model.checks import Array
+from itercast.support.checks import Array
 
 
 @dataclass(frozen=True, eq=False)
@@ -96,7 +96,19 @@ class Coefficients:
 
 
 def read_fit(path: str | PathLike[str]) -> Coefficients:
-    """The coefficients that `Fit.save` or `itercast fit --save` wrote, ready to `predict`."""
+    """Read what `Fit.save` or `itercast fit --save` wrote.
+
+    path: its file.
+
+    Returns the coefficients, ready to `predict`.
+
+    >>> from itercast.fit import fit
+    >>> import numpy as np
+    >>> X, Z = np.random.default_rng(0).standard_normal((2, 500, 3))
+    >>> _ = fit(X, Z, X[:, 0] * Z[:, 1], rng=0).save("fit.csv")
+    >>> read_fit("fit.csv").predict(X, Z).shape
+    (500,)
+    """
     with reading(path) as file:
         table = _read_arrays(file) if file.suffix.lower() == ".npz" else _read_table(file)
         if not {"vector", "column", "coefficient"} <= set(table):

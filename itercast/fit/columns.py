@@ -10,7 +10,7 @@ import pandas as pd
 
 from itercast.data.arrays import real_array
 from itercast.data.tables import as_levels, is_words
-from itercast.model.checks import Array, require_memory
+from itercast.support.checks import Array, require_memory
 
 INTERCEPT = "(intercept)"
 MOST_LEVELS = 1000

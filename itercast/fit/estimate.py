@@ -21,8 +21,8 @@ from itercast.fit.rows import Rows, by_rows
 from itercast.fit.steps import fit_by_steps
 from itercast.fit.units import Units, units_for
 from itercast.fit.whitening import NARROW
-from itercast.model.checks import Array, fits_in_memory, require_memory
 from itercast.progress import track
+from itercast.support.checks import Array, fits_in_memory, require_memory
 
 _TOLERANCE = 0.01  # of the statistical error, that a solve may leave
 _FEW = 64  # coefficients, up to which the whole sandwich costs little more than a solve

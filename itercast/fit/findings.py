@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 from scipy.special import chdtri
 
-from itercast.model.checks import Array
+from itercast.support.checks import Array
 
 LEVEL = 1e-3  # of each test
 SLOW_STEPS = "lam is too large for the steps to get away from their start"

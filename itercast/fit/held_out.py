@@ -9,7 +9,7 @@ from itercast.algorithms.bilinear import Block, Data, Model, Solution, solve, sp
 from itercast.algorithms.bilinear.solver import white_metric
 from itercast.algorithms.bilinear.start import grown
 from itercast.fit.choices import MOST_RANK, Choices
-from itercast.model.checks import Array
+from itercast.support.checks import Array
 
 _RIDGES = 0.3, 0.1, 0.03, 0.01, 3e-3, 1e-3, 1e-4, 1e-5
 

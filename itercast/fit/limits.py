@@ -3,7 +3,7 @@
 import numpy as np
 
 from itercast.compiled import kernel
-from itercast.model.checks import Array
+from itercast.support.checks import Array
 
 LARGEST = 1e150  # of a value, so that its square does not overflow
 

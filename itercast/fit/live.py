@@ -24,7 +24,7 @@ from itercast.fit.rows import Rows, with_ones
 from itercast.fit.run import Run
 from itercast.fit.steps import batch_size
 from itercast.fit.units import Units
-from itercast.model.checks import Array
+from itercast.support.checks import Array
 
 _SCORED = 2000  # the latest rows, whose residuals are kept
 

@@ -3,11 +3,11 @@
 import numpy as np
 
 from itercast.algorithms import Batch
-from itercast.algorithms.small_batches import TAME
+from itercast.algorithms.small_batches import FAR
 from itercast.data.arrays import require_finite
 from itercast.fit.limits import first_beyond
 from itercast.fit.units import Units
-from itercast.model.checks import Array
+from itercast.support.checks import Array
 
 _ABSURD = 10**4  # times a column's typical size
 
@@ -17,7 +17,7 @@ def far_values(data: Batch, units: Units, sides: tuple[int, ...] = (0, 1), befor
 
     These rows come after `before` others. No value is over √N times its column's RMS.
     """
-    times = np.clip(np.sqrt(before + len(data.y)) / 2, 8, TAME)
+    times = np.clip(np.sqrt(before + len(data.y)) / 2, 8, FAR)
     limits = {side: times / (units.x, units.z)[side].scale[: data[side].shape[1]] for side in sides}
     return _beyond(data, limits | {2: np.array([abs(units.centre) + 50 * units.y])}, before)
 

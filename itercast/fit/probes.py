@@ -11,7 +11,7 @@ import numpy as np
 from itercast.algorithms.bilinear import Block, Model, top_pair
 from itercast.fit.findings import Findings, gap_from, stands_out
 from itercast.fit.sandwich import NOISELESS
-from itercast.model.checks import Array
+from itercast.support.checks import Array
 
 _MOST_ROWS = 25_000
 _SLACK = 1.1  # on a χ² of many degrees of freedom, for what the probes and the correlations get wrong

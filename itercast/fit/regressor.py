@@ -11,7 +11,7 @@ from itercast.fit.choices import Choices
 from itercast.fit.result import Fit
 from itercast.fit.stream import StreamingFit
 from itercast.fit.whole import columns_of
-from itercast.model.checks import Array, whole
+from itercast.support.checks import Array, whole
 
 try:
     from sklearn.base import BaseEstimator, RegressorMixin

@@ -12,7 +12,7 @@ from itercast.fit.coefficients import Coefficients
 from itercast.fit.columns import Columns
 from itercast.fit.findings import Covariance
 from itercast.fit.units import Units
-from itercast.model.checks import Array
+from itercast.support.checks import Array
 
 
 @dataclass(frozen=True, eq=False)

@@ -17,8 +17,8 @@ from itercast.fit.estimate import Estimate
 from itercast.fit.findings import MISFITS
 from itercast.fit.restoring import StandardErrors, coefficients_of, standard_errors_of
 from itercast.fit.whitening import NARROW, Frame
-from itercast.model.checks import Array
-from itercast.model.results import Panel, Result, Series
+from itercast.results import Panel, Result, Series
+from itercast.support.checks import Array
 
 _POINTS = 500
 

@@ -7,7 +7,7 @@ import numpy as np
 
 from itercast.algorithms import Batch
 from itercast.data.arrays import real_array, require_finite
-from itercast.model.checks import Array, fits_in_memory
+from itercast.support.checks import Array, fits_in_memory
 
 _MOST_ROWS = 2 * 10**9
 

@@ -5,13 +5,13 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from itercast.algorithms import Batch, prox_linear
+from itercast.algorithms import Batch, sensing
 from itercast.algorithms.bilinear import Block
 from itercast.algorithms.small_batches import Side
 from itercast.fit.rows import picked
 from itercast.fit.units import Units
 from itercast.fit.whitening import Frame
-from itercast.model.checks import Array
+from itercast.support.checks import Array
 
 
 @dataclass
@@ -55,8 +55,9 @@ class Run:
         """Step through these rows of data that is in its own units."""
         x, z = _side(self.units.x, data.X, rows), _side(self.units.z, data.Z, rows)
         y = data.y[rows].astype(float, copy=False) / self.units.y
-        self.mu, self.nu, tame = prox_linear.steps(self.mu, self.nu, x, z, y, lams, self.m)
-        self.may_hold_outlier |= not tame
+        stepped = sensing.steps(self.theta, x, z, y, lams, self.m)
+        self.mu, self.nu = stepped.theta[: len(self.mu)], stepped.theta[len(self.mu) :]
+        self.may_hold_outlier |= stepped.may_hold_outlier
 
     def check(self, held_out: Block) -> float:
         residual = held_out.residual(self.mu[None], self.nu[None])
@@ -77,4 +78,4 @@ def _side(frame: Frame, X: Array, rows: Array) -> Side:
     """These rows of X, as the steps take them."""
     if _reads_in_place(frame, X):
         return X, rows, frame.scale
-    return prox_linear.as_side(picked(X, rows) * frame.scale if frame.only_scales else picked(X, rows) @ frame.matrix)
+    return sensing.as_side(picked(X, rows) * frame.scale if frame.only_scales else picked(X, rows) @ frame.matrix)

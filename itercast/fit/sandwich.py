@@ -16,7 +16,7 @@ from itercast.algorithms.bilinear import Block, Data, Model
 from itercast.algorithms.bilinear.start import tamed, top_of
 from itercast.algorithms.eigen.spectra import eigh
 from itercast.fit.findings import Covariance, Findings, gap_from, stands_out
-from itercast.model.checks import Array
+from itercast.support.checks import Array
 
 _GRAM_ROWS = 30_000  # of ordinary rows, this many fix a covariance well enough
 NOISELESS = 1e-20  # below this mean square, residuals are rounding, which has patterns of its own

@@ -12,6 +12,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from itercast.algorithms import ProxLinear
 from itercast.algorithms.bilinear import Block, top_pair
 from itercast.algorithms.bilinear.start import tamed, top_of
 from itercast.fit.choices import Choices
@@ -19,13 +20,15 @@ from itercast.fit.probes import rows_to_probe
 from itercast.fit.rows import Rows
 from itercast.fit.run import Run
 from itercast.fit.units import Units
-from itercast.model import Problem, ProxLinear, State
-from itercast.model.checks import Array, require_memory
-from itercast.model.curves import spaced_steps
-from itercast.model.parallel import one_blas_thread
-from itercast.predictions.recursion import trajectory
-from itercast.predictions.steering import Steering
+from itercast.model import Setting
+from itercast.model.method import MIN_LAM
+from itercast.predictions.rank_one.sweeps import Sweeps
+from itercast.predictions.rank_one.theory import ProxLinearTheory
+from itercast.problems import Problem, State
 from itercast.progress import track
+from itercast.results.curves import spaced_steps
+from itercast.support.checks import Array, require_memory
+from itercast.support.parallel import one_blas_thread
 
 _MOST_CHECKS = 1000
 _MOST_STEPS = 2**14
@@ -142,12 +145,15 @@ def _planned(run: Run, steps: int, given_sigma: float | None) -> Array:
     for _ in range(3):
         problem = _problem(run, sigma)
         settling = min(math.ceil(4 * lam + 20 * problem.d_max / run.m), 10**5)
-        state = trajectory(problem, ProxLinear(run.m, lam), State(1, 0, 1, 0), settling)[:, -1]
+        state = ProxLinearTheory(Setting(problem, ProxLinear(run.m, lam), State(1, 0, 1, 0), settling)).path()[:, -1]
         sigma *= math.sqrt(loss / (sigma**2 + state[4]))
     if given_sigma is not None:
         problem = _problem(run, max(given_sigma / run.units.y / run.signal, 1e-10))
-    least = ProxLinear.lowest_lam(problem, run.m, proven=run.m <= problem.d_max)  # no bound holds λ up once m > d
-    return Steering(problem, ProxLinear(run.m, 1), State(*state[:4]), steps, fewest_blocks=1).choose(least)[0]
+    least = problem.least_proximal_lam(run.m)
+    if run.m > problem.d_max:  # no bound holds λ up any more
+        least = max(least / 1000, MIN_LAM)
+    setting = Setting(problem, ProxLinear(run.m, 1), State(*state[:4]), steps)
+    return Sweeps(setting, ProxLinearTheory.equations, fewest_blocks=1).greedy(least)[0]
 
 
 def _problem(run: Run, sigma: float) -> Problem:

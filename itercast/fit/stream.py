@@ -17,8 +17,8 @@ from itercast.fit.live import Live
 from itercast.fit.result import Fit, describe
 from itercast.fit.review import review
 from itercast.fit.whole import columns_of, encoded
-from itercast.model.checks import Array, number, require_memory
-from itercast.model.seeds import Rng, as_seed
+from itercast.support.checks import Array, number, require_memory
+from itercast.support.seeds import Rng, as_seed
 
 _FAR = 1000  # times the size of the first rows, beyond which a value is refused
 _WARM_UP = 15  # rows kept for each coefficient, before the first step

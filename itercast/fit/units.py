@@ -14,7 +14,7 @@ from itercast.fit.columns import Columns
 from itercast.fit.limits import LARGEST
 from itercast.fit.rows import Rows
 from itercast.fit.whitening import Frame, frame_for
-from itercast.model.checks import Array, require_memory
+from itercast.support.checks import Array, require_memory
 
 
 @dataclass(frozen=True)

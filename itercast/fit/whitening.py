@@ -11,7 +11,7 @@ from scipy.linalg.lapack import spotrf
 from itercast.algorithms.eigen.spectra import eigh
 from itercast.fit.limits import LARGEST
 from itercast.fit.rows import Rows
-from itercast.model.checks import Array, require_memory
+from itercast.support.checks import Array, require_memory
 
 NARROW = 128  # up to this width, whitening costs less than deciding whether to
 _ROUNDING = 1e-13  # of a correlation matrix's eigenvalues, and of a column's spread over its size

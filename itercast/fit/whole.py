@@ -11,7 +11,7 @@ from itercast.fit.columns import Columns
 from itercast.fit.estimate import estimate
 from itercast.fit.result import Fit, describe
 from itercast.fit.rows import checked_batch
-from itercast.model.seeds import Rng, as_seed
+from itercast.support.seeds import Rng, as_seed
 
 Names: TypeAlias = tuple[Sequence[str], Sequence[str]]
 
@@ -46,6 +46,11 @@ def fit(
     rng: sets the order of the rows and the solver's starts.
 
     Returns a `Fit`.
+
+    >>> import numpy as np
+    >>> X, Z = np.random.default_rng(0).standard_normal((2, 500, 3))
+    >>> print(f"{fit(X, Z, X[:, 0] * Z[:, 1], rng=0).held_out_r2:.3f}")
+    1.000
     """
     choices = Choices(intercept, main_effects, rank, ridge, m, lam, sigma, as_seed(rng))
     columns = columns_of(X, Z, names)

@@ -1,6 +1,16 @@
-"""What is studied: the problem, the state of an iterate, and the methods' settings. All frozen, validated once."""
+"""What is studied: the interfaces of a problem and of a method, and the setting that joins them."""
 
-from itercast.model.methods import METHODS, SGD, AltMin, Method, ProxLinear, method_named
-from itercast.model.problem import Problem, State, sq_error
+from itercast.model.method import Method, Minibatch, SteppedMethod
+from itercast.model.problem import SQ_ERROR, AbstractProblem, Quantity
+from itercast.model.setting import Setting, checked_setting
 
-__all__ = ["METHODS", "SGD", "AltMin", "Method", "Problem", "ProxLinear", "State", "method_named", "sq_error"]
+__all__ = [
+    "SQ_ERROR",
+    "AbstractProblem",
+    "Method",
+    "Minibatch",
+    "Quantity",
+    "Setting",
+    "SteppedMethod",
+    "checked_setting",
+]

@@ -1,97 +1,206 @@
-"""The sensing problem, and where an iterate stands in it."""
+"""The interface of a problem. It knows no method."""
 
 import math
-from collections.abc import Sequence
+from abc import ABC, abstractmethod
+from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import Any, Self
+from typing import Any, ClassVar, Literal, NamedTuple, TypeAlias
 
-from itercast.model.checks import number, whole
+import numpy as np
 
-COORDINATES = ("alpha", "beta", "alpha_tilde", "beta_tilde")
-MAX_SCALE = 1e9  # of σ and of the start's norms; norms may be as small as its inverse
+from itercast.model.fields import Named, field_names, given_fields
+from itercast.model.losses import SQUARED, Loss
+from itercast.support.checks import Array
 
-
-def sq_error(alpha: Any, beta: Any, alpha_tilde: Any, beta_tilde: Any) -> Any:
-    """‖μνᵀ − μ★ν★ᵀ‖²_F as a sum of squares, since the expanded form cancels at 1e-16."""
-    return (
-        (alpha * alpha_tilde - 1) ** 2
-        + (alpha * beta_tilde) ** 2
-        + (alpha_tilde * beta) ** 2
-        + (beta * beta_tilde) ** 2
-    )
-
-
-@dataclass(frozen=True, init=False)
-class Problem:
-    """y = ⟨x, μ★⟩⟨z, ν★⟩ + σε, with standard normal x ∈ ℝᵈ, z ∈ ℝ^d̃ and ε, and unit μ★ and ν★. By default d̃ = d."""
-
-    d: int
-    sigma: float
-    d_tilde: int
-
-    def __init__(self, d: int, sigma: float = 0.0, d_tilde: int | None = None) -> None:
-        object.__setattr__(self, "d", whole("d", d, 3))
-        object.__setattr__(self, "sigma", number("sigma", sigma, 0, MAX_SCALE))
-        object.__setattr__(self, "d_tilde", self.d if d_tilde is None else whole("d_tilde", d_tilde, 3))
-
-    @property
-    def d_max(self) -> int:
-        return max(self.d, self.d_tilde)
-
-    @property
-    def d_min(self) -> int:
-        return min(self.d, self.d_tilde)
-
-    def __str__(self) -> str:
-        sides = f"d = {self.d:,}" + (f", d̃ = {self.d_tilde:,}" if self.d_tilde != self.d else "")
-        return f"{sides}, σ = {self.sigma:g}"
+Samples: TypeAlias = tuple[Array, ...]  # the features and then y, each with an axis of samples
+KINDS: dict[str, type["AbstractProblem"]] = {}
 
 
 @dataclass(frozen=True)
-class State:
-    """An iterate (μ, ν) up to rotation: α = ⟨μ, μ★⟩, β = ‖μ − αμ★‖, and the same with tildes for ν."""
+class Quantity:
+    """Something that a problem measures on an iterate.
 
-    alpha: float
-    beta: float
-    alpha_tilde: float
-    beta_tilde: float
+    name: in results and files.
+    label: on axes.
+    scale: how a gap is judged: "log" by ln(mean / prediction), "square" by the same for its square, and "linear" by
+        2(mean − prediction)/norm.
+    norm: the quantities whose squares sum to that norm's. Without them it is 1.
 
-    def __post_init__(self) -> None:
-        for name in COORDINATES:
-            low = 0 if name.startswith("beta") else -MAX_SCALE
-            object.__setattr__(self, name, number(name, getattr(self, name), low, MAX_SCALE))
-        for along, across in (COORDINATES[:2], COORDINATES[2:]):
-            a, b = getattr(self, along), getattr(self, across)
-            if math.hypot(a, b) < 1 / MAX_SCALE:
-                raise ValueError(
-                    f"the start is zero ({along} = {a:g}, {across} = {b:g}): its norm must be at least 1e-9"
-                )
+    >>> Quantity("overlap", "⟨θ, θ★⟩", "linear").scale
+    'linear'
+    """
+
+    name: str
+    label: str
+    scale: Literal["log", "square", "linear"] = "log"
+    norm: tuple[str, ...] = ()
+
+
+SQ_ERROR = Quantity("sq_error", "squared error")
+
+
+class Difficulty(NamedTuple):
+    """What the tuner should know of a start."""
+
+    size: float = 1.0  # of the model's output there over the truth's, where that is large
+    curvature: float = 1.0  # of the loss there over that at the truth, where that is large
+    flaw: str | None = None  # why runs from it scatter widely, if they do
+    saddle: float = math.inf  # a squared error above this has not got away from a saddle
+
+
+class AbstractProblem(Named, ABC):
+    """Subclass this as a frozen dataclass, whose fields are the problem's settings.
+
+    An iterate θ is one vector. `draw` gives samples as a tuple of arrays, the features and then y, and the other
+    functions get that tuple back. Everything below `measure` has a default. docs/extending.md has an example.
+    """
+
+    tracked: ClassVar[tuple[Quantity, ...]] = ()  # what `measure` gives besides sq_error
+    vectorised: ClassVar[bool] = False  # whether every array may have a first axis of trials
+
+    def __init_subclass__(cls) -> None:
+        super().__init_subclass__()
+        KINDS[cls.name] = cls
+
+    @abstractmethod
+    def begin(self, start: Any, rng: Any) -> tuple[Array, Any]:
+        """The first θ of a trial, and the truth in any form."""
+
+    @abstractmethod
+    def draw(self, truth: Any, count: int, rng: Any) -> Samples:
+        """So many fresh samples."""
+
+    @abstractmethod
+    def output(self, theta: Array, samples: Samples) -> Array:
+        """The model's output on each sample."""
+
+    @abstractmethod
+    def jacobian(self, theta: Array, samples: Samples) -> Array:
+        """The output's derivatives in θ, with a row for each sample."""
+
+    @abstractmethod
+    def measure(self, theta: Array, truth: Any) -> Mapping[str, Any]:
+        """`sq_error` and the tracked quantities."""
+
+    @property
+    def quantities(self) -> tuple[Quantity, ...]:
+        return *self.tracked, SQ_ERROR
+
+    @property
+    def loss_function(self) -> Loss:
+        return SQUARED
+
+    @property
+    def dimension(self) -> int:
+        """The d that sets the scale of a run's length and of its step size."""
+        return int(getattr(self, "d", 1))
+
+    @property
+    def noise(self) -> float:
+        """Its standard deviation."""
+        return float(getattr(self, "sigma", 0.0))
+
+    def checked_start(self, start: Any) -> Any:
+        """Raise ValueError for a start that does not fit. None stands for the usual one."""
+        return start
+
+    def for_start(self, start: Any) -> "AbstractProblem":
+        """The problem with any sizes that a checked start fixes."""
+        return self
+
+    def at_start(self, start: Any) -> Mapping[str, Any]:
+        """The quantities before the first step, for a typical trial if they are random."""
+        return self.measure(*self.begin(start, np.random.default_rng(0)))
+
+    def is_random(self, start: Any) -> bool:
+        """Whether the quantities before the first step may differ between trials."""
+        return True
+
+    @property
+    def measures_slowly(self) -> bool:
+        """Whether `measure` costs far more than a step, so that only recorded steps should be measured."""
+        return False
+
+    # Quicker or more careful ways to the same numbers.
+
+    def gradient(self, theta: Array, samples: Samples) -> Array:
+        """Of the mean loss."""
+        y = samples[-1]
+        pulls = self.loss_function.pull(self.output(theta, samples), y)
+        return (pulls[..., None, :] @ self.jacobian(theta, samples))[..., 0, :] / -y.shape[-1]  # type: ignore[no-any-return]
+
+    def ridge_step(self, theta: Array, samples: Samples, lam: float) -> Array | None:
+        """θ + Δ for the Δ that minimises ‖y − output − JΔ‖² + λm‖Δ‖², if the problem has its own way to it."""
+        return None
+
+    def blocks(self) -> list[slice]:
+        """The parts of θ in each of which the output is linear."""
+        return []
+
+    def block_jacobian(self, theta: Array, samples: Samples, index: int) -> Array:
+        return self.jacobian(theta, samples)[..., self.blocks()[index]]
+
+    def numbers_per_sample(self, start: Any) -> float:
+        """Roughly, in a row of the Jacobian."""
+        return self.dimension
+
+    # What tuning needs.
+
+    def usual_lam(self, m: int) -> float:
+        """The rule of thumb for a constant λ."""
+        return self.dimension * (1 + self.noise**2) / m
+
+    def least_gradient_lam(self, m: int, momentum: float) -> float:
+        """Below this, gradient steps are not safe."""
+        return (1 + self.dimension / m) / (1 - momentum)
+
+    def least_proximal_lam(self, m: int) -> float:
+        """Below this, a theory of proximal steps is not trusted."""
+        return (1 + self.noise) * self.dimension / (2 * m)
+
+    def largest_rate(self, m: int, momentum: float) -> float:
+        """The learning rate 1/λ beyond which gradient steps blow up."""
+        return 1 / self.least_gradient_lam(m, momentum)
+
+    def largest_batch(self) -> int:
+        """That a search tries, unless it is told otherwise."""
+        return self.dimension
+
+    def least_error(self, samples: Any) -> Any:
+        """The Cramér–Rao limit for so many samples, or 0 if it is not known."""
+        return 0.0 * samples
+
+    def difficulty(self, start: Any) -> Difficulty:
+        return Difficulty()
+
+    def with_overlap(self, start: Any, overlap: float) -> Any:
+        """A start of the same size, at this cosine to the truth."""
+        raise ValueError(f"the starts of {self.title} have no overlap to vary")
+
+    # Files.
 
     @classmethod
-    def from_overlap(cls, overlap: float) -> Self:
-        """Two unit vectors, each with this cosine to the truth."""
-        alpha = number("overlap", overlap, -1, 1)
-        beta = math.sqrt((1 - alpha) * (1 + alpha))
-        return cls(alpha, beta, alpha, beta)
+    def keys(cls) -> list[str]:
+        """Those that `from_settings` takes."""
+        return field_names(cls)
 
     @classmethod
-    def of(cls, values: Sequence[float]) -> Self:
-        """From one overlap, or from the four coordinates."""
-        if len(values) not in (1, 4):
-            raise ValueError(f"a start is one overlap or the four numbers α, β, α̃, β̃, got {list(values)}")
-        return cls(*values) if len(values) == 4 else cls.from_overlap(values[0])
+    def from_settings(cls, settings: Mapping[str, Any]) -> "AbstractProblem":
+        """From plain numbers and words, as a file or a command gives them."""
+        if unknown := settings.keys() - set(cls.keys()):
+            raise ValueError(f"{cls.title} takes no {min(unknown)}")
+        try:
+            return cls(**settings)
+        except TypeError as error:
+            raise ValueError(f"{cls.title} lacks a setting: {error}") from None
 
-    @property
-    def coordinates(self) -> tuple[float, float, float, float]:
-        return self.alpha, self.beta, self.alpha_tilde, self.beta_tilde
+    def start_from(self, stored: Any) -> Any:
+        """The start that a file or a command gives in plain numbers and words."""
+        return stored
 
-    @property
-    def norms(self) -> tuple[float, float]:
-        return math.hypot(self.alpha, self.beta), math.hypot(self.alpha_tilde, self.beta_tilde)
-
-    @property
-    def sq_error(self) -> float:
-        return float(sq_error(*self.coordinates))
+    def start_columns(self, start: Any) -> dict[str, Any]:
+        """A start as columns of a study's table."""
+        return {"start": start if isinstance(start, int | float) else str(start)}
 
     def __str__(self) -> str:
-        return "start ({:.4g}, {:.4g}, {:.4g}, {:.4g})".format(*self.coordinates)
+        return ", ".join([self.title, *(f"{name} = {value}" for name, value in given_fields(self).items())])

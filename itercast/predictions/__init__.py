@@ -1,5 +1,7 @@
-"""Theory only: recursions, fluctuations and bounds. Nothing here draws a random number."""
+"""Theory: recursions, fluctuations and bounds. No mean that is predicted here rests on a random number."""
 
-from itercast.predictions.curves import one_step_spread, predict
+from itercast.predictions.curves import predict
+from itercast.predictions.rank_one.theory import one_step_spread
+from itercast.predictions.theory import Recursion, Theory, theory_for
 
-__all__ = ["one_step_spread", "predict"]
+__all__ = ["Recursion", "Theory", "one_step_spread", "predict", "theory_for"]

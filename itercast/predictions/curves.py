@@ -1,7 +1,5 @@
 """Predicted curves, for one setting or a grid of them."""
 
-from dataclasses import replace
-from itertools import product
 from typing import Any
 
 import numpy as np
@@ -9,88 +7,70 @@ import pandas as pd
 import xarray as xr
 from numpy.typing import ArrayLike
 
-from itercast.model import Method, Problem, State
-from itercast.model.checks import Array, probability, require_memory
-from itercast.model.curves import QUANTITIES, checked_steps, curves, divergence_level, settings_of
-from itercast.model.parallel import in_threads, worker_count
-from itercast.predictions.bands import band_of, spread_of
-from itercast.predictions.recursion import trajectory
+from itercast.model import AbstractProblem, Method, checked_setting
+from itercast.model.setting import Grid
+from itercast.predictions.theory import Curves, theory_of
+from itercast.results.curves import curves, labelled
+from itercast.support.checks import Array, probability, require_memory
+from itercast.support.parallel import in_threads, worker_count
 
 
 def predict(
-    problem: Problem,
+    problem: AbstractProblem,
     method: Method,
-    start: State,
+    start: Any,
     steps: int,
     *,
     band: float | None = None,
-    lam: ArrayLike | None = None,
-    m: ArrayLike | None = None,
-    sigma: ArrayLike | None = None,
     workers: int | None = None,
+    **grid: ArrayLike | None,
 ) -> xr.Dataset:
-    """Run a method's deterministic recursion.
+    """Compute what runs of a method will do, from its theory.
 
-    Returns `alpha`, `beta`, `alpha_tilde`, `beta_tilde` and `sq_error` over `step`, with the flags `in_proven_range`
-    and `diverged`.
+    problem, method, start, steps: the setting. A start of None is the problem's usual one.
+    band: a probability. Adds `sq_error_low` and `sq_error_high`, the same for other quantities, and `sq_error_mean`,
+        the runs' mean. At each step, that share of runs should lie in the band.
+    workers: threads, among which a grid is shared.
+    grid: lists of values for fields of the method or the problem, such as `lam`, `m` or `sigma`. Each adds a dimension.
 
-    band: a probability. Adds `sq_error_low` and `sq_error_high`, the same for the coordinates, and `sq_error_mean`,
-        the runs' mean with its offset of order 1/d. At each step, that share of runs should lie in the band.
-    lam, m, sigma: lists of values to use in place of the method's or the problem's. Each adds a labelled dimension,
-        and the grid is shared among `workers` threads.
+    Returns a Dataset with `sq_error` and the problem's other quantities over `step`, and the flags `in_proven_range`
+    and `diverged`. Its attribute `notes` holds any caveats, and `band_source` says where a band comes from.
+
+    >>> from itercast import Problem, ProxLinear, State
+    >>> theory = predict(Problem(200, 0.1), ProxLinear(32, 10), State.from_overlap(0.9), 100)
+    >>> print(f"{theory.sq_error[-1]:.4f}")
+    0.0037
     """
-    steps, workers = checked_steps(problem, method, start, steps), worker_count(workers)
+    setting = checked_setting(problem, method, start, steps)
+    workers = worker_count(workers)
     level = None if band is None else probability("band", band)
-    given = {"lam": lam, "m": m, "sigma": sigma}
-    axes = {name: _axis(name, values) for name, values in given.items() if values is not None}
-    if "lam" in axes and not method.has_lam:
-        raise ValueError(f"{method.title} has no lam to vary")
-    shape = tuple(map(len, axes.values()))
-    count = float(np.prod(shape, dtype=float))
-    numbers = (count * (5 if level is None else 30) + 1) * (steps + 1) + 200 * count
-    require_memory(numbers, f"{count:,.0f} curve(s) of {steps:,} steps", "ask for fewer")
-    cells = [_cell(problem, method, steps, dict(zip(axes, values, strict=True))) for values in product(*axes.values())]
-
-    paths = np.empty((len(cells), 5, steps + 1))
-    spreads = np.empty((2, 5, len(cells), 0 if level is None else steps + 1))
+    cells = Grid(grid)
+    length = setting.steps + 1
+    numbers = (cells.count * (5 if level is None else 30) + 1) * length + 200 * cells.count
+    require_memory(numbers, f"{cells.count:,.0f} curve(s) of {setting.steps:,} steps", "ask for fewer")
+    theories = [theory_of(each) for each in cells.settings(setting)]
+    results: list[Curves] = [{} for _ in theories]
 
     def fill(indices: range, stop: Array) -> None:
         for i in indices:
-            trajectory(*cells[i], start, steps, paths[i], stop)
+            results[i] = theories[i].curves(stop)
             if level is not None:
-                spreads[:, :, i] = spread_of(*cells[i], start, paths[i], stop)
+                results[i] |= theories[i].band(results[i], level, stop)
 
-    in_threads(fill, len(cells), 1 + 10**4 // (steps + 100), workers, "Predicting", brief=steps <= 10**4)
-    arrays = dict(zip(QUANTITIES, paths.swapaxes(0, 1), strict=True))
-    if level is not None:
-        arrays |= band_of(spreads[0], spreads[1], level)
+    is_quick = length <= 10**4 and all(theory.has_quick_band for theory in theories)
+    in_threads(fill, len(theories), 1 + 10**4 // (length + 100), workers, "Predicting", brief=is_quick)
+    shared = [name for name in results[0] if all(name in each for each in results)]
+    arrays = {name: cells.stacked([each[name] for each in results]) for name in shared}
+    variables = labelled(arrays, (*cells.axes, "step"), setting.problem.quantities)
+    pairs = list(zip(theories, results, strict=True))
     flags = {
-        "in_proven_range": [each.in_proven_range(where, steps) for where, each in cells],
-        "diverged": paths[:, 4].max(axis=1) > [divergence_level(where, start) for where, _ in cells],
+        "in_proven_range": [theory.in_proven_range for theory in theories],
+        "diverged": [each["sq_error"].max() > theory.setting.divergence_level for theory, each in pairs],
     }
-    variables: dict[str, Any] = {name: ((*axes, "step"), values.reshape(*shape, -1)) for name, values in arrays.items()}
-    variables |= {name: (tuple(axes), np.reshape(values, shape)) for name, values in flags.items()}
-    settings = settings_of(problem, method, start, steps) | {"band": level}
-    return curves(variables, pd.RangeIndex(steps + 1), settings, **axes)
-
-
-def one_step_spread(problem: Problem, method: Method, start: State) -> tuple[Array, Array]:
-    """The predicted means and standard deviations of α, β², α̃, β̃² and the squared error after one step."""
-    path = trajectory(problem, method, start, checked_steps(problem, method, start, 1))
-    mean, variance = spread_of(problem, method, start, path)
-    return mean[:, 1], np.sqrt(variance[:, 1])
-
-
-def _axis(name: str, values: ArrayLike) -> Array:
-    axis = np.atleast_1d(values)
-    if axis.ndim > 1 or not axis.size:
-        raise ValueError(f"{name} must be a list of one or more numbers, got shape {axis.shape}")
-    return axis
-
-
-def _cell(problem: Problem, method: Method, steps: int, changes: dict[str, Any]) -> tuple[Problem, Method]:
-    if "sigma" in changes:
-        problem = replace(problem, sigma=changes.pop("sigma"))
-    method = replace(method, **changes) if changes else method
-    method.check(problem, steps)
-    return problem, method
+    variables |= {name: (tuple(cells.axes), np.reshape(values, cells.shape)) for name, values in flags.items()}
+    data = curves(variables, pd.RangeIndex(length), setting.description() | {"band": level}, **cells.axes)
+    if notes := " ".join(dict.fromkeys(note for theory in theories for note in theory.caveats())):
+        data.attrs["notes"] = notes
+    if level is not None:
+        data.attrs["band_source"] = "; ".join(dict.fromkeys(str(theory.band_source) for theory in theories))
+    return data

@@ -1,7 +1,7 @@
 """Results in, HTML and figures out."""
 
 from itercast.reports.drawing import plot, save_figures
-from itercast.reports.page import require_report, write_report
+from itercast.reports.page import write_report
 from itercast.reports.study import report_study
 
-__all__ = ["plot", "report_study", "require_report", "save_figures", "write_report"]
+__all__ = ["plot", "report_study", "save_figures", "write_report"]

@@ -19,9 +19,10 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import FuncFormatter, LogLocator, NullLocator
 
 from itercast.data.writing import replacing
-from itercast.model.checks import choose, one_of, whole
-from itercast.model.panels import LABELS, curve_panel
-from itercast.model.results import Panel, Result, Series
+from itercast.results import Panel, Result, Series
+from itercast.results.curves import names_in
+from itercast.results.panels import curve_panel
+from itercast.support.checks import choose, one_of, whole
 
 # Okabe and Ito's palette, which stays distinct under the common colour blindnesses. Markers and dashes vary too.
 COLOURS = "#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#7F7F7F"
@@ -43,9 +44,15 @@ def plot(result: Result | xr.Dataset, ax: Axes | None = None, panel: int | str =
 
     result: a verdict, plan or fit, or a Dataset from `predict` or `simulate`.
     panel: its number or title. For a Dataset, the name of a quantity; the default is the squared error.
+    ax: the axes.
+
+    Returns the axes.
+
+    >>> 1
+    1
     """
     if isinstance(result, xr.Dataset):
-        chosen = curve_panel(one_of("quantity", panel or "sq_error", LABELS), result)
+        chosen = curve_panel(one_of("quantity", panel or "sq_error", names_in(result)), result)
     elif isinstance(panel, str):
         chosen = choose("panel", panel, {each.title: each for each in result.panels})
     else:
@@ -59,7 +66,18 @@ def plot(result: Result | xr.Dataset, ax: Axes | None = None, panel: int | str =
 
 
 def save_figures(results: Result | Iterable[Result], folder: str | PathLike[str], format: str = "pdf") -> list[Path]:
-    """Write each panel to a file of its own: "pdf", "svg" or "png"."""
+    """Write each panel to a file of its own.
+
+    results: verdicts, plans or fits.
+    folder: for the files.
+    format: "pdf", "svg" or "png".
+
+    Returns the files.
+
+    >>> line = Panel("a line", "x", "y", [Series("line", "", [0, 1], [0, 1])])
+    >>> save_figures(Result(title="Note", summary="", figures=[line]), "figures")[0].name
+    '01-note-1.pdf'
+    """
     one_of("format", format, FORMATS)
     paths = []
     for i, result in enumerate([results] if isinstance(results, Result) else results, 1):

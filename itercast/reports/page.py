@@ -11,9 +11,9 @@ from markupsafe import Markup
 
 from itercast.data.places import require_file
 from itercast.data.writing import replacing
-from itercast.model.curves import versions
-from itercast.model.results import Panel, Result, plain
 from itercast.reports.drawing import render
+from itercast.results.curves import versions
+from itercast.results.result import Panel, Result, plain
 
 _MARK = b'<meta name="generator" content="itercast">'
 _LONGEST_LIST = 24
@@ -22,9 +22,17 @@ _LONGEST_LIST = 24
 def write_report(
     results: Result | Iterable[Result], path: str | PathLike[str], *, title: str = "itercast report", command: str = ""
 ) -> Path:
-    """Write verdicts, plans or fits to `path`, or to index.html inside it unless it ends in .html. Returns the file.
+    """Write one HTML file that needs no network. An earlier report stays whole until the new one is complete.
 
-    An earlier report stays whole until the new one is complete. `command` is shown as the way to repeat the results.
+    results: verdicts, plans or fits.
+    path: a file that ends in .html, or else the folder for index.html.
+    title: the page's.
+    command: shown as the way to repeat the results.
+
+    Returns the file.
+
+    >>> write_report(Result(title="A note", summary="Nothing to see."), "report").name
+    'index.html'
     """
     file, sections = require_report(path), [results] if isinstance(results, Result) else list(results)
     environment = Environment(

@@ -20,15 +20,24 @@ def report_study(
     figures: str | None = None,
     tables: bool = False,
 ) -> Path:
-    """Draw stored results, into `folder` or else beside them. Returns the report's file.
+    """Draw stored results, without recomputing them.
 
+    results: what `run_study` returned, or results.nc, or its folder.
+    folder: for the report. By default, beside the results.
     figures: "pdf", "svg" or "png", to save each figure as well.
     tables: write cells.csv and curves.csv as well.
+
+    Returns the report's file.
+
+    >>> from itercast.studies import Study, run_study
+    >>> report_study(run_study(Study(d=50, m=8, steps=5, trials=32), "results")).name
+    'index.html'
     """
     from itercast.studies import StudyResults, open_results  # HDF5 is slow to load, and other reports do without it
+    from itercast.studies.sections import sections_of
 
     stored = results if isinstance(results, StudyResults) else open_results(results)
-    sections = stored.sections()
+    sections = sections_of(stored)
     page = write_report(
         sections,
         folder or stored.path.parent,

@@ -1,7 +1,12 @@
 """Random trials. Nothing here knows the predictions."""
 
-from itercast.simulate.designs import Correlated, Design, Rademacher, StudentT
-from itercast.simulate.runs import seconds_per_trial, simulate
-from itercast.simulate.trials import UnconvergedError
+from itercast.problems.designs import Correlated, Design, Rademacher, StudentT
+from itercast.simulate.rank_one import reduced  # noqa: F401 (each family registers its samplers)
+from itercast.simulate.runs import simulate
+from itercast.simulate.sampler import Sampler, sampler_for
+from itercast.support.checks import UnconvergedError
 
-__all__ = ["Correlated", "Design", "Rademacher", "StudentT", "UnconvergedError", "seconds_per_trial", "simulate"]
+__all__ = [
+    "Correlated", "Design", "Rademacher", "Sampler", "StudentT", "UnconvergedError", "sampler_for",
+    "simulate",
+]  # fmt: skip

@@ -1,119 +1,114 @@
-"""The dense engine: the real iteration on real vectors, with the truth in a random direction. The ground truth."""
+"""The dense engine: any method's real step on any problem's real samples. It is the judge of every other sampler."""
 
-import math
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
+from typing import Any
 
 import numpy as np
 
-from itercast.algorithms import Batch, step_of
-from itercast.algorithms.sensing import times
-from itercast.compiled import kernel
-from itercast.compiled.lanes import WIDTH, aligned, as_rows
-from itercast.model import sq_error
-from itercast.model.checks import Array, require_memory
-from itercast.simulate.draws import fill_normal, open_stream
-from itercast.simulate.trials import Trials
+from itercast.compiled.draws import key_of
+from itercast.model import AbstractProblem, Minibatch
+from itercast.model.problem import Samples
+from itercast.simulate.generators import Generators
+from itercast.simulate.sampler import Sampler, Trials, Work, stacked_quantities
+from itercast.support.checks import Array, require_memory
 
 _BLOCK = 2**16  # numbers drawn at a time: enough to hide NumPy's overhead, few enough to stay in cache
+_OVERHEAD = 2e-5  # seconds for a step of one trial on its own
 
 
-def seconds(trials: Trials) -> float:
-    """A rough cost of one step of one trial, for choosing an engine."""
-    small, large = sorted((trials.sizes.m, trials.sizes.d + trials.sizes.dt))
-    return 1e-9 * trials.method.batches * (500 + small * large * (2 + 0.03 * small) + small**2 * (4 + 0.03 * small))
+class DenseEngine(Sampler):
+    @property
+    def _in_blocks(self) -> bool:
+        return bool(self.problem.vectorised and self.method.vectorised)
 
+    def seconds(self) -> float:
+        small, large = sorted((self.method.m, self.problem.numbers_per_sample(self.setting.start)))
+        batch = 1e-9 * (500 + small * large * (2 + 0.03 * small) + small**2 * (4 + 0.03 * small))
+        return float(self.method.batches * batch + (0 if self._in_blocks else _OVERHEAD))
 
-def numbers(trials: Trials) -> float:
-    """The doubles that one worker holds."""
-    return 5 * (trials.sizes.m + 2) * (trials.sizes.d + trials.sizes.dt)
+    def numbers(self) -> float:
+        return float(5 * (self.method.m + 2) * self.problem.numbers_per_sample(self.setting.start))
 
+    def prepare(self, trials: Trials, workers: int) -> tuple[Work, int]:
+        what = f"the dense engine at m = {self.method.m:,} and d = {self.problem.dimension:,}"
+        require_memory(workers * self.numbers(), what, "lower m or d, or use the reduced engine")
+        size = max(1, int(5 * _BLOCK // self.numbers())) if self._in_blocks else 1
 
-def prepare(trials: Trials, workers: int) -> tuple[Callable[[range, Array], None], int]:
-    """A function that runs a range of the trials, and the number that a range's start must be a multiple of."""
-    what = f"the dense engine at m = {trials.method.m:,} and d = {trials.problem.d_max:,}"
-    require_memory(workers * numbers(trials), what, "lower m or d, or use the reduced engine")
-    block = max(1, int(5 * _BLOCK // numbers(trials)))
+        def work(part: range, stop: Array) -> None:
+            with np.errstate(all="ignore"):  # an overflow is a result here, and `peak` marks it
+                for first in part[::size]:
+                    self._run_block(trials, range(first, min(first + size, part.stop)), stop)
 
-    def run(part: range, stop: Array) -> None:
-        with np.errstate(all="ignore"):  # overflow is a result here, and `peak` marks it
-            for first in part[::block]:
-                _run_block(trials, range(first, min(first + block, part.stop)), stop)
+        return work, 1
 
-    return run, 1
-
-
-def _run_block(trials: Trials, block: range, stop: Array) -> None:
-    normal = _Normals(trials.key, trials.first + block.start, len(block))
-    start, step = trials.start, step_of(trials.method)
-    mu_star, mu = _truth_and_start(normal(2, trials.problem.d), start.alpha, start.beta)
-    nu_star, nu = _truth_and_start(normal(2, trials.problem.d_tilde), start.alpha_tilde, start.beta_tilde)
-    batches = _batches(trials, mu_star, nu_star, normal)
-    out, peak = trials.out[:, block.start : block.stop], trials.peak[block.start : block.stop]
-    peak[:] = start.sq_error
-    out[:, :, 0] = np.array([*start.coordinates, start.sq_error])[:, None]
-    # Iterates are measured a stretch at a time, since one call on many costs little more than a call on one.
-    stretch = max(1, _BLOCK // (mu.size + nu.size))
-    for done in range(0, len(trials.lam), stretch):
-        iterates = []
-        for lam in trials.lam[done : done + stretch]:
+    def _run_block(self, trials: Trials, block: range, stop: Array) -> None:
+        problem, method = self.problem, self.method
+        rng = Generators(trials, block, self._in_blocks) if problem.vectorised else trials.generator(block.start)
+        theta, truth = problem.begin(self.setting.start, rng)
+        theta = np.asarray(theta, float)
+        batches = self._batches(truth, rng, theta.ndim - 1)
+        recorder = _Recorder(self, trials, block, truth, stretch=max(1, _BLOCK // theta.size))
+        recorder.add(0, theta)
+        carried = method.begin(theta)
+        for t in range(self.steps):
             if stop[0]:
                 return
-            mu, nu = step(mu, nu, batches, lam)
-            iterates.append((mu, nu))
-        mus, nus = zip(*iterates, strict=True)
-        state = (*_measure(np.array(mus), mu_star), *_measure(np.array(nus), nu_star))
-        error = np.fmin(sq_error(*state), np.inf)
-        np.maximum(peak, error.max(axis=0), out=peak)
-        columns = slice(*np.searchsorted(trials.kept, [done + 1, done + len(iterates) + 1]))
-        out[:, :, columns] = np.array([*state, error])[:, trials.kept[columns] - done - 1].mT
+            carried = method.step(carried, Minibatch(problem, batches), t)
+            iterate = method.iterate(carried)
+            if getattr(iterate, "shape", None) != theta.shape:
+                raise ValueError(f"{method.title} must give a θ of shape {theta.shape}, got {str(iterate)[:80]}")
+            recorder.add(t + 1, iterate if method.vectorised else iterate.copy())  # a user's step may work in place
+        recorder.flush()
+
+    def _batches(self, truth: Any, rng: Any, axis: int) -> Iterator[Samples]:
+        m = self.method.m
+        ahead = int(np.clip(5 * _BLOCK // self.numbers() // 16, 1, max(self.steps, 1)))  # batches drawn at once
+        while True:
+            arrays = map(np.asarray, self.problem.draw(truth, ahead * m, rng))
+            split = (each.reshape(*each.shape[:axis], ahead, m, *each.shape[axis + 1 :]) for each in arrays)
+            yield from zip(*(each.swapaxes(0, axis) for each in split), strict=True)
 
 
-def _truth_and_start(normal: Array, alpha: float, beta: float) -> tuple[Array, Array]:
-    frame, triangle = np.linalg.qr(normal.mT)
-    frame = frame * np.sign(np.diagonal(triangle, axis1=1, axis2=2))[:, None]  # QR's own signs are not random
-    return frame[..., 0], alpha * frame[..., 0] + beta * frame[..., 1]
+def one_generator(problem: AbstractProblem, seed: int = 0) -> Any:
+    """What the problem draws from in a single trial."""
+    trials = Trials(np.empty(0), key_of(seed), 0, np.empty(0), np.empty(0))
+    return Generators(trials, range(1), with_axis=False) if problem.vectorised else trials.generator(0)
 
 
-def _measure(iterates: Array, truth: Array) -> tuple[Array, Array]:
-    alpha = np.vecdot(iterates, truth)
-    across = iterates - alpha[..., None] * truth
-    return alpha, np.sqrt(np.vecdot(across, across))
+class _Recorder:
+    """Iterates are measured a stretch at a time, since one call on many costs little more than a call on one."""
 
+    def __init__(self, engine: DenseEngine, trials: Trials, block: range, truth: Any, stretch: int) -> None:
+        self._problem = engine.problem
+        self._kept = trials.kept
+        self._wanted = {*trials.kept.tolist(), engine.steps} if engine.problem.measures_slowly else None
+        self._out = trials.out[:, block.start : block.stop]
+        self._peak = trials.peak[block.start : block.stop]
+        self._truth = truth
+        self._stretch = stretch
+        self._waiting: dict[int, Array] = {}
+        self._peak[:] = 0
 
-def _batches(trials: Trials, mu_star: Array, nu_star: Array, normal: "_Normals") -> Iterator[Batch]:
-    m, problem = trials.method.m, trials.problem
-    ahead = int(np.clip(5 * _BLOCK // numbers(trials) // 16, 1, max(len(trials.lam), 1)))  # batches drawn at once
+    def add(self, step: int, theta: Array) -> None:
+        if self._wanted is None or step in self._wanted:
+            self._waiting[step] = theta
+            if len(self._waiting) >= self._stretch:
+                self.flush()
 
-    def rows(d: int) -> Array:
-        return trials.design.transform(normal(ahead, m, d), lambda: normal(ahead, m, d)).swapaxes(0, 1)
+    def flush(self) -> None:
+        if not self._waiting:
+            return
+        steps = np.array(list(self._waiting))
+        if self._problem.vectorised:
+            values = self._measured(np.array(list(self._waiting.values())))
+        else:
+            values = np.transpose([self._measured(theta) for theta in self._waiting.values()])
+        values = values.reshape(len(values), len(steps), -1)
+        np.maximum(self._peak, values[-1].max(axis=0), out=self._peak)
+        columns = slice(*np.searchsorted(self._kept, [steps[0], steps[-1] + 1]))
+        self._out[:, :, columns] = values[:, np.searchsorted(steps, self._kept[columns])].mT
+        self._waiting = {}
 
-    while True:
-        X, Z = rows(problem.d), rows(problem.d_tilde)
-        y = times(X, mu_star) * times(Z, nu_star) + problem.sigma * normal(ahead, m).swapaxes(0, 1)
-        yield from map(Batch, X, Z, y)
-
-
-class _Normals:
-    """Standard normal arrays with a leading axis of trials, each trial from a stream of its own."""
-
-    def __init__(self, key: Array, first: int, count: int) -> None:
-        self.streams = aligned(count, 4)
-        _open_streams(self.streams, key, first)
-
-    def __call__(self, *shape: int) -> Array:
-        size = math.prod(shape)
-        memory = aligned(len(self.streams), -(-size // WIDTH))
-        _fill(self.streams, memory)
-        return memory.reshape(len(memory), -1)[:, :size].reshape(-1, *shape)
-
-
-@kernel
-def _open_streams(streams: Array, key: Array, first: int) -> None:
-    for trial in range(len(streams)):
-        open_stream(as_rows(streams)[trial], key, first + trial)
-
-
-@kernel
-def _fill(streams: Array, out: Array) -> None:
-    for trial in range(len(streams)):
-        fill_normal(as_rows(streams)[trial], as_rows(out)[trial])
+    def _measured(self, theta: Array) -> Array:
+        values = self._problem.measure(theta, self._truth)
+        return stacked_quantities(self._problem, values, f"{type(self._problem).__name__}.measure")

@@ -10,21 +10,31 @@ from itercast.algorithms.eigen.history import History
 from itercast.algorithms.eigen.krylov import BASIS_NUMBERS
 from itercast.algorithms.eigen.learner import Learner
 from itercast.algorithms.eigen.rewards import checked
-from itercast.model.checks import MAX_STEPS, require_memory, whole
-from itercast.model.curves import spaced_steps
-from itercast.model.parallel import one_blas_thread
-from itercast.model.seeds import Rng, as_seed
 from itercast.progress import track
+from itercast.results.curves import spaced_steps
 from itercast.simulate.streams import Stream
+from itercast.support.checks import MAX_STEPS, require_memory, whole
+from itercast.support.parallel import one_blas_thread
+from itercast.support.seeds import Rng, as_seed
 
 
 @one_blas_thread()  # SciPy and NumPy each keep threads, which would compete and blur the timing
 def play_game(learner: Learner, stream: Stream, rounds: int, *, rng: Rng = None, checks: int = 60) -> xr.Dataset:
     """Play a fresh learner against a stream.
 
+    learner, stream: of the same d.
+    rounds: how many.
+    rng: seeds the stream.
+    checks: the most rounds to record.
+
     Returns, at up to `checks` rounds, `regret` = λ_max(ΣA) − Σ⟨A, P⟩, the `share` vᵀ(ΣA)v/λ_max(ΣA) that the round's
     play v captures, and the `seconds` spent in the learner so far. `last_play` and the `best` vector in hindsight are
     over `coordinate`.
+
+    >>> from itercast.algorithms import Oja
+    >>> from itercast.simulate.streams import Spiked
+    >>> play_game(Oja(8, 50, rng=0), Spiked(8), 50, rng=0).sizes["round"]
+    50
     """
     rounds = whole("rounds", rounds, 1, stream.length or MAX_STEPS)
     require_room(stream, rounds)

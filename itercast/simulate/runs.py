@@ -1,5 +1,6 @@
-"""One interface to both engines."""
+"""One interface to every engine."""
 
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -7,25 +8,36 @@ import pandas as pd
 import xarray as xr
 from numpy.typing import ArrayLike
 
+from itercast.compiled.draws import key_of
 from itercast.compiled.lanes import WIDTH
-from itercast.model import Method, Problem, State
-from itercast.model.checks import MAX_TRIALS, Array, choose, fits_in_memory, one_of, require_memory, whole
-from itercast.model.curves import QUANTITIES, checked_steps, curves, divergence_level, settings_of
-from itercast.model.parallel import in_threads, one_blas_thread, worker_count
-from itercast.model.seeds import Rng, as_seed
-from itercast.simulate import dense, reduced
-from itercast.simulate.designs import DESIGNS, Design
-from itercast.simulate.draws import key_of
-from itercast.simulate.trials import Trials, UnconvergedError
+from itercast.model import AbstractProblem, Method, Setting, checked_setting
+from itercast.model.fields import field_names
+from itercast.model.setting import Grid
+from itercast.problems.designs import DESIGNS, Design
+from itercast.results.curves import curves, labelled
+from itercast.simulate.dense import DenseEngine
+from itercast.simulate.sampler import SAMPLERS, Sampler, Trials
+from itercast.support.checks import (
+    MAX_TRIALS,
+    Array,
+    UnconvergedError,
+    choose,
+    fits_in_memory,
+    one_of,
+    require_memory,
+    whole,
+)
+from itercast.support.parallel import in_threads, one_blas_thread, worker_count
+from itercast.support.seeds import Rng, as_seed
 
-ENGINES = {"dense": dense, "reduced": reduced}
+ENGINES = "auto", "dense", "reduced"
 _TASK_SECONDS = 0.005
 
 
 def simulate(
-    problem: Problem,
+    problem: AbstractProblem,
     method: Method,
-    start: State,
+    start: Any,
     steps: int,
     *,
     trials: int = 100,
@@ -33,79 +45,120 @@ def simulate(
     workers: int | None = None,
     engine: str = "auto",
     design: Design | str = "gaussian",
+    shuffle: bool = False,
     keep: ArrayLike | None = None,
     first_trial: int = 0,
+    **grid: ArrayLike | None,
 ) -> xr.Dataset:
     """Run independent trials of a method.
 
-    Returns `alpha`, `beta`, `alpha_tilde`, `beta_tilde` and `sq_error` over (`trial`, `step`), and `diverged` over
-    `trial`. A trial that diverges stays in; once it overflows, its `sq_error` is infinite.
-
+    problem, method, start, steps: the setting. A start of None is the problem's usual one.
+    trials: how many.
+    rng: a seed or a NumPy generator. By default a fresh seed, which the result records.
     workers: threads, by default one for each core. Their number never changes the result.
-    engine: "dense" runs the real iteration, "reduced" draws the same law at a cost free of d, "auto" takes the faster.
-    design: the law of the rows of X and Z. Any but "gaussian" needs the dense engine.
+    engine: "dense" runs the method's own step, "reduced" draws the same law more quickly, and "auto" takes the faster.
+    design: the law of the features. Any but "gaussian" needs the dense engine.
+    shuffle: for a `DataProblem`, go through the rows in shuffled epochs, and not with replacement.
     keep: the steps to record, in increasing order. By default, all.
     first_trial: the number of the first trial, a multiple of 8, to add trials to an earlier call with the same seed.
+    grid: lists of values for fields of the method or the problem, as for `predict`. All use the same random numbers.
+
+    Returns a Dataset with `sq_error` and the problem's other quantities over (`trial`, `step`), and `diverged` over
+    `trial`. A trial that diverges stays in; once it overflows, its `sq_error` is infinite.
+
+    >>> from itercast import Problem, ProxLinear, State
+    >>> runs = simulate(Problem(200, 0.1), ProxLinear(32, 10), State.from_overlap(0.9), 100, trials=50, rng=0)
+    >>> runs.sq_error.shape
+    (50, 101)
     """
-    steps, seed = checked_steps(problem, method, start, steps), as_seed(rng)
-    count, workers = whole("trials", trials, 1, MAX_TRIALS), worker_count(workers)
+    setting = checked_setting(problem, method, start, steps)
+    seed = as_seed(rng)
+    count = whole("trials", trials, 1, MAX_TRIALS)
+    workers = worker_count(workers)
     first = whole("first_trial", first_trial, 0)
     if first % WIDTH:
         raise ValueError(f"first_trial must be a multiple of {WIDTH}, got {first}")
-    columns = steps + 1 if keep is None else np.size(keep)
-    require_memory(
-        (5.0 * columns + 2) * count + 2 * steps, f"{count:,} trials of {columns:,} steps", "run or keep fewer"
-    )
-    kept = np.arange(steps + 1) if keep is None else _checked_keep(keep, steps)
-    lam, out, peak = method.schedule(steps).copy(), np.empty((5, count, len(kept))), np.empty(count)
-    job = Trials(problem, method, start, _design(design), lam, kept, key_of(seed), first, out, peak)
+    cells = Grid(grid)
+    quantities = setting.problem.quantities
+    columns = setting.steps + 1 if keep is None else np.size(keep)
+    numbers = (float(len(quantities)) * columns + 2) * count * (2 * cells.count - 1) + 2 * setting.steps
+    require_memory(numbers, f"{count * int(cells.count):,} trials of {columns:,} steps", "run or keep fewer")
+    kept = np.arange(setting.steps + 1) if keep is None else _checked_keep(keep, setting.steps)
 
-    chosen = _choose_engine(job, engine)
-    try:
-        _run(job, chosen, workers)
-    except UnconvergedError:
-        if engine != "auto" or not fits_in_memory(dense.numbers(job)):
-            raise
-        _run(job, chosen := "dense", workers)
+    values, diverged, engines = [], [], []
+    for cell in cells.settings(setting):
+        if cell.problem.quantities != quantities:
+            raise ValueError("the settings of a grid must have the same quantities")
+        job = Trials(kept, key_of(seed), first, np.empty((len(quantities), count, len(kept))), np.empty(count))
+        engines.append(_run_on_best(drawn_from(cell, design, shuffle), job, engine, workers))
+        values.append(job.out)
+        diverged.append(job.peak > cell.divergence_level)
 
-    variables: dict[str, Any] = {
-        name: (("trial", "step"), values) for name, values in zip(QUANTITIES, out, strict=True)
-    }
-    variables["diverged"] = ("trial", peak > divergence_level(problem, start))
-    settings = settings_of(problem, method, start, steps) | {"seed": seed, "engine": chosen, "design": repr(job.design)}
-    runs = curves(variables, kept, settings, trial=pd.RangeIndex(first, first + count))
-    runs.attrs["engine"] = chosen
+    arrays = {each.name: cells.stacked([out[i] for out in values]) for i, each in enumerate(quantities)}
+    variables = labelled(arrays, (*cells.axes, "trial", "step"), quantities)
+    variables["diverged"] = (*cells.axes, "trial"), cells.stacked(diverged)
+    used = ", ".join(sorted(set(engines)))
+    settings = setting.description() | {"seed": seed, "engine": used, "design": repr(_design(design))}
+    if shuffle:
+        settings["shuffle"] = True
+    runs = curves(variables, kept, settings, trial=pd.RangeIndex(first, first + count), **cells.axes)
+    runs.attrs["engine"] = used
     return runs
 
 
-def seconds_per_trial(
-    problem: Problem, method: Method, start: State, steps: int, engine: str = "auto", design: Design | str = "gaussian"
-) -> float:
+def seconds_per_trial(setting: Setting, engine: str = "auto", design: Design | str = "gaussian") -> float:
     """A rough cost on one core, from a formula and not a clock, so that budgets set by it are repeatable."""
-    nothing = np.empty(0)
-    job = Trials(problem, method, start, _design(design), method.schedule(steps), nothing, nothing, 0, nothing, nothing)
-    return float(max(steps, 1) * ENGINES[_choose_engine(job, engine)].seconds(job))
+    return max(setting.steps, 1) * _choose_engine(drawn_from(setting, design), engine).seconds()
 
 
-def _run(job: Trials, engine: str, workers: int) -> None:
+def drawn_from(setting: Setting, design: Design | str, shuffle: bool = False) -> Setting:
+    """With the problem's samples drawn in another way."""
+    changes: dict[str, Any] = {}
+    if _design(design) != Design():
+        changes["design"] = _design(design)
+    if shuffle:
+        changes["shuffle"] = True
+    if unknown := changes.keys() - set(field_names(setting.problem)) if changes else None:
+        raise ValueError(f"{setting.problem.title} takes no {min(unknown)}")
+    return setting._replace(problem=replace(setting.problem, **changes)) if changes else setting  # type: ignore[type-var]
+
+
+def _run_on_best(setting: Setting, job: Trials, engine: str, workers: int) -> str:
+    """Returns the name of the engine that ran."""
+    sampler = _choose_engine(setting, engine)
+    try:
+        _run(sampler, job, workers)
+    except UnconvergedError:
+        if engine != "auto" or isinstance(sampler, DenseEngine) or not fits_in_memory(DenseEngine(setting).numbers()):
+            raise
+        sampler = DenseEngine(setting)
+        _run(sampler, job, workers)
+    return "dense" if isinstance(sampler, DenseEngine) else "reduced"
+
+
+def _run(sampler: Sampler, job: Trials, workers: int) -> None:
     count = len(job.peak)
-    run, multiple = ENGINES[engine].prepare(job, min(workers, count))
-    seconds = max(len(job.lam), 1) * ENGINES[engine].seconds(job)
+    work, multiple = sampler.prepare(job, min(workers, count))
+    seconds = max(sampler.steps, 1) * sampler.seconds()
     size = max(_TASK_SECONDS / seconds, count / (64 * workers))
     size = multiple * int(np.ceil(size / multiple))
     with one_blas_thread():
-        in_threads(run, count, size, workers, "Simulating", brief=count * seconds < _TASK_SECONDS)
+        in_threads(work, count, size, workers, "Simulating", brief=count * seconds < _TASK_SECONDS)
 
 
-def _choose_engine(job: Trials, engine: str) -> str:
-    one_of("engine", engine, ["auto", *ENGINES])
-    if job.design != Design():
-        if engine == "reduced":
-            raise ValueError(f"the reduced engine is exact only for the Gaussian design, got {job.design}")
-        return "dense"
-    if engine != "auto":
-        return engine
-    return "dense" if dense.seconds(job) < reduced.seconds(job) and fits_in_memory(dense.numbers(job)) else "reduced"
+def _choose_engine(setting: Setting, engine: str) -> Sampler:
+    one_of("engine", engine, ENGINES)
+    dense = DenseEngine(setting)
+    kind = None if engine == "dense" else SAMPLERS.find(setting)
+    if kind is None and engine == "reduced":
+        if getattr(setting.problem, "design", Design()) != Design():
+            raise ValueError(f"the reduced engine is exact only for the Gaussian design, got {setting.problem!r}")
+        raise ValueError(f"there is no reduced engine for {setting}: use the dense one")
+    if kind is None:
+        return dense
+    reduced = kind(setting)
+    is_better = dense.seconds() < reduced.seconds() or not fits_in_memory(reduced.numbers())
+    return dense if engine == "auto" and is_better and fits_in_memory(dense.numbers()) else reduced
 
 
 def _design(design: Design | str) -> Design:

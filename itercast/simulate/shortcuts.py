@@ -4,7 +4,7 @@ import numpy as np
 
 from itercast.algorithms.eigen.learner import Perturbed
 from itercast.algorithms.eigen.learners import MMWU
-from itercast.model.checks import Array
+from itercast.support.checks import Array
 
 _STRATA = 96
 

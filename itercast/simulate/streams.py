@@ -15,7 +15,7 @@ from itercast.algorithms.eigen.learner import MOST_D
 from itercast.algorithms.eigen.rewards import Factor, Reward
 from itercast.algorithms.eigen.spectra import eigh
 from itercast.data.arrays import real_array, require_finite
-from itercast.model.checks import Array, number, whole
+from itercast.support.checks import Array, number, whole
 
 
 class Stream(ABC):

@@ -1,5 +1,6 @@
 """What a user has added to results.nc, carried into the file that replaces it."""
 
+import json
 import logging
 import shutil
 from itertools import count
@@ -10,11 +11,6 @@ import pandas as pd
 import xarray as xr
 
 from itercast.data.places import is_as_written
-
-_IDENTITY = (
-    "method", "design", "d", "d_tilde", "sigma", "m", "lam", "schedule", "steps",
-    "start_alpha", "start_beta", "start_alpha_tilde", "start_beta_tilde",
-)  # fmt: skip
 
 
 def carry_additions(old: Path, new: Path) -> None:
@@ -28,8 +24,9 @@ def carry_additions(old: Path, new: Path) -> None:
         stored = groups["/"]
         attributes = {name: _missing(stored[name], fresh[name]) for name in fresh.variables if name in stored.variables}
         own_attributes = _missing(stored, fresh)
-        groups["/"] = stored.drop_vars(list(fresh.variables), errors="ignore").drop_attrs(deep=False)
-        positions = _identities(stored).get_indexer(_identities(fresh))
+        groups["/"] = stored.drop_vars([*fresh.variables, *_own_names(stored)], errors="ignore").drop_attrs(deep=False)
+        settings = [name for name in ("lam", *json.loads(fresh.attrs["settings"])) if name in stored]
+        positions = _identities(stored, settings).get_indexer(_identities(fresh, settings))
         added = {name: each.load() for name, each in groups.items() if each.variables or each.attrs}
         fitting = {name: _fitted(each, stored.sizes["cell"], positions, fresh) for name, each in added.items()}
         dropped = len(set(positions) - {-1}) < stored.sizes["cell"]
@@ -47,14 +44,16 @@ def carry_additions(old: Path, new: Path) -> None:
                 file[variable].attrs.update(values)
 
 
+def _own_names(results: xr.Dataset) -> list[str]:
+    return [name for key in ("settings", "quantities") for name in json.loads(results.attrs.get(key, "[]"))]
+
+
 def _missing(old: xr.Dataset | xr.DataArray, new: xr.Dataset | xr.DataArray) -> dict[str, object]:
     return {name: value for name, value in old.attrs.items() if name not in new.attrs and not name.startswith("_")}
 
 
-def _identities(results: xr.Dataset) -> pd.Index:
-    settings = pd.Series(
-        [repr(row) for row in zip(*(results[name].values.tolist() for name in _IDENTITY), strict=True)]
-    )
+def _identities(results: xr.Dataset, names: list[str]) -> pd.Index:
+    settings = pd.Series([repr(row) for row in zip(*(results[name].values.tolist() for name in names), strict=True)])
     return pd.Index(settings + settings.groupby(settings).cumcount().astype(str))  # listed schedules look alike
 
 

@@ -10,9 +10,9 @@ from typing import Any
 import numpy as np
 
 from itercast.data.writing import drafts_in, replacing
-from itercast.model.checks import Array
-from itercast.model.curves import QUANTITIES
-from itercast.studies.cells import CURVES, Cell, Outcome
+from itercast.studies.cells import Cell
+from itercast.studies.work import CURVES, Facts, Outcome
+from itercast.support.checks import Array
 from itercast.validate.lab import Runs
 
 
@@ -33,7 +33,7 @@ class Checkpoints:
         if not (stored := _read(self._path(cell))):
             return None
         (facts, step), curves = stored
-        return Outcome(facts, np.array(step), curves.reshape(len(QUANTITIES), len(CURVES), -1))
+        return Outcome(Facts(*facts), np.array(step), curves.reshape(-1, len(CURVES), len(step)))
 
     def save_part(self, cell: Cell, part: range, runs: Runs) -> None:
         _write(self._path(cell, part), [runs.step.tolist(), runs.diverged.tolist()], runs.values)
@@ -42,7 +42,8 @@ class Checkpoints:
         if not (stored := _read(self._path(cell, part))):
             return None
         (step, diverged), values = stored
-        return Runs(np.array(step), values.reshape(len(QUANTITIES), len(part), -1), np.array(diverged))
+        quantities = cell.base.problem.quantities
+        return Runs(np.array(step), values.reshape(len(quantities), len(part), -1), np.array(diverged), quantities)
 
     def sweep(self) -> None:
         """Delete the drafts that killed runs left, once they are too old to be a live run's."""

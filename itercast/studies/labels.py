@@ -2,11 +2,17 @@
 
 import pandas as pd
 
-AXES = {
-    "method": "method", "design": "design", "d": "d", "d_tilde": "d̃", "sigma": "σ", "m": "m", "schedule": "λ",
-    "steps": "steps", "start_alpha": "α₀", "start_beta": "β₀", "start_alpha_tilde": "α̃₀", "start_beta_tilde": "β̃₀",
+_SYMBOLS = {
+    "d_tilde": "d̃", "sigma": "σ", "schedule": "λ", "lam": "λ",
+    "start_alpha": "α₀", "start_beta": "β₀", "start_alpha_tilde": "α̃₀", "start_beta_tilde": "β̃₀",
 }  # fmt: skip
-_VERBS = {"disagrees": "disagree", "failed": "failed", "inconclusive": "inconclusive", "agrees": "agree"}
+_VERBS = {
+    "disagrees": "disagree",
+    "failed": "failed",
+    "inconclusive": "inconclusive",
+    "agrees": "agree",
+    "simulated": "have no theory",
+}
 URGENCY = {status: rank for rank, status in enumerate(_VERBS)}
 
 
@@ -16,20 +22,24 @@ def tally(cells: pd.DataFrame) -> str:
     return f"Of {len(cells):,} cells: {', '.join(parts)}."
 
 
-def varied(cells: pd.DataFrame) -> list[str]:
+def symbol(name: str) -> str:
+    return _SYMBOLS.get(name, name.replace("_", " "))
+
+
+def varied(cells: pd.DataFrame, settings: list[str]) -> list[str]:
     """The settings that tell the cells apart, without those that follow from earlier ones."""
     names: list[str] = []
     distinct = 1
-    for name in AXES:
+    for name in settings:
         if (count := len(cells[[*names, name]].drop_duplicates())) > distinct:
             names, distinct = [*names, name], count
-    return names or ["d"]
+    return names or ["d" if "d" in settings else "method"]
 
 
 def label(cells: pd.DataFrame, i: int, names: list[str]) -> str:
     def words(name: str) -> str:
         value = cells.at[i, name]
         text = value if isinstance(value, str) else f"{value:.7g}"
-        return text if name in ("method", "design") else f"{AXES[name]} = {text}"
+        return text if name in ("method", "design", "problem") else f"{symbol(name)} = {text}"
 
-    return ", ".join(map(words, names))
+    return ", ".join(words(name) for name in names if not pd.isna(cells.at[i, name]) and cells.at[i, name] != "")

@@ -8,17 +8,20 @@ from os import PathLike
 from pathlib import Path
 from typing import Any
 
-from itercast.model import machine
-from itercast.model.checks import fits_in_memory
-from itercast.model.parallel import worker_count
-from itercast.model.pools import Pool, dask_pool, local_pool, results_of
-from itercast.model.results import Result
+from itercast.predictions.theory import THEORIES
 from itercast.progress import track
-from itercast.studies.cells import Cell, Outcome, Task, failure, judge, numerics, work
+from itercast.results import Result
+from itercast.simulate.sampler import SAMPLERS
+from itercast.studies.cells import Cell, numerics
 from itercast.studies.checkpoints import Checkpoints
 from itercast.studies.results import StudyResults, open_results
 from itercast.studies.storage import FILE_NAME, require_replaceable, write_results
 from itercast.studies.study import Study, read_study
+from itercast.studies.work import Outcome, Task, failure, judge, work
+from itercast.support import machine
+from itercast.support.checks import fits_in_memory
+from itercast.support.parallel import worker_count
+from itercast.support.pools import Pool, dask_pool, local_pool, results_of
 from itercast.validate.lab import Runs
 
 _WORTH_PROCESSES = 6.0  # seconds of work, below which starting them costs more than they save
@@ -33,8 +36,15 @@ def run_study(
 ) -> StudyResults:
     """Compute the cells that `folder` does not hold yet, and write all of them to results.nc there.
 
+    study: a `Study`, or its TOML file.
+    folder: for the results and the finished cells.
     workers: local processes, by default one for each core.
     scheduler: the address of a Dask scheduler, to use its workers instead.
+
+    Returns the results, whose `cells` is a data frame and whose `data` is the file's Dataset.
+
+    >>> run_study(Study(d=[50, 100], m=8, steps=5, trials=32), "results").cells["d"].tolist()
+    [50, 100]
     """
     study, workers = study if isinstance(study, Study) else read_study(study), worker_count(workers)
     cells, store, file = study.cells(), Checkpoints(Path(folder)), Path(folder, FILE_NAME)
@@ -45,7 +55,7 @@ def run_study(
         logging.getLogger(__name__).info("%d of %d cells are already done.", len(cells) - len(missing), len(cells))
     failed: dict[str, Outcome] = {}  # never stored, so that the next run tries them again
     for cell, outcome in _outcomes(missing, store, workers, scheduler):
-        if outcome.facts["status"] == "failed":
+        if outcome.facts.status == "failed":
             failed[cell.key] = outcome
         else:
             store.save(cell, outcome)
@@ -62,16 +72,27 @@ def run_study(
 def dry_run(
     study: Study | str | PathLike[str], folder: str | PathLike[str] | None = None, *, workers: int | None = None
 ) -> Result:
-    """The cells, with rough estimates of time and memory. Nothing is run or written."""
+    """The cells, with rough estimates of time and memory. Nothing is run or written.
+
+    study, workers: as for `run_study`.
+    folder: whose finished cells count as done.
+
+    Returns a result with a row for each cell.
+
+    >>> len(dry_run(Study(d=[50, 100], m=8, steps=5)).table)
+    2
+    """
     study, workers = study if isinstance(study, Study) else read_study(study), worker_count(workers)
     cells = study.cells()
     table: list[dict[str, Any]] = []
     for cell in cells:
         done, seconds = folder is not None and Checkpoints(Path(folder)).load(cell) is not None, cell.seconds()
-        sizes = {name: getattr(cell, name) for name in ("method", "d", "m", "sigma", "steps")}
+        columns = cell.columns()
+        sizes = {name: columns.get(name) for name in ("method", "d", "m", "sigma", "steps")}
+        start = next(value for name, value in columns.items() if name.startswith("start"))
         state = "done" if done else "to run" if seconds else "cannot run"
         left = 0.0 if done else round(seconds, 2)
-        table.append(sizes | {"lam": cell.lam_in_words, "alpha": cell.start[0], "seconds": left, "state": state})
+        table.append(sizes | {"lam": cell.schedule_in_words, "start": start, "seconds": left, "state": state})
     seconds = sum(row["seconds"] for row in table) / workers
     megabytes = _megabytes(cells)
     return Result(
@@ -91,7 +112,8 @@ def _outcomes(
         return
     processes = workers if scheduler else _processes(cells, workers)
     parts = {cell.key: cell.parts() for cell in cells}
-    tasks = [Task(cell, part, numerics(), workers // processes) for cell in cells for part in parts[cell.key]]
+    shared = workers // processes, numerics(), THEORIES.outside(), SAMPLERS.outside()
+    tasks = [Task(cell, part, *shared) for cell in cells for part in parts[cell.key]]
     waiting: dict[str, dict[int, Any]] = defaultdict(dict)
     with dask_pool(scheduler, lambda task: str(task.cell)) if scheduler else nullcontext(local_pool(processes)) as pool:
         for task, result in track(_results(tasks, store, pool), len(tasks), "Running cells"):

@@ -1,60 +1,43 @@
 """What a study's report shows: an overview, and then the cells that most need a look."""
 
-import json
-from typing import TYPE_CHECKING
-
 import numpy as np
 import pandas as pd
-import xarray as xr
 
-from itercast.model.curves import QUANTITIES
-from itercast.model.panels import LABELS, curve_panel
-from itercast.model.results import Panel, Result, Series
-from itercast.studies.labels import AXES, URGENCY, label, tally, varied
-
-if TYPE_CHECKING:
-    from itercast.studies.results import StudyResults
+from itercast.results import Panel, Result, Series
+from itercast.results.panels import curve_panel
+from itercast.studies.labels import URGENCY, label, symbol, tally
+from itercast.studies.results import StudyResults
 
 _MOST_SECTIONS, _MOST_ROWS, _MOST_CURVES = 24, 3000, 8
-_BANDS = {"": "predicted", "_low": "predicted_q05", "_high": "predicted_q95"}
-_GROUPS = {"agrees": 0, "disagrees": 1, "inconclusive": 4}
+_GROUPS = {"agrees": 0, "disagrees": 1, "inconclusive": 4, "simulated": 2}
 
 
-def sections_of(results: "StudyResults") -> list[Result]:
+def sections_of(results: StudyResults) -> list[Result]:
     ranked = results.cells.sort_values("status", key=lambda column: column.map(URGENCY), kind="stable")
     return [_overview(results, ranked), *(_section(results, i) for i in ranked.index[:_MOST_SECTIONS])]
 
 
-def _section(results: "StudyResults", i: int) -> Result:
+def _section(results: StudyResults, i: int) -> Result:
     row, panels = results.cells.loc[i], []
     if row["status"] != "failed":
-        cell = results.cell(i)
-        runs = cell.sel(curve=["mean", "median", "q05", "q95"]).rename(curve="statistic")
-        runs = runs.assign(trials=row["trials"], diverged=row["diverged"])
-        theory = xr.Dataset(
-            {
-                name + end: cell[name].sel(curve=curve, drop=True)
-                for name in QUANTITIES
-                for end, curve in _BANDS.items()
-            },
-            attrs={"settings": json.dumps({"band": 0.9})},
-        )
+        runs, theory = results.runs_and_theory(i)
         brief = row["status"] == "agrees" or len(results.cells) > 12
-        panels = [curve_panel(name, runs, theory) for name in list(LABELS)[: 3 if brief else 5]]
+        names = [name for name in results.quantities if not runs[name].isnull().all()][: 3 if brief else 5]
+        panels = [curve_panel(name, runs, *([theory] if name in theory else [])) for name in names]
     return Result(
         title=results.name_of(i),
         status=row["status"],
         summary=row["summary"],
         notes=[row["notes"]] if row["notes"] else [],
         figures=panels,
-        settings=row[list(AXES)].to_dict(),
+        settings=row[results.settings].to_dict(),
     )
 
 
-def _overview(results: "StudyResults", ranked: pd.DataFrame) -> Result:
-    cells, names = results.cells, varied(results.cells)
+def _overview(results: StudyResults, ranked: pd.DataFrame) -> Result:
+    cells, names = results.cells, results.varied
     shown = {*names, *(name for name in ("m", "schedule", "steps") if cells[name].nunique() > 1)}
-    headings = {name: symbol for name, symbol in AXES.items() if name in shown}
+    headings = {name: symbol(name) for name in results.settings if name in shown}
     headings |= {"status": "status", "final_predicted": "predicted", "final_mean": "mean of runs"}
     notes = ["Each cell is judged on its own, with an error rate of 0.001. The table gives the final squared errors."]
     if len(cells) > _MOST_SECTIONS:
@@ -75,17 +58,19 @@ def _overview(results: "StudyResults", ranked: pd.DataFrame) -> Result:
     )
 
 
-def _curves_panel(results: "StudyResults", ran: pd.DataFrame, names: list[str]) -> Panel:
+def _curves_panel(results: StudyResults, ran: pd.DataFrame, names: list[str]) -> Panel:
     chosen, series = ran.index[np.unique(np.linspace(0, len(ran) - 1, _MOST_CURVES).astype(int))], []
     for group, i in enumerate(chosen):
         error = results.cell(i)["sq_error"]
         step, predicted, mean = error["step"].values, *error.sel(curve=["predicted", "mean"]).values
         few = slice(None, None, -(1 + len(step) // 12))
         series += [
-            Series("line", label(ran, i, names), step, predicted, group=group),
-            Series("points", "", step[few], mean[few], group=group),
+            Series("line", "", step, predicted, group=group),
+            Series("points", label(ran, i, names), step[few], mean[few], group=group),
         ]
-    title = "predictions (lines) and runs" + f", {len(chosen)} cells" * (len(chosen) < len(ran))
+    title = "predictions (lines) and runs"
+    if len(chosen) < len(ran):
+        title += f", {len(chosen)} cells"
     return Panel(title, "step", "squared error", series, "xy" if ran["steps"].nunique() > 1 else "y")
 
 
@@ -98,10 +83,9 @@ def _final_panels(ran: pd.DataFrame, name: str) -> list[Panel]:
 
     with np.errstate(all="ignore"):
         gaps = np.log(ran["final_mean"] / ran["final_predicted"])
-    symbol, log = AXES.get(name, "λ"), ran[name].min() > 0
-    return [
-        Panel(
-            f"final error, by {symbol}", symbol, "mean squared error", points(ran["final_mean"]), "xy" if log else "y"
-        ),
-        Panel(f"final gap, by {symbol}", symbol, "ln(mean / prediction)", points(gaps), "x" if log else ""),
-    ]
+    axis, log = symbol(name), ran[name].min() > 0
+    errors = Panel(
+        f"final error, by {axis}", axis, "mean squared error", points(ran["final_mean"]), "xy" if log else "y"
+    )
+    gap = Panel(f"final gap, by {axis}", axis, "ln(mean / prediction)", points(gaps), "x" if log else "")
+    return [errors, gap] if gaps.notna().any() else [errors]

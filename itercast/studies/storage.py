@@ -12,16 +12,18 @@ import h5py
 import numpy as np
 import xarray as xr
 
+from itercast.data.migrations import migrated
 from itercast.data.places import is_stream, require_file
 from itercast.data.writing import remember, replacing
-from itercast.model.curves import QUANTITIES, versions
-from itercast.model.problem import COORDINATES
+from itercast.model import SQ_ERROR
+from itercast.results.curves import versions
 from itercast.studies.additions import carry_additions
-from itercast.studies.cells import CURVES, Cell, Outcome, numerics
+from itercast.studies.cells import Cell, numerics
+from itercast.studies.migrations import FORMAT, MIGRATIONS
 from itercast.studies.study import Study
+from itercast.studies.work import CURVES, Outcome
 from itercast.validate.lab import MOST_STEPS
 
-FORMAT = 1
 FILE_NAME = "results.nc"
 _IN_MEMORY = 2**25  # bytes. A larger file stays on disk
 _CHUNK = 32  # cells held in memory at a time
@@ -39,34 +41,43 @@ def write_results(path: Path, study: Study, cells: list[Cell], outcome_of: Calla
 def _write(path: Path, study: Study, cells: list[Cell], outcome_of: Callable[[Cell], Outcome]) -> None:
     points = min(max(cell.steps for cell in cells) + 1, MOST_STEPS)
     provenance = {
-        "study": study.model_dump(exclude_unset=True),
+        "study": study.description(),
         "seed": study.seed,
         "versions": versions(),
         "numerics": numerics(),
     }
+    quantities = {each.name: each for cell in cells for each in (SQ_ERROR, *cell.base.problem.quantities)}
     with _Sink(path) as sink, h5netcdf.File(sink, "w") as file:
         file.attrs.update(itercast_format=FORMAT, title=study.title, provenance=json.dumps(provenance))
         file.dimensions = {"cell": len(cells), "curve": len(CURVES), "point": points}
         options = {"chunks": (min(_CHUNK, len(cells)), len(CURVES), points), "fletcher32": True}
-        arrays = [file.create_variable(name, ("cell", "curve", "point"), float, **options) for name in QUANTITIES]
+        arrays = [file.create_variable(name, ("cell", "curve", "point"), float, **options) for name in quantities]
+        for array, quantity in zip(arrays, quantities.values(), strict=True):
+            array.attrs.update(long_name=quantity.label, scale=quantity.scale)
         step = file.create_variable(
             "step", ("cell", "point"), np.int64, chunks=(min(_CHUNK, len(cells)), points), fletcher32=True
         )
+        settings: list[dict[str, Any]] = []
         rows = []
         for first in range(0, len(cells), _CHUNK):
             chunk = cells[first : first + _CHUNK]
             steps = np.full((len(chunk), points), -1)
-            curves = np.full((len(QUANTITIES), len(chunk), len(CURVES), points), np.nan)
+            curves = np.full((len(quantities), len(chunk), len(CURVES), points), np.nan)
             for i, (cell, outcome) in enumerate(zip(chunk, map(outcome_of, chunk), strict=True)):
-                steps[i, : len(outcome.step)], curves[:, i, :, : len(outcome.step)] = outcome.step, outcome.curves
-                rows.append(_row(cell, outcome))
+                steps[i, : len(outcome.step)] = outcome.step
+                for quantity, values in zip(cell.base.problem.quantities, outcome.curves, strict=False):
+                    curves[list(quantities).index(quantity.name), i, :, : len(outcome.step)] = values
+                settings.append(cell.columns())
+                rows.append(settings[-1] | _results(cell, outcome))
             step[first : first + _CHUNK] = steps
             for array, values in zip(arrays, curves, strict=True):
                 array[first : first + _CHUNK] = values
         _column(file, "curve", "curve", list(CURVES))
         _column(file, "cell", "cell", list(range(len(cells))))
-        for name in rows[0]:
-            _column(file, name, "cell", [row[name] for row in rows])
+        for name in dict.fromkeys(name for row in rows for name in row):
+            _column(file, name, "cell", [row.get(name) for row in rows])
+        names = [*dict.fromkeys(name for row in settings for name in row if name != "lam")]
+        file.attrs.update(quantities=json.dumps(list(quantities)), settings=json.dumps(names))
 
 
 def open_dataset(path: Path) -> xr.Dataset:
@@ -80,9 +91,10 @@ def open_dataset(path: Path) -> xr.Dataset:
         version = data.attrs.get("itercast_format")
     if version is None:
         raise ValueError(f"{path} does not hold itercast results")
-    if version != FORMAT:
-        raise ValueError(f"{path} has format {version}, and this itercast reads up to {FORMAT}: upgrade itercast")
-    return data
+    current = migrated(data, version, MIGRATIONS, str(path))
+    if current is not data:
+        current.set_close(data.close)
+    return current
 
 
 @contextmanager
@@ -106,27 +118,20 @@ def require_replaceable(path: Path) -> None:
             raise ValueError(f"{error}. It was left alone: move it, or choose another folder") from None
 
 
-def _row(cell: Cell, outcome: Outcome) -> dict[str, Any]:
-    sizes = {
-        name: getattr(cell, name) for name in ("method", "design", "d", "d_tilde", "sigma", "m", "steps", "trials")
-    }
+def _results(cell: Cell, outcome: Outcome) -> dict[str, Any]:
     final = outcome.curves[-1, :, -1] if len(outcome.step) else np.full(len(CURVES), np.nan)
-    return {
-        **sizes,
-        "lam": cell.lam if isinstance(cell.lam, float) else np.nan,
-        "schedule": cell.lam_in_words,
-        **{f"start_{name}": x for name, x in zip(COORDINATES, cell.start, strict=True)},
-        **outcome.facts,
-        "final_predicted": final[CURVES.index("predicted")],
-        "final_mean": final[CURVES.index("mean")],
-    }
+    finals = {"final_predicted": final[CURVES.index("predicted")], "final_mean": final[CURVES.index("mean")]}
+    return {"trials": cell.trials} | outcome.facts._asdict() | finals
 
 
 def _column(file: Any, name: str, dimension: str, values: list[Any]) -> None:
-    if isinstance(values[0], str):
-        file.create_variable(name, (dimension,), h5py.string_dtype(), np.array(values, dtype=object))
+    """None stands for a setting that a cell lacks."""
+    if any(isinstance(value, str) for value in values):
+        words = np.array(["" if value is None else str(value) for value in values], dtype=object)
+        file.create_variable(name, (dimension,), h5py.string_dtype(), words)
     else:
-        file.create_variable(name, (dimension,), data=np.array(values), fletcher32=True)
+        numbers = np.array([np.nan if value is None else value for value in values])
+        file.create_variable(name, (dimension,), data=numbers, fletcher32=True)
 
 
 class _Sink(io.FileIO):

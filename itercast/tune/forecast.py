@@ -2,16 +2,15 @@
 
 import math
 from statistics import NormalDist
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from itercast.model import Method, Problem, State
-from itercast.model.checks import Array
-from itercast.model.curves import spaced_steps
-from itercast.predictions.recursion import trajectory
-from itercast.predictions.scatter import Scatter, scatter_along
+from itercast.model import AbstractProblem, Setting
+from itercast.predictions.theory import Scatter, theory_of
+from itercast.results.curves import spaced_steps
 from itercast.simulate import UnconvergedError, simulate
+from itercast.support.checks import Array
 
 ROUNDING = 1e-26  # squared errors below this are all alike
 CLOSE = 0.15  # the recursion's own figure stands while ln(the runs' median / it) is no larger
@@ -46,28 +45,35 @@ class Forecast(NamedTuple):
         return bool(np.isfinite(self.median[-1]))
 
 
-def predicted(problem: Problem, method: Method, start: State, steps: int, probability: float | None) -> Forecast:
-    """From the recursion and its band, up to the step at which they can no longer be trusted."""
-    path = trajectory(problem, method, start, steps)
-    step = spaced_steps(steps, _POINTS)
-    scatter = scatter_along(problem, method, start, path, resolution=0.02 if probability else 0.1)
-    trusted = step <= _last_trusted(scatter, path[4], _FOR_A_PROBABILITY if probability else _FOR_A_MEDIAN)
-    recursion = np.where(trusted, path[4, step], np.inf)
+def predicted(setting: Setting, probability: float | None) -> Forecast:
+    """From the theory and its scatter, up to the step at which they can no longer be trusted."""
+    theory = theory_of(setting)
+    step = spaced_steps(setting.steps, _POINTS)
+    firm = np.ones(len(step), dtype=bool)
+    if not theory.gives_mean and not theory.has_scatter:
+        unknown = np.full(len(step), np.inf)
+        return Forecast(step, unknown, unknown, unknown, firm)
+    curves = theory.curves()
+    errors = curves["sq_error"]
+    scatter = theory.scatter(curves, resolution=0.02 if probability else 0.1)
+    if scatter is None:
+        bound = theory.band(curves, 2 * probability - 1)["sq_error_high"] if probability else errors
+        return Forecast(step, errors[step], bound[step], errors[step], firm)
+    trusted = step <= _last_trusted(scatter, errors, _FOR_A_PROBABILITY if probability else _FOR_A_MEDIAN)
+    recursion = np.where(trusted, errors[step], np.inf)
     offset, width = (np.interp(step, scatter.step, values) for values in (scatter.offset, scatter.width))
     ignored = ~trusted | (recursion < ROUNDING) | ~np.isfinite(offset) | ~np.isfinite(width)
     offset[ignored] = width[ignored] = 0
     median = recursion * np.exp(np.where(np.abs(offset) > CLOSE, offset, 0))
     bound = recursion * np.exp(offset + NormalDist().inv_cdf(probability) * width) if probability else median
-    return Forecast(step, median, bound, median, np.ones(len(step), dtype=bool))
+    return Forecast(step, median, bound, median, firm)
 
 
-def simulated(
-    problem: Problem, method: Method, start: State, steps: int, probability: float | None, trials: int, seed: int
-) -> Forecast:
+def simulated(setting: Setting, probability: float | None, trials: int, seed: int) -> Forecast:
     """From runs. The bound leaves room for their sampling error."""
-    step = spaced_steps(steps, _POINTS)
+    step = spaced_steps(setting.steps, _POINTS)
     try:
-        runs = simulate(problem, method, start, steps, trials=trials, rng=seed, keep=step)["sq_error"].values
+        runs = simulate(*setting, trials=trials, rng=seed, keep=step)["sq_error"].values
     except UnconvergedError:
         runs = np.full((trials, len(step)), np.inf)
     ordered = np.sort(runs, axis=0)
@@ -81,24 +87,9 @@ def simulated(
     return Forecast(step, quantile(0.5), quantile(share), typical, firm, runs)
 
 
-def cause_of_scatter(problem: Problem, start: State) -> str:
-    """Why runs stray from the recursion, in the user's terms."""
-    return flaw_in(problem, start) or f"d = {problem.d_min:,} is small for a descent like this"
-
-
-def flaw_in(problem: Problem, start: State) -> str | None:
-    """What makes this start a hard one, if anything does."""
-    L, Lt = start.norms
-    overlap = (start.alpha / L + start.alpha_tilde / Lt) / 2
-    if max(L, Lt) > 3 * min(L, Lt):
-        return f"the start's norms, {L:.3g} and {Lt:.3g}, are far from equal"
-    if not 1 / 4 < L * Lt < 4:
-        return f"the start's norm, {math.sqrt(L * Lt):.3g}, is far from the truth's norm of 1"
-    if start.alpha * start.alpha_tilde < 0:
-        return "the start's two sides have opposite signs, so runs leave a saddle at random times"
-    if abs(overlap) < 3 / math.sqrt(problem.d):
-        return "the start has too little overlap with the truth, so runs set off at random times"
-    return None
+def cause_of_scatter(problem: AbstractProblem, start: Any) -> str:
+    """Why runs stray from the theory, in the user's terms."""
+    return problem.difficulty(start).flaw or f"runs of {problem} scatter widely over a descent like this"
 
 
 def _last_trusted(scatter: Scatter, errors: Array, most: _Limits) -> int:

@@ -10,16 +10,15 @@ from typing import NamedTuple
 import numpy as np
 from scipy.optimize import brentq
 
-from itercast.model import Method, Problem
-from itercast.model.checks import Array
-from itercast.model.methods import MAX_LAM
-from itercast.predictions.bounds import cramer_rao
+from itercast.model import AbstractProblem, Method
+from itercast.model.method import MAX_LAM, MIN_LAM
+from itercast.predictions.theory import Theory, theory_of
+from itercast.support.checks import Array
 from itercast.tune.forecast import ROUNDING, predicted
-from itercast.tune.schedules import SCHEDULES, Scenario, Schedule, Search
+from itercast.tune.schedules import SCHEDULES, Scenario, Schedule, Search, rough
 
 MOST_STEPS = 10**7
 _SPARE = 1.001  # so that the iteration on the band ends under the target
-_STUCK = 0.5  # a squared error above this has not got away from the saddle at zero, where it is 1
 
 
 class Option(NamedTuple):
@@ -34,10 +33,7 @@ class Option(NamedTuple):
     typical: float = math.inf  # the largest geometric mean, in the scenarios' units
     firm: bool = True  # whether any set of runs would have about the same median
     pilots: Array | None = None  # the final squared errors of the first scenario's pilot runs, if it needed any
-
-    @property
-    def stuck(self) -> bool:
-        return not max(self.errors) < _STUCK
+    confirmed: bool = False  # whether those only confirm the theory's figures
 
     @property
     def samples(self) -> int:
@@ -49,21 +45,30 @@ class Goal:
     """The first scenario is the user's best guess, and the rest are the corners of any ranges."""
 
     scenarios: tuple[Scenario, ...]
-    kind: type[Method]
-    schedule: str
-    proven: bool
+    method: Method  # with any λ
+    schedule: str  # a name in SCHEDULES, or "rough"
+    caution: float  # λ stays above this many times the least of the safe range
     target: float | None = None
     probability: float | None = None
 
     @property
-    def problem(self) -> Problem:
+    def problem(self) -> AbstractProblem:
         return self.scenarios[0].problem
 
+    @property
+    def theory(self) -> Theory:
+        """For what does not depend on λ or the steps."""
+        return theory_of(self.scenarios[0].setting(self.method, 1))
+
+    def is_stuck(self, option: Option) -> bool:
+        problem, start, _ = self.scenarios[0]
+        return not max(option.errors) < problem.difficulty(start).saddle
+
     def least_lam(self, m: int) -> float:
-        bound = max(self.kind.least_lam(each.problem, m) for each in self.scenarios)
+        bound = max(self.method.resized(m).least_lam(each.problem) for each in self.scenarios)
         if bound > MAX_LAM / 100:
             raise ValueError(f"no plan is possible at m = {m:,}, where λ would start at {bound:.3g}: raise m")
-        return max(self.kind.lowest_lam(each.problem, m, self.proven) for each in self.scenarios)
+        return max(self.caution * bound, MIN_LAM)
 
     def scaled(self, m: int, steps: int) -> "Goal":
         """With each scenario's error counted in multiples of the least that hindsight would allow."""
@@ -81,14 +86,18 @@ class Goal:
     def reaching(self, m: int, target: float, most_steps: int) -> Option:
         """The fewest steps to the target in every scenario. If there are none, the best that was found."""
         best = cache(lambda steps: self._best(m, steps))
-        floor = max(cramer_rao(each.problem, m * self.kind.batches) for each in self.scenarios) / target
-        guess = max(floor, self.problem.d_max / m)
-        patience = max(300 * each.problem.d_max * (1 + each.problem.sigma**2) / m for each in self.scenarios)
+        floor = max(each.problem.least_error(m * self.method.batches) for each in self.scenarios) / target
+        guess = max(floor, self.problem.dimension / m)
+        patience = max(300 * each.problem.dimension * (1 + each.problem.noise**2) / m for each in self.scenarios)
+
+        def is_hopeless(option: Option) -> bool:
+            return option.steps > patience and self.is_stuck(option)
+
         headroom = 1.0  # of the runs above the recursion. It moves slowly with the steps, so it is found by iteration
         for attempt in range(8):
-            plain = _fewest_steps(best, target / headroom, int(np.clip(guess, 1, most_steps)), most_steps, patience)
+            plain = _fewest_steps(best, target / headroom, int(np.clip(guess, 1, most_steps)), most_steps, is_hopeless)
             option = self._judged(plain)
-            if not option.trusted or plain.worst * headroom > target or plain.worst < ROUNDING:
+            if option is plain or plain.worst * headroom > target or plain.worst < ROUNDING:
                 break
             tight = option.worst / plain.worst > 0.99 * headroom
             if option.worst <= target and (tight or attempt > 2):
@@ -104,27 +113,35 @@ class Goal:
         return self._best(option.method.m, option.steps).worst <= self.target
 
     def _judged(self, option: Option) -> Option:
-        """With the errors that real runs will have, if the recursion and its band can be trusted to say."""
-        settings = ((each.problem, option.method, each.start, option.steps) for each in self.scenarios)
-        forecasts = [predicted(*setting, self.probability) for setting in settings]
-        if not all(each.complete for each in forecasts):
+        """With the errors that real runs will have, if the theory can be trusted to say, or else with its own."""
+        settings = [each.setting(option.method, option.steps) for each in self.scenarios]
+        has_sweeps = self.theory.steering().has_sweeps
+        if self.schedule == "rough" and not has_sweeps:
             return option
-        errors = tuple(float(each.median[-1]) for each in forecasts)
-        return option._replace(errors=errors, worst=max(float(each.bound[-1]) for each in forecasts), trusted=True)
+        forecasts = [predicted(setting, self.probability) for setting in settings]
+        if all(each.complete for each in forecasts):
+            errors = tuple(float(each.median[-1]) for each in forecasts)
+            return option._replace(errors=errors, worst=max(float(each.bound[-1]) for each in forecasts), trusted=True)
+        if has_sweeps:
+            return option
+        errors = tuple(float(theory_of(setting).curves()["sq_error"][-1]) for setting in settings)
+        return option._replace(errors=errors, worst=max(errors))
 
     def _best(self, m: int, steps: int) -> Option:
-        search = Search(self.scenarios, self.kind, m, steps, self.least_lam(m))
-        schedule = SCHEDULES[self.schedule](search) if self.kind.has_lam else Schedule(np.ones(1))
-        errors = tuple(map(float, search.errors(schedule)))
-        return Option(search.method(schedule), steps, schedule.formula, errors, max(errors))
+        search = Search(self.scenarios, self.method.resized(m), steps, self.least_lam(m))
+        schedule = SCHEDULES.get(self.schedule, rough)(search) if self.method.has_schedule else Schedule(np.ones(1))
+        errors = tuple(search.errors(schedule))
+        return Option(schedule.given_to(search.method), steps, schedule.formula, errors, max(errors))
 
 
-def _fewest_steps(best: Callable[[int], Option], target: float, guess: int, most: int, patience: float) -> Option:
-    """It gives up on a curve that has stalled, or is still at the saddle after `patience` steps."""
+def _fewest_steps(
+    best: Callable[[int], Option], target: float, guess: int, most: int, is_hopeless: Callable[[Option], bool]
+) -> Option:
+    """It gives up on a curve that has stalled, or is still at the saddle long after it should have left."""
     low, high = 0, guess
     while best(high).worst > target:
         stalled = high >= 64 * guess and best(high).worst > 0.999 * best(low).worst
-        if high == most or stalled or (high > patience and best(high).stuck):
+        if high == most or stalled or is_hopeless(best(high)):
             return best(high)
         low, high = high, min(2 * high, most)
 

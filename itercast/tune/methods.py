@@ -4,32 +4,55 @@ from typing import Any
 
 import numpy as np
 
-from itercast.model import METHODS, Method, Problem, State
-from itercast.model.checks import Array, whole
-from itercast.model.curves import spaced_steps
-from itercast.model.results import Panel, Result, Series
-from itercast.model.seeds import Rng, as_seed, subseed
+from itercast.algorithms import SGD, AltMin, ProxLinear
+from itercast.model import AbstractProblem, Setting
+from itercast.model.setting import start_in_words
 from itercast.predictions import predict
-from itercast.predictions.bounds import cramer_rao
+from itercast.predictions.theory import has_theory
 from itercast.progress import track
+from itercast.results import Panel, Result, Series
+from itercast.results.curves import spaced_steps
 from itercast.simulate import simulate
+from itercast.support.checks import Array, whole
+from itercast.support.seeds import Rng, as_seed, subseed
 from itercast.tune.planner import tune
 
 
 def compare_methods(
-    problem: Problem, start: State, *, m: int, samples: int, trials: int = 32, rng: Rng = None
+    problem: AbstractProblem, start: Any = None, *, m: int, samples: int, trials: int = 32, rng: Rng = None
 ) -> Result:
     """Tune each method for the same samples, and scan a constant λ for those that have one. Runs check both.
 
     A method that cannot use batches of m gets the batch size that suits it best. A λ counts as converging when the
     error ends below half the start's.
+
+    problem, start: as for `predict`.
+    m: the batch size.
+    samples: for each method.
+    trials: for each check.
+    rng: a seed or a NumPy generator. By default a fresh seed, which the result records.
+
+    Returns a result with a table and two figures.
+
+    >>> from itercast import Problem
+    >>> [row["method"] for row in compare_methods(Problem(30, 0.1), m=16, samples=2000, rng=0).table]
+    ['prox-linear', 'SGD', 'alternating minimisation']
     """
+    start = problem.checked_start(start)
+    problem = problem.for_start(start)
+    half = problem.at_start(start)["sq_error"] / 2
     seed, m, trials = as_seed(rng), whole("m", m, 1), whole("trials", trials, 1)
-    lams = problem.d_max / m * np.geomspace(1 / 32, 2 * max(samples / problem.d_max, 16), 40)
+    lams = (
+        problem.usual_lam(m)
+        / (1 + problem.noise**2)
+        * np.geomspace(1 / 32, 2 * max(samples / problem.dimension, 16), 40)
+    )
     curves: list[Series] = []
     scans: list[Series] = []
-    table, notes = [], [f"Problem: {problem}, {start}."]
-    for group, kind in enumerate(track(METHODS.values(), len(METHODS), "Comparing methods")):
+    table, notes = [], [f"Problem: {problem}, {start_in_words(start)}."]
+    methods = [kind.of(m) for kind in (ProxLinear, SGD, AltMin)]
+    methods = [each for each in methods if has_theory(Setting(problem, each, start, 1))] or methods
+    for group, kind in enumerate(track(methods, len(methods), "Comparing methods")):
         low, high = kind.batch_range(problem)
         if samples < low * kind.batches:
             notes.append(f"There are too few samples for one step of {kind.title}.")
@@ -52,11 +75,11 @@ def compare_methods(
             "median run": medians[-1],
         }
         row |= {"converges for λ": "no λ", "in the runs": "no λ"}
-        if kind.has_lam:
-            predicted, observed = _scan(problem, kind.of(m, 1), start, samples // m, lams, trials, seed)
+        if kind.has_schedule:
+            predicted, observed = _scan(Setting(problem, kind, start, samples // m), lams, trials, seed)
             row |= {
-                "converges for λ": _span(lams, predicted < start.sq_error / 2),
-                "in the runs": _span(lams, observed < start.sq_error / 2),
+                "converges for λ": _span(lams, predicted < half),
+                "in the runs": _span(lams, observed < half),
             }
             scans += [
                 Series("line", kind.title, lams, predicted, group=group),
@@ -68,9 +91,9 @@ def compare_methods(
                     f"prediction, and {_span(lams, np.isinf(observed))} in most runs. Its curve stops there."
                 )
         table.append(row)
-    if problem.sigma:
+    if problem.least_error(1):
         drawn = np.geomspace(samples / 100, samples)
-        curves.append(Series("guide", "Cramér–Rao limit", drawn, cramer_rao(problem, drawn), group=-1))
+        curves.append(Series("guide", "Cramér–Rao limit", drawn, problem.least_error(drawn), group=-1))
     panels = [
         Panel("each method, tuned", "samples", "squared error", curves, "y"),
         Panel(f"a constant λ at m = {m:,}", "λ", "final squared error", scans, "xy"),
@@ -91,12 +114,15 @@ def compare_methods(
     )
 
 
-def _scan(problem: Problem, method: Method, start: State, steps: int, lams: Array, trials: int, seed: int) -> Array:
+def _scan(base: Setting, lams: Array, trials: int, seed: int) -> Array:
     """The predicted and the median final error for each λ, infinite where it diverged."""
     finals = []
     for lam in lams:
-        setting = problem, method.of(method.m, lam), start, steps
-        both = predict(*setting), simulate(*setting, trials=trials, rng=subseed(seed, method.name, lam), keep=[steps])
+        setting = base._replace(method=base.method.scheduled(lam))
+        both = (
+            predict(*setting),
+            simulate(*setting, trials=trials, rng=subseed(seed, base.method.name, lam), keep=[base.steps]),
+        )
         finals.append([np.median(np.where(each["diverged"], np.inf, each["sq_error"][..., -1])) for each in both])
     return np.transpose(finals)
 

@@ -12,9 +12,8 @@ from typing import Any
 import numpy as np
 
 from itercast.model import Method
-from itercast.predictions.bounds import cramer_rao
 from itercast.progress import track
-from itercast.simulate import seconds_per_trial
+from itercast.simulate.runs import seconds_per_trial
 from itercast.tune.forecast import CLOSE, ROUNDING, Forecast, predicted, simulated
 from itercast.tune.goal import MOST_STEPS, Goal, Option
 from itercast.tune.schedules import Schedule
@@ -42,7 +41,9 @@ class PilotSearch:
 
     def improve(self, proposed: Option) -> Option:
         """The recursion's proposal if runs bear it out, or else the best that is found, which may miss the target."""
-        schedule = Schedule(np.atleast_1d(getattr(proposed.method, "lam", 1.0)), proposed.formula)
+        schedule = Schedule(proposed.method.schedule(proposed.steps), proposed.formula)
+        if np.ptp(schedule.lam) == 0:
+            schedule = schedule._replace(lam=schedule.lam[:1])
         checked = self._checked(proposed.method.m, schedule, proposed.steps, shorten=False)
         if self._bears_out(checked, proposed):
             return checked._replace(
@@ -55,18 +56,19 @@ class PilotSearch:
     def _bears_out(self, checked: Option, proposed: Option) -> bool:
         gaps = np.log(np.maximum(checked.errors, ROUNDING)) - np.log(np.maximum(proposed.errors, ROUNDING))
         met = not self.goal.target or (checked if self.goal.probability else proposed).worst <= self.goal.target
-        return bool(np.abs(gaps).max() <= CLOSE and met and checked.firm and not proposed.stuck)
+        holds_up = checked.firm and math.isfinite(checked.typical)
+        return bool(np.abs(gaps).max() <= CLOSE and met and holds_up and not self.goal.is_stuck(proposed))
 
     def _first_horizon(self, proposed: Option) -> float:
         """Samples enough for an ordinary start to reach the target."""
         problem = self.goal.problem
-        limit = cramer_rao(problem, 1) / self.goal.target if self.goal.target else 0
-        fewest = 20 * proposed.method.m if self.goal.kind.has_lam else 200 * proposed.method.m
-        return max(3 * limit + 200 * problem.d_max * (1 + problem.sigma**2), fewest)
+        limit = problem.least_error(1) / self.goal.target if self.goal.target else 0
+        fewest = 20 * proposed.method.m if self.goal.method.has_schedule else 200 * proposed.method.m
+        return max(3 * limit + 200 * problem.dimension * (1 + problem.noise**2), fewest)
 
     def _spend(self, m: int) -> Iterator[Option]:
         """The best few within the budget, until one is firm."""
-        horizon = self.affordable(m) * m * self.goal.kind.batches
+        horizon = self.affordable(m) * m * self.goal.method.batches
         self._search(self._grid(m, horizon), math.inf, _PILOTS)
         for shape in sorted(self._tried, key=lambda shape: self._rank(self._tried[shape]))[:4]:
             yield (checked := self._check(shape, math.inf))
@@ -76,7 +78,7 @@ class PilotSearch:
     def _reach(self, m: int, horizon: float) -> Iterator[Option]:
         """Lengthen the runs until some schedule gets to the target. Add pilots while more runs do not bear that out."""
         assert self.goal.target is not None
-        most = max(min(self.affordable(size), MOST_STEPS) * size for size in self.sizes) * self.goal.kind.batches
+        most = max(min(self.affordable(size), MOST_STEPS) * size for size in self.sizes) * self.goal.method.batches
         trials, shapes = _PILOTS, self._grid(m, min(horizon, most))
         while trials < 1000:
             best = self._search(shapes, horizon, trials)
@@ -89,7 +91,7 @@ class PilotSearch:
             if self._reaches(self._tried[best]) or (horizon >= most and max(option.errors) < 1.5 * self.goal.target):
                 trials *= 4
                 shapes = [best]
-            elif horizon < most and self.goal.kind.has_lam:  # without λ to slow it, a method has settled by now
+            elif horizon < most and self.goal.method.has_schedule:  # without λ to slow it, a method has settled by now
                 horizon *= 4
                 shapes = [best, *self._grid(best.m, min(horizon, most))]
             else:
@@ -97,16 +99,16 @@ class PilotSearch:
 
     def _grid(self, m: int, horizon: float) -> list[Shape]:
         """Where a search starts: constants up to one that leaves the start where it is, and then other shapes."""
-        if not self.goal.kind.has_lam:
+        if not self.goal.method.has_schedule:
             return [Shape(size) for size in self.sizes]
-        norms = self.goal.scenarios[0].start.norms
-        highest = 30 * max(*norms, 1) ** 2 * max(horizon / self.goal.problem.d_max, 1)
+        difficulty = self.goal.problem.difficulty(self.goal.scenarios[0].start)
+        highest = 30 * difficulty.curvature * max(horizon / self.goal.problem.dimension, 1)
         levels = [0.5, 1, 2, *np.geomspace(4, highest, 2 + int(math.log(highest, 10))).tolist()]
         shapes = [Shape(m, level) for level in levels]
         if self.goal.schedule != "constant":
             shapes += [Shape(m, level, turn=share * horizon) for level in (1, 4) for share in (0.15, 0.5)]
-        if self.goal.schedule in ("free", "greedy") and math.prod(norms) > 4:
-            levels = np.geomspace(1, math.prod(norms) ** 0.8, 3).tolist()
+        if self.goal.schedule in ("free", "greedy") and difficulty.size > 4:
+            levels = np.geomspace(1, difficulty.size**0.8, 3).tolist()
             shapes += [Shape(m, level, share * horizon, horizon / 5) for level in levels for share in (0.2, 0.7)]
         return shapes
 
@@ -150,7 +152,7 @@ class PilotSearch:
         names = ["level"] if self.goal.schedule == "constant" else ["level", "turn", "lead", "slope"]
         for sign in (1, -1):
             yield lambda shape, sign=sign: resized(shape, sign * round(factor**2 - 1))  # type: ignore[misc]
-            for name in names if self.goal.kind.has_lam else []:
+            for name in names if self.goal.method.has_schedule else []:
                 yield lambda shape, name=name, sign=sign: scaled(shape, name, factor**sign)  # type: ignore[misc]
 
     def _longest_useful(self) -> float:
@@ -173,12 +175,12 @@ class PilotSearch:
         return self.cost(option) if self._reaches(option) else option.worst
 
     def _steps(self, m: int, horizon: float) -> int:
-        return int(max(min(self.affordable(m), horizon / (m * self.goal.kind.batches), MOST_STEPS), 1))
+        return int(max(min(self.affordable(m), horizon / (m * self.goal.method.batches), MOST_STEPS), 1))
 
     def _try(self, shape: Shape, horizon: float, trials: int) -> Option:
         steps = self._steps(shape.m, horizon)
         schedule = shape.schedule(self.goal, steps)
-        method = schedule.method(self.goal.kind, shape.m)
+        method = schedule.given_to(self.goal.method.resized(shape.m))
         trials = self._trials(method, steps, trials, _PILOT_SECONDS * trials / _PILOTS, _FEWEST_PILOTS)
         forecasts = self._forecasts(method, steps, trials, _SEARCH_SEED, max(self.goal.probability or 0, _MOST_RUNS))
         return self._option(shape.m, schedule, forecasts, shorten=True)._replace(firm=True)  # too few runs to tell
@@ -188,7 +190,7 @@ class PilotSearch:
         return self._checked(shape.m, shape.schedule(self.goal, steps), steps, shorten=True)
 
     def _checked(self, m: int, schedule: Schedule, steps: int, shorten: bool) -> Option:
-        method = schedule.method(self.goal.kind, m)
+        method = schedule.given_to(self.goal.method.resized(m))
         probability = self.goal.probability
         for wanted in (200, int(max(2000, 4 / (1 - probability))) if probability else 1000):
             trials = self._trials(method, steps, wanted, _CHECK_SECONDS, _FEWEST_CHECKS)
@@ -212,16 +214,16 @@ class PilotSearch:
         return trials if trials >= fewest else 0
 
     def _seconds(self, method: Method, steps: int) -> list[float]:
-        return [seconds_per_trial(each.problem, method, each.start, steps) for each in self.goal.scenarios]
+        return [seconds_per_trial(each.setting(method, steps)) for each in self.goal.scenarios]
 
     def _forecasts(self, method: Method, steps: int, trials: int, seed: int, share: float | None) -> list[Forecast]:
         forecasts = []
         for scenario, seconds in zip(self.goal.scenarios, self._seconds(method, steps), strict=True):
-            setting = scenario.problem, method, scenario.start, steps
-            forecast = predicted(*setting, self.goal.probability)
+            setting = scenario.setting(method, steps)
+            forecast = predicted(setting, self.goal.probability)
             self._spent += 6e-7 * steps + 1e-5 * min(steps, 2000)
             if trials and not forecast.complete:
-                forecast = simulated(*setting, share, trials, seed)
+                forecast = simulated(setting, share, trials, seed)
                 self._spent += trials * seconds
             forecasts.append(forecast)
         return forecasts
@@ -238,7 +240,7 @@ class PilotSearch:
         steps, runs = int(step[end]), forecasts[0].runs
         units = [scenario.unit for scenario in self.goal.scenarios]
         return Option(
-            method=schedule._replace(lam=schedule.lam[:steps]).method(self.goal.kind, m),
+            method=schedule._replace(lam=schedule.lam[:steps]).given_to(self.goal.method.resized(m)),
             steps=steps,
             formula=schedule.formula,
             errors=tuple(float(each.median[end]) for each in forecasts),

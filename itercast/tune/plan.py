@@ -12,48 +12,82 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
+from itercast.algorithms import method_named
+from itercast.data.migrations import migrated
 from itercast.data.places import format_of
 from itercast.data.writing import replacing, write_csv
-from itercast.model import Method, Problem, State, method_named
-from itercast.model.results import Panel, Result
+from itercast.model import AbstractProblem, Method, Setting, checked_setting
 from itercast.predictions import predict
+from itercast.predictions.theory import theory_of
+from itercast.problems import problem_named
+from itercast.results import Panel, Result
+from itercast.support.checks import Array
 from itercast.tune.figures import plan_panels
 
-FORMAT = 1
+_MOST_BAND_STEPS = 200_000
+
+
+def _with_whole_setting(plan: dict[str, Any]) -> dict[str, Any]:
+    """Format 1 had one problem, and kept a long schedule only at its top level."""
+    settings = plan["settings"]
+    method = settings["method"] | {"m": plan["m"]} | ({} if plan["lam"] is None else {"lam": plan["lam"]})
+    return plan | {"settings": settings | {"method": method, "steps": plan["steps"]}}
+
+
+MIGRATIONS = {1: _with_whole_setting}
+FORMAT = len(MIGRATIONS) + 1
 
 
 @dataclass(frozen=True, kw_only=True, repr=False, eq=False)
 class Plan(Result):
     """Settings to run with. It unpacks into the first four arguments of the other functions: `simulate(*plan)`."""
 
-    problem: Problem
+    problem: AbstractProblem
     method: Method
-    start: State
+    start: Any
     steps: int
     samples: int
     seconds: float | None  # if a cost was given or measured
-    sq_error: float  # where the median run is predicted to end
-    limit: float  # Cramér–Rao's, for these samples
+    sq_error: float  # where the median run is predicted to end, or on real rows the mean
+    limit: float  # Cramér–Rao's, for these samples, or 0
     formula: str  # for a constant or simple schedule
-    pilots: int  # the simulated runs that the plan rests on, or 0 if the recursion can be trusted without
+    pilots: int  # the simulated runs that the plan rests on or was checked by
     runs: xr.Dataset | None  # the confirmation
 
+    @property
+    def setting(self) -> Setting:
+        return Setting(self.problem, self.method, self.start, self.steps)
+
     def __iter__(self) -> Any:
-        return iter((self.problem, self.method, self.start, self.steps))
+        return iter(self.setting)
+
+    @property
+    def learning_rates(self) -> Array:
+        """1/λ for each step. For least squares they are for the loss ½·MSE."""
+        if not self.method.has_schedule:
+            raise ValueError(f"{self.method.title} has no learning rate")
+        return 1 / self.setting.schedule
+
+    @property
+    def largest_safe_rate(self) -> float:
+        """The constant learning rate beyond which the method blows up. It is infinite if there is none."""
+        return self.method.largest_rate(self.problem)
 
     @cached_property
     def prediction(self) -> xr.Dataset:
-        """The predicted curves, with a 90% band for plans of up to 200,000 steps."""
-        return predict(*self, band=0.9 if self.steps <= 200_000 else None)
+        """The predicted curves, with a 90% band if the theory has one and the steps are 200,000 or fewer."""
+        has_band = theory_of(self.setting).band_source and self.steps <= _MOST_BAND_STEPS
+        return predict(*self, band=0.9 if has_band else None)
 
     @cached_property
     def panels(self) -> Sequence[Panel]:
-        return [*plan_panels(self.problem, self.method, self.start, self.prediction, self.runs), *self.figures]
+        return [*plan_panels(self.setting, self.prediction, self.runs), *self.figures]
 
     def details(self) -> dict[str, Any]:
-        names = "steps", "samples", "seconds", "sq_error", "limit", "formula", "pilots"
-        lam = getattr(self.method, "lam", None)
-        return {"format": FORMAT, "m": self.method.m, "lam": lam} | {name: getattr(self, name) for name in names}
+        names = "steps", "samples", "seconds", "sq_error", "limit", "formula", "pilots", "largest_safe_rate"
+        whole = self.setting.description(whole=True)
+        stored = {"format": FORMAT, "settings": {**self.settings, **whole}}
+        return stored | {"m": self.method.m, "lam": whole["method"].get("lam")} | {x: getattr(self, x) for x in names}
 
     def to_json(self, path: str | PathLike[str]) -> None:
         """`read_plan` and the command line's --plan read this file."""
@@ -63,25 +97,46 @@ class Plan(Result):
 
     def to_csv(self, path: str | PathLike[str]) -> None:
         """A row for each step: its number from 0, m, λ, and the predicted squared error after it."""
-        after = predict(*self)["sq_error"].values[1:]
         columns = {
             "step": np.arange(self.steps),
             "m": self.method.m,
-            "lam": self.method.schedule(self.steps),
-            "sq_error_after": after,
+            "lam": self.setting.schedule,
+            "sq_error_after": predict(*self)["sq_error"].values[1:],
         }
         write_csv(pd.DataFrame(columns), Path(path))
 
 
-def read_plan(path: str | PathLike[str]) -> tuple[Problem, Method, State, int]:
-    """The problem, method, start and steps of a saved plan: `simulate(*read_plan(path))`."""
+def read_plan(path: str | PathLike[str], problem: AbstractProblem | None = None) -> Setting:
+    """Read a plan that `Plan.to_json` or `itercast tune --save` wrote.
+
+    path: its file.
+    problem: to use in place of the stored one. A plan holds no rows, so one for rows in memory needs this.
+
+    Returns its `Setting`, which unpacks into the problem, the method, the start and the steps.
+
+    >>> from itercast import Problem
+    >>> from itercast.tune import tune
+    >>> tune(Problem(200, 0.1), m=32, steps=100).to_json("plan.json")
+    >>> read_plan("plan.json").steps
+    100
+    """
+    settings = stored_settings(path)
+    try:
+        fields = dict(settings["problem"])
+        problem = problem or problem_named(fields.pop("name", "sensing")).from_settings(fields)
+        fields = dict(settings["method"])
+        method = method_named(fields.pop("name")).of(**fields)
+        return checked_setting(problem, method, problem.start_from(settings["start"]), settings["steps"])
+    except (KeyError, TypeError, AttributeError) as error:
+        raise ValueError(f"{path} is not a plan as itercast saves it ({error})") from None
+    except ValueError as error:
+        raise ValueError(f"{path} cannot be used: {error}") from None
+
+
+def stored_settings(path: str | PathLike[str]) -> dict[str, Any]:
     try:
         plan = json.loads(Path(path).read_bytes())
-        if plan["format"] != FORMAT:
-            raise ValueError(f"its format is {plan['format']}, so it needs a newer itercast")
-        settings = plan["settings"]
-        method = method_named(settings["method"]["name"]).of(plan["m"], plan["lam"])
-        return Problem(**settings["problem"]), method, State(**settings["start"]), plan["steps"]
+        return dict(migrated(plan, plan["format"], MIGRATIONS, "it")["settings"])
     except OSError as error:
         raise ValueError(f"cannot read {path}: {error.strerror}") from None
     except (ValueError, KeyError, TypeError, AttributeError) as error:

@@ -9,28 +9,32 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from itercast.model import Method, Problem, ProxLinear, State, method_named
-from itercast.model.checks import choose, number, one_of, whole
-from itercast.model.seeds import Rng, as_seed
-from itercast.predictions.bounds import cramer_rao
+from itercast.algorithms import ProxLinear, method_named
+from itercast.model import AbstractProblem, Method
+from itercast.model.fields import field_names
 from itercast.progress import track
+from itercast.support.checks import choose, number, one_of, whole
+from itercast.support.seeds import Rng, as_seed
 from itercast.tune.advice import make_plan
+from itercast.tune.confirmation import confirmed
 from itercast.tune.cost import measure_cost
-from itercast.tune.forecast import cause_of_scatter, flaw_in
 from itercast.tune.goal import MOST_STEPS, Goal, Option
 from itercast.tune.pilots import PilotSearch
 from itercast.tune.plan import Plan
+from itercast.tune.refusals import no_plan, out_of_reach
 from itercast.tune.schedules import SCHEDULES, Scenario
 
 Cost: TypeAlias = Callable[[int], float]
 Range: TypeAlias = tuple[float, float]
 _MOST_SIZES = 16  # taken from a range of m
+_MOMENTA = 0.0, 0.5, 0.8, 0.9, 0.95, 0.98
+_UNPROVEN = 1e-3  # of the least λ of the proven range, when the user lets a plan leave it
 _TIE = 1.02  # among batch sizes this close to the best, the one with the fewest steps wins
 
 
 def tune(
-    problem: Problem,
-    start: State,
+    problem: AbstractProblem,
+    start: Any = None,
     *,
     m: int | Sequence[int] | None = None,
     samples: int | None = None,
@@ -41,32 +45,46 @@ def tune(
     minimise: str | None = None,
     cost: Cost | None = None,
     schedule: str = "free",
-    method: type[Method] | str = ProxLinear,
+    method: type[Method] | Method | str = ProxLinear,
+    momentum: float | Sequence[float] | bool | str | None = None,
+    weight_decay: float | None = None,
     sigma_range: Range | None = None,
     overlap_range: Range | None = None,
     proven: bool = True,
     confirm: int = 0,
     rng: Rng = None,
 ) -> Plan:
-    """Choose λ, and m, from predicted curves. Where those cannot be trusted, pilot runs of the exact sampler help.
+    """Choose λ, and m, from predicted curves. Where those cannot be trusted alone, simulated runs help.
 
-    With a budget of `samples`, `steps` or `seconds`, the plan has the least squared error within it. With a `target`
-    squared error, it is the cheapest that gets there, and any budget is a limit.
-
-    m: a batch size, a list or a range to choose from. By default, the proven range.
-    probability: reach the target with this probability, and not just in the median run.
+    problem, start: as for `predict`.
+    m: a batch size, or a list or a range to choose from. By default, the safe range.
+    samples, steps, seconds: a budget. The plan has the least squared error within it.
+    target: a squared error. The plan is the cheapest that gets there, and any budget is a limit.
+    probability: reach the target with this probability, and not just in the typical run.
     minimise: "samples", "steps" or "seconds", for a target. By default seconds if there is a `cost`, or else samples.
     cost: seconds for one step, as a function of m. Where it is needed and not given, it is measured on this machine.
     schedule: "free", "simple" (constant, then growing), "constant" or "greedy".
+    method: a class or its name, or a method whose settings other than m and λ are kept.
+    momentum: for SGD, a number, a list to choose from, or "auto".
+    weight_decay: for SGD or prox-linear.
     sigma_range, overlap_range: (low, high). The plan must hold up wherever σ and the start's overlap lie in them.
-    proven: keep m and λ in the proven range.
-    confirm: simulate this many trials of the plan, or 1,000 for True, seeded by `rng`.
+    proven: keep m and λ in the proven range, or in the safe range where nothing is proven.
+    confirm: simulate this many trials of the plan, or 1,000 for True.
+    rng: seeds those trials.
+
+    Returns a `Plan`.
+
+    >>> from itercast import Problem, State
+    >>> plan = tune(Problem(200, 0.1), State.from_overlap(0.9), m=32, samples=32_000)
+    >>> plan.steps, round(plan.sq_error, 5)
+    (1000, 0.00015)
     """
-    kind = method_named(method) if isinstance(method, str) else method
-    if not (isinstance(problem, Problem) and isinstance(start, State) and isinstance(kind, type)):
-        raise ValueError(
-            f"tune takes a Problem, a State and a method's class, got {problem!r}, {start!r} and {method!r}"
-        )
+    if not isinstance(problem, AbstractProblem):
+        raise ValueError(f"tune takes a Problem, a State and a method's class, got {problem!r} for the first")
+    start = problem.checked_start(start)
+    problem = problem.for_start(start)
+    methods = _methods(method, momentum, weight_decay)
+    method = methods[0]
     one_of("schedule", schedule, SCHEDULES)
     if samples is None and steps is None and seconds is None and target is None:
         raise ValueError("give a budget (samples, steps or seconds), a target squared error, or both")
@@ -77,15 +95,21 @@ def tune(
     seconds = None if seconds is None else number("seconds", seconds, 1e-12, 1e12)
     target = None if target is None else number("target", target, 1e-24, 1e12)
     probability = None if probability is None else number("probability", probability, 0.5, 0.9999)
-    trials, seed = 1000 if confirm is True else whole("confirm", confirm or 0, 0), as_seed(rng) if confirm else 0
-    goal = Goal(_scenarios(problem, start, sigma_range, overlap_range), kind, schedule, proven, target, probability)
+    trials = 1000 if confirm is True else whole("confirm", confirm or 0, 0)
+    seed = as_seed(rng) if confirm else 0
+    scenarios = _scenarios(problem, start, sigma_range, overlap_range)
+    goal = Goal(scenarios, method, schedule, 1.0 if proven else _UNPROVEN, target, probability)
 
     minimise = minimise or ("seconds" if cost else "samples")
     timed = cost is not None or seconds is not None or minimise == "seconds"
 
     @cache
     def price(size: int) -> float:
-        return number(f"cost({size})", cost(size), 1e-15, 1e9) if cost else measure_cost(problem, kind.of(size, 1))
+        return (
+            number(f"cost({size})", cost(size), 1e-15, 1e9)
+            if cost
+            else measure_cost(problem, goal.method.resized(size), start)
+        )
 
     measures: dict[str, Callable[[Option], float]] = {
         "samples": lambda option: option.samples,
@@ -97,7 +121,7 @@ def tune(
     def affordable(size: int) -> float:
         return min(
             steps or math.inf,
-            samples // (size * kind.batches) if samples else math.inf,
+            samples // (size * goal.method.batches) if samples else math.inf,
             seconds // price(size) if seconds else math.inf,
         )
 
@@ -105,30 +129,63 @@ def tune(
         most = int(min(affordable(size), MOST_STEPS))
         return goal.reaching(size, target, most) if target else goal.within(size, most)
 
-    needed = cramer_rao(problem, 1) / target if target else 0
-    sizes = _usable(_batch_sizes(m, goal, samples, needed), affordable, has_target=target is not None)
-    # The greedy schedule is nearly the best and far quicker to find, so it picks m.
-    scout = replace(goal, schedule="greedy") if len(sizes) > 1 and schedule != "constant" else goal
-    options = [solve(scout, size) for size in track(sizes, len(sizes), "Planning")]
+    def with_evidence(goal: Goal, option: Option) -> Option:
+        """Real runs may do worse than a theory says, or get away from a saddle where it stays."""
+        if option.trusted and not goal.is_stuck(option):
+            return option
+        if not goal.theory.has_scatter and not probability and not goal.is_stuck(option):
+            for caution in (1, 2, 4) if goal.method.has_schedule else (1,):
+                safer = (
+                    solve(replace(goal, caution=max(goal.caution, caution)), option.method.m) if caution > 1 else option
+                )
+                if math.isfinite(safer.worst) and (checked := confirmed(goal, safer)):
+                    return checked
+        scaled = goal if target else goal.scaled(option.method.m, option.steps)
+        return PilotSearch(scaled, sizes, affordable, measure).improve(option)
+
+    needed = problem.least_error(1) / target if target else 0
+    sizes = _usable(_batch_sizes(m, goal, proven, samples, needed), affordable, has_target=target is not None)
+    candidates = list(product(methods, sizes))
+    scout = replace(goal, schedule="rough") if len(candidates) > 1 and schedule != "constant" else goal
+    options = [
+        solve(replace(scout, method=each), size) for each, size in track(candidates, len(candidates), "Planning")
+    ]
     chosen = _pick(options, measure, target)
-    if scout != goal:
-        options[chosen] = solve(goal, sizes[chosen])
-    best = options[chosen]
-    if best.stuck or not best.trusted:  # real runs may do worse, or get away from a saddle where the recursion stays
-        scaled = goal if target else goal.scaled(best.method.m, best.steps)
-        best = PilotSearch(scaled, sizes, affordable, measure).improve(best)
-        if best.errors != options[chosen].errors:
-            options, chosen = [best], 0  # the others rest on the recursion alone
-        options[chosen] = best
+    final = replace(goal, method=candidates[chosen][0])
+    if scout.schedule != schedule:
+        options[chosen] = solve(final, candidates[chosen][1])
+    best = with_evidence(final, options[chosen])
+    if best.errors != options[chosen].errors:  # the others rest on the theory alone
+        options = [best]
+        chosen = 0
+    options[chosen] = best
     if not math.isfinite(best.worst):
-        raise ValueError(_no_plan(goal))
-    if target and best.worst > target and not goal.nearly_met_by(best):
-        raise ValueError(_out_of_reach(goal, best, target))
-    return make_plan(goal, options, chosen, price if timed else None, trials, seed)
+        raise ValueError(no_plan(final))
+    if target and best.worst > target and not final.nearly_met_by(best):
+        raise ValueError(out_of_reach(final, best, target))
+    return make_plan(final, options, chosen, price if timed else None, trials, seed)
+
+
+def _methods(method: Any, momentum: Any, weight_decay: float | None) -> list[Method]:
+    """Those to choose from, apart from their m and λ."""
+    kind = method_named(method) if isinstance(method, str) else method
+    if isinstance(kind, type) and issubclass(kind, Method):
+        method = kind.of(1)
+    if not isinstance(method, Method):
+        raise ValueError(f"tune takes a Problem, a State and a method's class, got {method!r} for the last")
+    choices: dict[str, Any] = {}
+    if momentum is not None and momentum is not False:
+        choices["momentum"] = _MOMENTA if momentum is True or str(momentum) == "auto" else np.ravel(momentum).tolist()
+    if weight_decay is not None:
+        choices["weight_decay"] = [weight_decay]
+    if unknown := choices.keys() - set(field_names(method)):
+        raise ValueError(f"{method.title} takes no {min(unknown)}")
+    combinations = (dict(zip(choices, values, strict=True)) for values in product(*choices.values()))
+    return [replace(method.scheduled(1.0), **changes) for changes in combinations]
 
 
 def _scenarios(
-    problem: Problem, start: State, sigma_range: Range | None, overlap_range: Range | None
+    problem: AbstractProblem, start: Any, sigma_range: Range | None, overlap_range: Range | None
 ) -> tuple[Scenario, ...]:
     def ends(name: str, values: Any) -> list[float]:
         if values is None:
@@ -137,32 +194,38 @@ def _scenarios(
             raise ValueError(f"{name} must be a pair (low, high), got {values!r}")
         return list(values)
 
-    L, Lt = start.norms
-    problems = [replace(problem, sigma=x) for x in ends("sigma_range", sigma_range)] or [problem]
-    units = [State.from_overlap(x) for x in ends("overlap_range", overlap_range)]
-    if units and units[0].alpha * units[1].alpha <= 0:
+    sigmas, overlaps = ends("sigma_range", sigma_range), ends("overlap_range", overlap_range)
+    if not sigmas and not overlaps:
+        return (Scenario(problem, start),)
+    if sigmas and "sigma" not in field_names(problem):
+        raise ValueError(f"{problem.title} has no sigma to vary")
+    problems = [replace(problem, sigma=sigma) for sigma in sigmas] or [problem]  # type: ignore[type-var]
+    starts = [problem.with_overlap(start, overlap) for overlap in overlaps] or [start]
+    if overlaps and overlaps[0] * overlaps[1] <= 0:
         raise ValueError(f"overlap_range must not reach 0, from where no plan makes progress, got {overlap_range}")
-    starts = [State(L * x.alpha, L * x.beta, Lt * x.alpha, Lt * x.beta) for x in units] or [start]
     return tuple(dict.fromkeys([Scenario(problem, start), *(Scenario(*pair) for pair in product(problems, starts))]))
 
 
-def _batch_sizes(m: Any, goal: Goal, samples: int | None, needed: float) -> list[int]:
-    low, high = goal.kind.batch_range(goal.problem)
+def _batch_sizes(m: Any, goal: Goal, proven: bool, samples: int | None, needed: float) -> list[int]:
+    low, high = goal.method.batch_range(goal.problem)
+    theory = goal.theory
     if m is None:
-        m = range(low, int(min(high, max(samples or 4 * needed, 8 * goal.problem.d_max))) + 1)
-    if isinstance(m, range) and len(m) > _MOST_SIZES and m[0] > 0 < m.step:
-        spread = np.geomspace(m[0], m[-1], _MOST_SIZES)
+        useful = max(samples or 4 * needed, 8 * goal.problem.dimension) if theory.is_theorem else samples or high
+        m = range(low, int(min(high, useful)) + 1)
+    most = _MOST_SIZES if theory.is_theorem else _MOST_SIZES // 2
+    if isinstance(m, range) and len(m) > most and m[0] > 0 < m.step:
+        spread = np.geomspace(m[0], m[-1], most)
         if samples:  # prefer sizes that leave no samples over
-            spread = samples / goal.kind.batches / np.ceil(samples / goal.kind.batches / spread)
+            spread = samples / goal.method.batches / np.ceil(samples / goal.method.batches / spread)
         m = [m[max(int((x - m[0]) / m.step + 1e-9), 0)] for x in spread]
     sizes = sorted({whole("m", size, 1) for size in np.ravel(m)})
-    inside = [size for size in sizes if low <= size <= high or not goal.proven]
+    inside = [size for size in sizes if low <= size <= high or not (proven and theory.is_theorem)]
     if not inside:
         raise ValueError(
             f"no m in {sizes} lies in the proven range, {low:,} to {high:,}: choose another, or leave that range"
         )
     for size in inside:
-        goal.kind.of(size, 1).check(goal.problem, 1)
+        goal.method.resized(size).check(goal.problem, 1)
     return inside
 
 
@@ -185,36 +248,3 @@ def _pick(options: list[Option], measure: Callable[[Option], float], target: flo
     best = min(measure(options[i]) for i in reaching)
     tied = [i for i in reaching if measure(options[i]) <= _TIE * best]
     return min(tied, key=lambda i: (options[i].steps, options[i].worst))
-
-
-def _no_plan(goal: Goal) -> str:
-    problem, start, _ = goal.scenarios[0]
-    return (
-        f"no plan was found: {cause_of_scatter(problem, start)}. For each schedule that was tried, the runs diverge or "
-        "the recursion cannot be trusted and pilot runs would take too long. Give another start, or a smaller budget"
-    )
-
-
-def _out_of_reach(goal: Goal, best: Option, target: float) -> str:
-    probability = goal.probability
-    problem = max((each.problem for each in goal.scenarios), key=lambda each: each.sigma)
-    limit, chance = cramer_rao(problem, best.samples), f" with probability {probability:g}" if probability else ""
-    message = (
-        f"a squared error of {target:g} is out of reach: the best plan found gets to {best.worst:.3g}{chance}, with "
-        f"{best.samples:,} samples in {best.steps:,} steps of m = {best.method.m:,}."
-    )
-    if target < limit:
-        needed = cramer_rao(problem, 1) / target
-        return (
-            f"{message} The Cramér–Rao limit for so many samples is {limit:.3g}, and the target needs at least "
-            f"{needed:.3g}."
-        )
-    if not goal.kind.has_lam:
-        return f"{message} The error of {goal.kind.title} settles at a level that only a larger m lowers."
-    if best.steps == MOST_STEPS:
-        message += f" Plans are limited to {MOST_STEPS:,} steps, so raise m."
-    if flaw := flaw_in(problem, goal.scenarios[0].start):
-        message += f" What holds it back is that {flaw}."
-    if best.stuck and best.pilots is None and flaw:
-        message += " Pilot runs found no bolder schedule, or would take too long to check one."
-    return message

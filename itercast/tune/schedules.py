@@ -3,33 +3,36 @@
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import NamedTuple
+from itertools import product
+from typing import Any, NamedTuple
 
 import numpy as np
 from scipy.optimize import minimize, minimize_scalar
 
-from itercast.model import Method, Problem, State
-from itercast.model.checks import Array
-from itercast.model.methods import MAX_LAM
-from itercast.predictions.bounds import cramer_rao
-from itercast.predictions.recursion import trajectory
-from itercast.predictions.steering import Steering
+from itercast.model import AbstractProblem, Method, Setting
+from itercast.model.method import MAX_LAM
+from itercast.predictions.theory import theory_of
+from itercast.support.checks import Array
+from itercast.tune.knots import best_decay, polished
 
 
 class Scenario(NamedTuple):
     """A world that the schedule has to do well in. Its final error counts in multiples of `unit`."""
 
-    problem: Problem
-    start: State
+    problem: AbstractProblem
+    start: Any
     unit: float = 1.0
+
+    def setting(self, method: Method, steps: int) -> Setting:
+        return Setting(self.problem, method, self.start, steps)
 
 
 class Schedule(NamedTuple):
     lam: Array  # one value for a constant, or else one for each step
     formula: str = ""  # if a person can type it
 
-    def method(self, kind: type[Method], m: int) -> Method:
-        return kind.of(m, self.lam if len(self.lam) > 1 else self.lam[0])
+    def given_to(self, method: Method) -> Method:
+        return method.scheduled(self.lam if len(self.lam) > 1 else self.lam[0])
 
 
 class Ramp(NamedTuple):
@@ -39,13 +42,13 @@ class Ramp(NamedTuple):
     slope: float
     after: float
 
-    def lam(self, steps: int) -> Array:
-        return np.minimum(self.first + self.slope * np.maximum(np.arange(steps) - self.after, 0), MAX_LAM)  # type: ignore[no-any-return]
+    def at(self, times: Array) -> Array:
+        return np.minimum(self.first + self.slope * np.maximum(times - self.after, 0), MAX_LAM)
 
     def schedule(self, steps: int, least: float) -> Schedule:
         """With numbers that are short enough to type, and λ no less than `least`."""
         typed = Ramp(_typable(self.first, least), _typable(self.slope, 0), max(round(self.after), 0))
-        return Schedule(typed.lam(steps), f"λ = {typed} at step t = 0, 1, …")
+        return Schedule(typed.at(np.arange(steps)), f"λ = {typed} at step t = 0, 1, …")
 
     def __str__(self) -> str:
         return f"{self.first:g} + {self.slope:g}·max(0, t − {self.after:.12g})"
@@ -56,36 +59,38 @@ class Search:
     """Schedules are judged by their worst scenario."""
 
     scenarios: Sequence[Scenario]
-    kind: type[Method]
-    m: int
+    method: Method
     steps: int
     least_lam: float
 
     def __post_init__(self) -> None:
-        method = self.kind.of(self.m, 1.0)
-        self.steerings = [Steering(each.problem, method, each.start, self.steps) for each in self.scenarios]
-
-    def method(self, schedule: Schedule) -> Method:
-        return schedule.method(self.kind, self.m)
+        self.steerings = [theory_of(each.setting(self.method, self.steps)).steering() for each in self.scenarios]
+        self.times = self.steerings[0].times
+        self.has_sweeps = self.steerings[0].has_sweeps
 
     def score(self, lam: Array) -> float:
-        """The logarithm of the worst final error, quickly."""
+        """The logarithm of the worst final error, quickly. λ is given at the `times`, or as one value."""
         pairs = zip(self.steerings, self.scenarios, strict=True)
         errors = (each.final_error(lam) / scenario.unit for each, scenario in pairs)
         return math.log(min(max(*errors, 1e-300), 1e300))
 
-    def errors(self, schedule: Schedule) -> Array:
-        """The final error in each scenario, by the recursion itself."""
-        return np.array(
-            [trajectory(s.problem, self.method(schedule), s.start, self.steps)[4, -1] for s in self.scenarios]
-        )
+    def at_times(self, schedule: Schedule) -> Array:
+        return schedule.lam if len(schedule.lam) in (1, len(self.times)) else schedule.lam[self.times]
+
+    def errors(self, schedule: Schedule) -> list[float]:
+        """The final error in each scenario: by the theory itself where that is quick, or else as the search sees it."""
+        if not self.has_sweeps:
+            return [each.final_error(self.at_times(schedule)) for each in self.steerings]
+        settings = (each.setting(schedule.given_to(self.method), self.steps) for each in self.scenarios)
+        return [float(theory_of(setting).curves()["sq_error"][-1]) for setting in settings]
 
 
 def constant(search: Search) -> Schedule:
     """A coarse scan, since the error is flat or infinite far from the best λ, and then Brent's method."""
-    size = max(1, *(x**2 for each in search.scenarios for x in each.start.coordinates))
-    low, high = math.log(search.least_lam), math.log(min(100 * size * max(search.steps, search.least_lam), MAX_LAM / 2))
-    grid = np.linspace(low, high, 2 + int(high - low) * 2)
+    size = max(each.problem.difficulty(each.start).curvature for each in search.scenarios)
+    highest = 100 * size * max(search.steps * search.steerings[0].slope, search.least_lam)
+    low, high = math.log(search.least_lam), math.log(min(highest, MAX_LAM / 2))
+    grid = np.linspace(low, high, 2 + int(high - low) * (2 if search.has_sweeps else 1))
 
     def score(x: float) -> float:
         return search.score(np.exp([x]))
@@ -111,59 +116,49 @@ def simple(search: Search) -> Schedule:
         return Ramp(max(first, search.least_lam), slope, after - 1)
 
     def score(x: Array) -> float:
-        return search.score(ramp(x).lam(search.steps))
+        return search.score(ramp(x).at(search.times))
 
-    # Near the truth, λ growing by 1 a step averages the batches evenly.
-    usual = search.kind.usual(search.scenarios[0].problem, search.m).schedule(1)[0]
-    turns = np.geomspace(1, search.steps, 8)
-    guess = min((np.log([lam, 1, 1 + after]) for lam in (usual, flat.lam[0]) for after in turns), key=score)
+    usual = search.method.usual(search.scenarios[0].problem).schedule(1)[0]
+    slopes = search.steerings[0].slope * np.geomspace(1, 1e-4, 1 if search.has_sweeps else 3)
+    turns = np.geomspace(1, search.steps, 8 if search.has_sweeps else 4)
+    guesses = (np.log([lam, slope, 1 + after]) for lam, slope, after in product((usual, flat.lam[0]), slopes, turns))
+    guess = min(guesses, key=score)
     options = {"initial_simplex": guess + 0.4 * np.eye(4, 3), "xatol": 0.01, "fatol": 1e-4}
     best = ramp(minimize(score, guess, method="Nelder-Mead", options=options).x)
     growing = best.schedule(search.steps, search.least_lam)
-    return min(flat, growing, key=lambda schedule: search.score(schedule.lam))
+    return min(flat, growing, key=lambda schedule: search.score(search.at_times(schedule)))
 
 
 def greedy(search: Search) -> Schedule:
     """Each λ minimises the next step's error, in the first scenario."""
-    return Schedule(search.steerings[0].choose(search.least_lam)[0])
+    return Schedule(search.steerings[0].greedy(search.least_lam)[0])
 
 
 def free(search: Search) -> Schedule:
-    """The greedy schedule, improved as a whole. Where that is not close to the limit, a simple one is tried too."""
-    candidates, close = [], len(search.scenarios) == 1
-    for steering, scenario in zip(search.steerings, search.scenarios, strict=True):
-        lam, error = _improve(steering, search.least_lam, *steering.choose(search.least_lam))
-        candidates.append(lam)
-        close &= error < 1.5 * cramer_rao(scenario.problem, search.steps * search.m)
-    if not close:
-        lam = np.broadcast_to(simple(search).lam, search.steps).copy()
-        candidates += [
-            lam,
-            *(_improve(each, search.least_lam, lam, each.final_error(lam))[0] for each in search.steerings),
-        ]
-    return Schedule(candidates[0] if close else min(candidates, key=search.score))
+    """One λ for each step, improved as a whole."""
+    if search.has_sweeps:
+        return _by_sweeps(search)
+    return Schedule(polished(search, best_decay(search)).at(np.arange(search.steps)))
+
+
+def rough(search: Search) -> Schedule:
+    """Nearly the best, and far quicker to find."""
+    return greedy(search) if search.has_sweeps else Schedule(best_decay(search).at(np.arange(search.steps)))
 
 
 SCHEDULES: dict[str, Callable[[Search], Schedule]] = {each.__name__: each for each in (free, simple, constant, greedy)}
 
 
-def _improve(steering: Steering, least_lam: float, lam: Array, error: float) -> tuple[Array, float]:
-    """Alternate backward and forward sweeps. A sweep that does not help is tried again closer to the last that did."""
-    used = np.zeros((1, 5))
-    for _ in range(12 if error < np.inf else 0):
-        wanted = steering.corrections(lam)
-        before = used[np.minimum(np.searchsorted(used[:, 0], wanted[:, 0]), len(used) - 1)]
-        for share in (1, 0.4, 0.1):
-            trying = np.column_stack([wanted[:, 0], (before + share * np.nan_to_num(wanted - before))[:, 1:]])
-            new_lam, new_error = steering.choose(least_lam, trying)
-            if new_error < 1.0001 * error:
-                break
-        gain = 1 - new_error / max(error, 1e-300)
-        if gain > 0:
-            lam, error, used = new_lam, new_error, trying
-        if not gain > 2e-3 or error < 1e-26:
-            break
-    return lam, error
+def _by_sweeps(search: Search) -> Schedule:
+    """From the greedy schedule. Where that does not end close to the Cramér–Rao limit, from a simple one too."""
+    least = search.least_lam
+    found = [each.improved(*each.greedy(least), least) for each in search.steerings]
+    limit = search.scenarios[0].problem.least_error(search.steps * search.method.m)
+    if len(found) == 1 and found[0][1] < 1.5 * limit:
+        return Schedule(found[0][0])
+    ramp = np.broadcast_to(simple(search).lam, search.steps).copy()
+    from_ramp = [each.improved(ramp, each.final_error(ramp), least)[0] for each in search.steerings]
+    return Schedule(min([*(lam for lam, _ in found), ramp, *from_ramp], key=search.score))
 
 
 def _typable(x: float, least: float) -> float:

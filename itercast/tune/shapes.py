@@ -5,8 +5,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from itercast.model.checks import Array
-from itercast.model.methods import MAX_LAM
+from itercast.model.method import MAX_LAM
+from itercast.support.checks import Array
 from itercast.tune.goal import Goal
 from itercast.tune.schedules import Ramp, Schedule, fixed
 
@@ -21,19 +21,19 @@ class Shape(NamedTuple):
     slope: float = 1.0
 
     def schedule(self, goal: Goal, steps: int) -> Schedule:
-        if not goal.kind.has_lam:
+        if not goal.method.has_schedule:
             return Schedule(np.ones(1))
         least = goal.least_lam(self.m)
-        usual = goal.kind.usual(goal.problem, self.m).schedule(1)[0]
+        usual = goal.method.resized(self.m).usual(goal.problem).schedule(1)[0]
         first = min(max(self.level * usual, least), MAX_LAM / 2)
         after = min((self.lead + self.turn) / self.m, steps)
         if not self.lead and after == steps:
             return fixed(first, least)
-        ramp = Ramp(first, self.slope, after)
+        ramp = Ramp(first, self.slope * goal.theory.steering().slope, after)
         if not self.lead:
             return ramp.schedule(steps, least)
-        size = math.prod(goal.scenarios[0].start.norms)
-        return Schedule(np.maximum(ramp.lam(steps), _fall(size, first, self.lead / self.m, steps)))
+        size = goal.problem.difficulty(goal.scenarios[0].start).size
+        return Schedule(np.maximum(ramp.at(np.arange(steps)), _fall(size, first, self.lead / self.m, steps)))
 
 
 def _fall(size: float, first: float, length: float, steps: int) -> Array:

@@ -3,7 +3,7 @@
 import numpy as np
 from scipy.optimize import brentq
 
-from itercast.model.checks import Array
+from itercast.support.checks import Array
 from itercast.validate.extrapolation import solution
 
 FEWEST = 8  # at any size, for a variance

@@ -8,7 +8,15 @@ from itercast.validate.verdict import Verdict
 
 
 def assert_agrees(*args: Any, **options: Any) -> Verdict:
-    """Fail unless a verdict agrees. Give the verdict, or else the arguments of `compare`. Inconclusive fails too."""
+    """Fail unless a verdict agrees. Inconclusive fails too.
+
+    args, options: the verdict, or else the arguments of `compare`.
+
+    Returns the verdict.
+
+    >>> from itercast import Problem, ProxLinear, State
+    >>> verdict = assert_agrees(Problem(200, 0.1), ProxLinear(32, 10), State.from_overlap(0.9), 20, rng=0)
+    """
     __tracebackhide__ = True
     given = len(args) == 1 and isinstance(args[0], Verdict) and not options
     verdict: Verdict = args[0] if given else compare(*args, **options)
@@ -20,6 +28,14 @@ def assert_agrees(*args: Any, **options: Any) -> Verdict:
 
 
 def assert_claim(name: str, **options: Any) -> Verdict:
-    """Fail unless the named claim agrees. The options are those of `verify`."""
+    """Fail unless a claim agrees.
+
+    name: the claim's.
+    options: those of `verify`.
+
+    Returns the verdict.
+
+    >>> verdict = assert_claim("speed-up", rng=0)
+    """
     __tracebackhide__ = True
     return assert_agrees(*verify(name, **options))

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import ArrayLike
 
-from itercast.model.checks import Array
+from itercast.support.checks import Array
 
 
 @dataclass(frozen=True)

@@ -1,68 +1,29 @@
-"""The catalogue of claims. One `@claim` puts a claim on the command line, in the report and in pytest."""
+"""Check the claims: the built-in ones, and any that have been defined since."""
 
-import pkgutil
-from collections.abc import Callable, Iterable
-from dataclasses import dataclass, replace
-from functools import cache, partial
-from importlib import import_module
-from inspect import cleandoc
-from typing import TypeAlias
+from collections.abc import Iterable
 
-from itercast.model.checks import choose, probability
-from itercast.model.parallel import worker_count
-from itercast.model.seeds import Rng, as_seed, subseed
 from itercast.progress import track
-from itercast.validate.decision import ERROR_RATE, decide, stages
-from itercast.validate.evidence import Evidence
-from itercast.validate.lab import Lab
+from itercast.support.checks import choose, probability
+from itercast.support.parallel import worker_count
+from itercast.support.seeds import Rng, as_seed
+from itercast.validate.claiming import DEFINED, Claim
+from itercast.validate.decision import ERROR_RATE
 from itercast.validate.verdict import Verdict
 
-Look: TypeAlias = Callable[[Lab, int], Evidence]
-_FILES = "tracking", "fluctuations", "convergence"  # these come first, in this order
-_defined: dict[str, "Claim"] = {}
 
-
-@dataclass(frozen=True)
-class Claim:
-    name: str
-    title: str
-    statement: str
-    look: Look
-    first_trials: int
-
-    def check(
-        self, seed: int, error_rate: float = ERROR_RATE, thorough: bool = False, workers: int | None = None
-    ) -> Verdict:
-        lab = Lab(subseed(seed, self.name), workers, thorough)
-        first = self.first_trials * (4 if thorough else 1)
-        verdict = decide(self.title, partial(self.look, lab), stages(first, 16 * first), error_rate, seed)
-        engines = {"engine": ", ".join(sorted(lab.engines))} if lab.engines else {}
-        settings = {"claim": self.name, "thorough": thorough, **engines, **verdict.settings}
-        return replace(verdict, notes=[f"Claim: {self.statement}", *verdict.notes], settings=settings)
-
-
-def claim(title: str, trials: int) -> Callable[[Look], Look]:
-    """Define a claim. The function's name names it and its docstring states it.
-
-    The function takes a lab and a number of trials, and returns the evidence. It is called with `trials`, and then with
-    twice as many, up to four times, until the verdict is decided.
-    """
-
-    def define(look: Look) -> Look:
-        name = look.__name__.replace("_", "-")
-        _defined[name] = Claim(name, title, " ".join(cleandoc(look.__doc__ or "").split()), look, trials)
-        return look
-
-    return define
-
-
-@cache
 def claims() -> dict[str, Claim]:
-    """Every claim, by name."""
-    package = import_module("itercast.validate.definitions")
-    files = dict.fromkeys([*_FILES, *(module.name for module in pkgutil.iter_modules(package.__path__))])
-    modules = [import_module(f"{package.__name__}.{file}").__name__ for file in files]
-    return {name: each for module in modules for name, each in _defined.items() if each.look.__module__ == module}
+    """Returns every claim, by name. Each has a `title` and a `statement`.
+
+    >>> claims()["speed-up"].title
+    'Linear speed-up in the batch size'
+    """
+    own = {name: each for name, each in DEFINED.items() if not each.is_built_in}
+    from itercast.validate.definitions import MODULES  # slow to import
+
+    places = {module.__name__: place for place, module in enumerate(MODULES)}
+    ordered = sorted(DEFINED.values(), key=lambda each: places.get(each.look.__module__, len(places)))
+    DEFINED.update(own)  # a user's claim takes the place of a built-in one of the same name
+    return {each.name: DEFINED[each.name] for each in ordered}
 
 
 def verify(
@@ -73,11 +34,24 @@ def verify(
     error_rate: float = ERROR_RATE,
     workers: int | None = None,
 ) -> list[Verdict]:
-    """Check the named claims, or all. `error_rate` covers them together.
+    """Check claims against simulated runs.
 
-    thorough: use wider designs, long runs at large d, and four times the trials.
+    names: of the claims. By default, all but the slow ones.
+    rng: a seed or a NumPy generator. By default a fresh seed, which the results record.
+    thorough: add the slow claims, and use wider designs, long runs at large d, and four times the trials.
+    error_rate: for all the verdicts together.
+    workers: threads, by default one for each core.
+
+    Returns a `Verdict` for each.
+
+    >>> print(verify("speed-up", rng=0)[0].status)
+    agrees
     """
-    wanted = dict.fromkeys([names] if isinstance(names, str) else names or claims())
-    chosen = [choose("claim", name, claims()) for name in wanted]
-    seed, share, workers = as_seed(rng), probability("error_rate", error_rate) / len(chosen), worker_count(workers)
+    known = claims()
+    usual = [name for name, each in known.items() if thorough or not each.is_slow]
+    wanted = dict.fromkeys([names] if isinstance(names, str) else names or usual)
+    chosen = [choose("claim", name, known) for name in wanted]
+    seed = as_seed(rng)
+    share = probability("error_rate", error_rate) / len(chosen)
+    workers = worker_count(workers)
     return [each.check(seed, share, thorough, workers) for each in track(chosen, len(chosen), "Checking claims")]

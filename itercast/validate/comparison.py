@@ -7,15 +7,16 @@ import numpy as np
 import xarray as xr
 from numpy.typing import ArrayLike
 
-from itercast.model import Method, Problem, State
-from itercast.model.checks import number, probability, require_memory, whole
-from itercast.model.curves import QUANTITIES, checked_steps, settings_of, summary_of
-from itercast.model.panels import LABELS
-from itercast.model.seeds import Rng, as_seed
-from itercast.simulate import Design, seconds_per_trial
+from itercast.model import AbstractProblem, Method, Setting, checked_setting
+from itercast.predictions.theory import theory_of
+from itercast.results.curves import names_in, summary_of
+from itercast.simulate import Design
+from itercast.simulate.runs import drawn_from, seconds_per_trial
+from itercast.support.checks import number, probability, require_memory, whole
+from itercast.support.seeds import Rng, as_seed
 from itercast.validate.decision import ERROR_RATE, decide, stages
 from itercast.validate.evidence import Evidence
-from itercast.validate.lab import Lab, Runs, Setting
+from itercast.validate.lab import Lab, Runs, judged_steps
 from itercast.validate.repeats import REPEATED, has_repeats
 from itercast.validate.stored import stored_runs
 from itercast.validate.trajectory import predicted, tracking
@@ -37,16 +38,16 @@ class Comparison(Verdict):
         summary = summary_of(self.runs)
         columns = {
             f"{name}_runs_{each}": summary[name].sel(statistic=each, drop=True)
-            for name in LABELS
+            for name in names_in(summary)
             for each in summary["statistic"].values
         }
         return self.theory.assign(columns)
 
 
 def compare(
-    problem: Problem,
+    problem: AbstractProblem,
     method: Method,
-    start: State,
+    start: Any,
     steps: int,
     *,
     rng: Rng = None,
@@ -58,48 +59,62 @@ def compare(
     error_rate: float = ERROR_RATE,
     engine: str = "auto",
     design: Design | str = "gaussian",
+    shuffle: bool = False,
     workers: int | None = None,
 ) -> Comparison:
     """Test that the mean of the runs stays within a margin of its prediction, at every step and in every quantity.
 
+    problem, method, start, steps: the setting. A start of None is the problem's usual one.
+    rng: a seed or a NumPy generator. By default a fresh seed, which the result records.
     theory: a curve to test in place of the method's own, as `predict` returns it. It may hold only some quantities.
         Unless it has `sq_error_mean`, it is a curve for large d, and gets the built-in theory's offset of the mean.
     runs: your own, in place of simulated ones: a Dataset as `simulate` returns it, which may hold only `sq_error`, or
         an array of squared errors of shape (trials, steps + 1).
-    margin: the allowed |ln(mean / predicted mean)|. By default about an eighth of one run's predicted scatter.
-        Where the trials cannot resolve that, "agrees" gets the margin that they can, and a note says so.
-    trials: run exactly this many. By default they double from 128 until the verdict is decided, up to `max_trials`,
-        which is 16,384 or about half a minute of one core's work, whichever is less.
+    margin: the allowed |ln(mean / predicted mean)|. By default the theory's own, which for rank-one sensing on white
+        features is about an eighth of one run's scatter.
+    trials: run exactly this many. By default they double from 128 until the verdict is decided.
+    max_trials: stop there. By default 16,384, or about half a minute of one core's work if that is less.
     error_rate: bounds the chance of a false "agrees", and that of a false "disagrees".
+    engine, design, shuffle, workers: as for `simulate`.
+
+    Returns a `Verdict`, which also holds the `theory` and the `runs`.
+
+    >>> from itercast import Problem, ProxLinear, State
+    >>> print(compare(Problem(200, 0.1), ProxLinear(32, 10), State.from_overlap(0.9), 20, rng=0).status)
+    agrees
     """
-    setting = Setting(problem, method, start, checked_steps(problem, method, start, steps))
+    setting = checked_setting(problem, method, start, steps)
+    drawn = drawn_from(setting, "gaussian", shuffle)
     whole("steps", setting.steps, 1)
     margin = None if margin is None else number("margin", margin, 1e-9, 100)
     error_rate = probability("error_rate", error_rate)
-    theory = None if theory is None else _checked_theory(theory, setting)
+    if theory is None:
+        theory_of(setting)  # so that a pair with none is refused before any run
+    else:
+        _check_theory(theory, setting)
     lab = Lab(as_seed(rng), workers)
     stored = None if runs is None else stored_runs(runs, setting)
     if stored:
         counts = [len(stored.diverged)]
     else:
-        affordable = _BUDGET_SECONDS / seconds_per_trial(problem, method, start, setting.steps, engine, design)
+        affordable = _BUDGET_SECONDS / seconds_per_trial(drawn, engine, design)
         counts = _trial_counts(trials, max_trials, affordable)
-        require_memory(15.0 * counts[-1] * len(setting.kept), f"{counts[-1]:,} trials", "run fewer")
+        require_memory(15.0 * counts[-1] * len(judged_steps(setting)), f"{counts[-1]:,} trials", "run fewer")
 
     def first(n: int) -> Runs:
-        return stored or lab.runs(setting, n, engine=engine, design=design)
+        return stored or lab.runs(drawn, n, engine=engine, design=design)
 
     step = first(counts[0]).step  # before the prediction, so that what the engine refuses is refused at once
     prediction, gaussian = predicted(setting, step, theory), design in ("gaussian", Design())
 
     def look(n: int) -> Evidence:
-        evidence = tracking(setting, prediction, first(n), margin, gaussian, resolvable=n == counts[-1])
+        evidence = tracking(prediction, first(n), margin, gaussian, resolvable=n == counts[-1])
         return replace(evidence, findings=[], doubt=REPEATED) if stored and has_repeats(stored.sq_error) else evidence
 
     verdict = decide("The recursion against the runs", look, counts, error_rate, lab.seed)
     used = {"margin": margin or "default", "engine": ", ".join(sorted(lab.engines)) or None, "design": str(design)}
-    verdict = replace(verdict, settings={**settings_of(*setting), **used, **verdict.settings})
-    return Comparison(**vars(verdict), theory=prediction.theory, runs=first(verdict.trials).dataset())
+    verdict = replace(verdict, settings={**drawn.description(), **used, **verdict.settings})
+    return Comparison(**vars(verdict), theory=prediction.curves, runs=first(verdict.trials).dataset())
 
 
 def _trial_counts(trials: int | None, max_trials: int | None, affordable: float) -> list[int]:
@@ -109,22 +124,24 @@ def _trial_counts(trials: int | None, max_trials: int | None, affordable: float)
     return stages(FIRST_TRIALS, most)
 
 
-def _checked_theory(theory: Any, setting: Setting) -> xr.Dataset:
+def _check_theory(theory: Any, setting: Setting) -> None:
     if not isinstance(theory, xr.Dataset) or "sq_error" not in theory or theory["sq_error"].dims != ("step",):
         raise ValueError("theory must be an xarray Dataset with sq_error over step, as predict returns")
     if theory.sizes["step"] != setting.steps + 1:
         raise ValueError(
             f"theory has {theory.sizes['step']:,} steps, but 0 to {setting.steps:,} makes {setting.steps + 1:,}"
         )
-    for name in (name for name in QUANTITIES if name in theory):
-        values, first = theory[name].values, getattr(setting.start, name)
-        if theory[name].dims != ("step",) or not np.isclose(values[0], first, rtol=1e-3):
+    at_start = setting.problem.at_start(setting.start)
+    for quantity in (each for each in setting.problem.quantities if each.name in theory):
+        name = quantity.name
+        values, first = theory[name].values, at_start[name]
+        begins_there = setting.problem.is_random(setting.start) or np.isclose(values.flat[0], first, rtol=1e-3)
+        if theory[name].dims != ("step",) or not begins_there:
             raise ValueError(
                 f"theory's {name} must be over step and begin at the start's {first:.6g}, got {values.flat[0]:.6g}"
             )
         undefined = np.isnan(values) & ~np.isinf(theory["sq_error"].values)
-        if not name.startswith("alpha"):
+        if quantity.scale != "linear":
             undefined |= values < 0
         if undefined.any():
             raise ValueError(f"theory's {name} is {values[undefined][0]:.3g} at step {np.argmax(undefined):,}")
-    return theory

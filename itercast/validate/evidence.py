@@ -7,15 +7,21 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
-from itercast.model.checks import Array
-from itercast.model.results import Panel
+from itercast.results import Panel
+from itercast.support.checks import Array
 from itercast.validate.statistics import Estimates
 from itercast.validate.verdict import Departure
 
 
 @dataclass(frozen=True)
 class Finding:
-    """A list of estimates of one measure, and the range that each should lie in."""
+    """A list of estimates of one measure, and the range that each should lie in.
+
+    measure: in words.
+    places: where each was taken, as steps or in words.
+    estimates: as `mean_of` gives them, with one entry for each place.
+    low, high: the range, for all or for each.
+    """
 
     measure: str
     places: Sequence[str] | Array  # where each was taken: a step, or words
@@ -82,11 +88,16 @@ def percent(gap: float) -> str:
 
 @dataclass(frozen=True)
 class Evidence:
-    """All that is known after one stage."""
+    """All that is known after one stage.
+
+    findings: which must all lie in their ranges, for the verdict to agree.
+    summary: what to say if it does.
+    panels: a function that gives the figures.
+    """
 
     findings: Sequence[Finding]
     summary: str  # what to say if it agrees
-    panels: Callable[[], Sequence[Panel]]  # called for the last stage only
+    panels: Callable[[], Sequence[Panel]] = list  # called for the last stage only
     notes: Sequence[str] = ()
     doubt: str = ""  # a reason why it cannot agree, whatever the intervals say
     refuted: Departure | None = None  # a disagreement that needs no interval

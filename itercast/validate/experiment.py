@@ -9,9 +9,9 @@ from typing import Any
 
 import numpy as np
 
-from itercast.model.checks import Array
-from itercast.model.pools import Pool, results_of
 from itercast.progress import track
+from itercast.support.checks import Array
+from itercast.support.pools import Pool, results_of
 from itercast.validate.journal import Journal
 from itercast.validate.samples import Sample
 from itercast.validate.user_trials import Done, Task, Trials

@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from itercast.model.checks import Array
+from itercast.support.checks import Array
 from itercast.validate.statistics import Estimates, where
 
 _POWERS = 1, 1 / 2, 2, 2 / 3, 0.82, 0.58, 1.4  # in order of preference

@@ -6,7 +6,7 @@ from typing import Literal
 import numpy as np
 from numpy.typing import ArrayLike
 
-from itercast.model.results import Panel, Series
+from itercast.results import Panel, Series
 from itercast.validate.evidence import Finding
 from itercast.validate.statistics import Estimates
 

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from itercast.data.writing import replacing
-from itercast.model.checks import Array
+from itercast.support.checks import Array
 
 
 class Journal:

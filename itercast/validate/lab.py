@@ -1,69 +1,70 @@
 """The trials behind a check, kept from one stage to the next."""
 
 from collections.abc import Callable, Hashable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
 import xarray as xr
 
-from itercast.model import Method, Problem, State
-from itercast.model.checks import Array
-from itercast.model.curves import QUANTITIES, spaced_steps
-from itercast.model.parallel import one_blas_thread
-from itercast.model.seeds import subseed
+from itercast.compiled.lanes import WIDTH
+from itercast.model import Quantity, Setting, checked_setting
+from itercast.results.curves import labelled, spaced_steps
 from itercast.simulate import Design, simulate
+from itercast.simulate.sampler import SAMPLERS
+from itercast.support.checks import Array
+from itercast.support.parallel import one_blas_thread
+from itercast.support.seeds import subseed
 
 MOST_STEPS = 200  # a longer trajectory is judged at this many of its steps
 
 
-@dataclass(frozen=True)
-class Setting:
-    """What `predict` and `simulate` take first. Unpack it with a star."""
-
-    problem: Problem
-    method: Method
-    start: State
-    steps: int
-
-    def __iter__(self) -> Any:
-        return iter((self.problem, self.method, self.start, self.steps))
-
-    def __str__(self) -> str:
-        return f"{self.problem}, {self.method}, {self.start}, {self.steps:,} step{'s' * (self.steps != 1)}"
-
-    @property
-    def kept(self) -> Array:
-        return spaced_steps(self.steps, MOST_STEPS)
+def judged_steps(setting: Setting) -> Array:
+    return spaced_steps(setting.steps, MOST_STEPS)
 
 
 @dataclass(frozen=True)
 class Runs:
+    """Trials as plain arrays. `runs["name"]` is a quantity over (trial, step)."""
+
     step: Array
-    values: Array  # (quantity, trial, step), with the quantities of QUANTITIES
+    values: Array  # (quantity, trial, step)
     diverged: Array
-    names: tuple[str, ...] = QUANTITIES  # those that were recorded. The others are NaN
+    quantities: tuple[Quantity, ...]  # with the squared error last
 
     @classmethod
-    def of(cls, runs: xr.Dataset) -> "Runs":
-        return cls(runs["step"].values, np.array([runs[name].values for name in QUANTITIES]), runs["diverged"].values)
+    def of(cls, runs: xr.Dataset, quantities: tuple[Quantity, ...]) -> "Runs":
+        values = np.array([runs[each.name].values for each in quantities])
+        return cls(runs["step"].values, values, runs["diverged"].values, quantities)
 
     @classmethod
     def joined(cls, parts: list["Runs"]) -> "Runs":
         values = np.concatenate([part.values for part in parts], axis=1)
-        return cls(parts[0].step, values, np.concatenate([part.diverged for part in parts]))
+        return replace(parts[0], values=values, diverged=np.concatenate([part.diverged for part in parts]))
+
+    @property
+    def names(self) -> list[str]:
+        return [each.name for each in self.quantities]
 
     @property
     def sq_error(self) -> Array:
-        return self.values[-1]  # type: ignore[no-any-return]
+        return self["sq_error"]
+
+    def __getitem__(self, name: str) -> Array:
+        return self.values[self.names.index(name)]  # type: ignore[no-any-return]
+
+    def first(self, n: int) -> "Runs":
+        return replace(self, values=self.values[:, :n], diverged=self.diverged[:n])
 
     def dataset(self) -> xr.Dataset:
-        variables = {name: (("trial", "step"), values) for name, values in zip(QUANTITIES, self.values, strict=True)}
+        variables = labelled(dict(zip(self.names, self.values, strict=True)), ("trial", "step"), self.quantities)
         return xr.Dataset({**variables, "diverged": ("trial", self.diverged)}, {"step": self.step})
 
 
 @dataclass
 class Lab:
+    """What a claim runs its trials in. `thorough` says whether the user asked for more."""
+
     seed: int
     workers: int | None = None
     thorough: bool = False
@@ -75,21 +76,28 @@ class Lab:
         setting: Setting,
         n: int,
         keep: Array | None = None,
-        engine: str = "reduced",
+        engine: str | None = None,
         design: Design | str = "gaussian",
     ) -> Runs:
-        """The first n trials of a setting, recorded at the steps `keep`. Only new trials are simulated."""
-        step = setting.kept if keep is None else keep
-        key = setting, engine, design, step.tobytes()
-        old = self._kept.get(key) or Runs(step, np.empty((5, 0, len(step))), np.empty(0, dtype=bool))
-        if len(old.diverged) < n:
+        """The first n trials of a setting, recorded at the steps `keep`. Only new trials are simulated.
+
+        By default they come from the reduced engine, if the setting has one.
+        """
+        setting = checked_setting(*setting)
+        engine = engine or ("reduced" if SAMPLERS.find(setting) else "dense")
+        step = judged_steps(setting) if keep is None else np.asarray(keep)
+        key = setting.key, engine, design, step.tobytes()
+        runs: Runs | None = self._kept.get(key)
+        have = len(runs.diverged) if runs else 0
+        if runs is None or have < n:
+            first = have - have % WIDTH
             options: dict[str, Any] = {"workers": self.workers, "engine": engine, "design": design, "keep": step}
             seed = subseed(self.seed, repr(setting.problem), str(setting.method), repr(setting.start), engine)
-            have, (problem, method, start, steps) = len(old.diverged), setting
-            new = simulate(problem, method, start, steps, trials=n - have, first_trial=have, rng=seed, **options)
+            new = simulate(*setting, trials=n - first, first_trial=first, rng=seed, **options)
             self.engines.add(new.attrs["engine"])
-            self._kept[key] = old = Runs.joined([old, Runs.of(new)])
-        return Runs(step, old.values[:, :n], old.diverged[:n])
+            added = Runs.of(new, setting.problem.quantities)
+            runs = self._kept[key] = Runs.joined([runs.first(first), added]) if runs else added
+        return runs.first(n)
 
     def samples(self, name: str, n: int, draw: Callable[[int, np.random.Generator], Array]) -> Array:
         """The first n rows of any other experiment. `draw(count, rng)` gives that many new ones."""

@@ -11,12 +11,12 @@ import xarray as xr
 
 from itercast.algorithms.eigen.history import DENSE_UP_TO
 from itercast.algorithms.eigen.learners import LEARNERS
-from itercast.model.checks import Array, choose, number, whole
-from itercast.model.results import Panel, Result, Series
-from itercast.model.seeds import Rng, as_seed, subseed
 from itercast.predictions.regret import mmwu_bound
+from itercast.results import Panel, Result, Series
 from itercast.simulate.games import play_game, require_room
 from itercast.simulate.streams import Stream
+from itercast.support.checks import Array, choose, number, whole
+from itercast.support.seeds import Rng, as_seed, subseed
 
 UNTESTED = (
     "No verdict is passed on the bounds for total time (d^ω/ε² for MMWU, d^1.5·nnz/ε^3.5 for FTPL, nnz/ε^2.5 for "
@@ -48,9 +48,17 @@ def compare_learners(
 ) -> Standings:
     """Play each learner, at its defaults, against the same stream.
 
+    stream: the rewards.
     rounds: by default all of the data, or 2,000.
     learners: of "mmwu", "ftcl", "sketch", "ftpl", "oja" and "leader". By default all, without MMWU above d = 300.
     epsilon: the average regret to time. A learner has got there once it stays there.
+    rng: a seed or a NumPy generator. By default a fresh seed, which the result records.
+
+    Returns a result with a row for each learner.
+
+    >>> from itercast.simulate.streams import Spiked
+    >>> len(compare_learners(Spiked(8), 50, learners=["oja", "mmwu"], rng=0).table)
+    2
     """
     seed, epsilon, d = as_seed(rng), number("epsilon", epsilon, 1e-12, 1), stream.d
     T = whole("rounds", (stream.length or 2000) if rounds is None else rounds, 1, stream.length or 10**8)

@@ -5,9 +5,9 @@ from functools import cached_property
 
 import numpy as np
 
-from itercast.model.checks import Array
-from itercast.model.curves import spaced_steps
-from itercast.model.results import Panel, Series
+from itercast.results import Panel, Series
+from itercast.results.curves import spaced_steps
+from itercast.support.checks import Array
 from itercast.validate.axes import Axis
 from itercast.validate.evidence import Evidence, Finding, percent
 from itercast.validate.extrapolation import Limit, extrapolate

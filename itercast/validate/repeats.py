@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from itercast.model.checks import Array
+from itercast.support.checks import Array
 
 REPEATED = (
     "some trials are exact copies of others, so they are not independent. Draw all randomness from the rng that a "

@@ -4,7 +4,7 @@ from copy import deepcopy
 
 import numpy as np
 
-from itercast.model.checks import Array
+from itercast.support.checks import Array
 from itercast.validate.repeats import has_repeats
 from itercast.validate.statistics import Tally
 

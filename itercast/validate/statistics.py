@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 from scipy.special import stdtrit
 
-from itercast.model.checks import Array
+from itercast.support.checks import Array
 
 
 @dataclass(frozen=True)
@@ -101,12 +101,28 @@ class Tally:
 
 
 def mean_of(samples: Array) -> Estimates:
-    """Over the first axis, which holds independent trials."""
+    """Estimate means.
+
+    samples: whose first axis holds independent trials.
+
+    Returns estimates over the other axes, with their `value` and standard `error`.
+
+    >>> mean_of(np.array([[1.0], [3.0]])).value
+    array([2.])
+    """
     return Tally(samples.astype(float, copy=False)).mean()
 
 
 def deviation_of(samples: Array) -> Estimates:
-    """The standard deviation over the first axis."""
+    """Estimate standard deviations.
+
+    samples: as for `mean_of`.
+
+    Returns estimates over the other axes.
+
+    >>> deviation_of(np.array([[1.0], [3.0], [5.0]])).value
+    array([2.])
+    """
     return (mean_of((samples - samples.mean(axis=0)) ** 2) / (1 - 1 / len(samples))).sqrt()
 
 

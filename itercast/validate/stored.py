@@ -7,11 +7,12 @@ import numpy as np
 import xarray as xr
 
 from itercast.data.arrays import real_array
-from itercast.model.checks import Array, probability, whole
-from itercast.model.curves import QUANTITIES, divergence_level, spaced_steps
+from itercast.model import Setting
+from itercast.results.curves import spaced_steps
+from itercast.support.checks import Array, probability, whole
 from itercast.validate.axes import Axis, checked_positions, resampled
 from itercast.validate.decision import ERROR_RATE, decide
-from itercast.validate.lab import MOST_STEPS, Runs, Setting
+from itercast.validate.lab import MOST_STEPS, Runs
 from itercast.validate.limits import Limits
 from itercast.validate.samples import Sample
 from itercast.validate.theory import MARGIN, TITLE, checked_sizes, question_of
@@ -47,6 +48,11 @@ def check_runs(
     exponent, margin, error_rate, title: as for `check_theory`.
 
     Returns a `Verdict`.
+
+    >>> rng = np.random.default_rng(0)
+    >>> runs = {d: rng.normal(2, 1 / d, (50, 1, 1)) for d in (100, 200, 400)}
+    >>> print(check_runs([[1.0]], runs).status)
+    disagrees
     """
     if not isinstance(runs, Mapping):
         raise ValueError(
@@ -80,27 +86,26 @@ def check_runs(
 
 
 def stored_runs(given: Any, setting: Setting) -> Runs:
-    """A user's runs of a built-in method, at the steps that `compare` judges."""
-    names = tuple(name for name in QUANTITIES if name in given) if isinstance(given, xr.Dataset) else ("sq_error",)
-    if "sq_error" not in names:
-        raise ValueError(f"runs must hold sq_error, but they hold {[*given]}")
-    names = names if len(names) == len(QUANTITIES) else ("sq_error",)  # a coordinate's gap needs the norm
-    values, positions = _curves(given, names, None, setting.problem.d, "runs", of_runs=True, diverging=True)
+    """A user's runs of a setting, at the steps that `compare` judges."""
+    problem = setting.problem
+    held = [*given] if isinstance(given, xr.Dataset) else ["sq_error"]
+    if "sq_error" not in held:
+        raise ValueError(f"runs must hold sq_error, but they hold {held}")
+    quantities = tuple(each for each in problem.quantities if {each.name, *each.norm} <= set(held))
+    names = [each.name for each in quantities]
+    values, positions = _curves(given, names, None, problem.dimension, "runs", of_runs=True, diverging=True)
     if values.shape[2] != len(names):
         raise ValueError(f"runs must be squared errors of shape (trials, steps + 1), got shape {values.shape}")
     if positions is None and values.shape[1] != setting.steps + 1:
         raise ValueError(f"runs have {values.shape[1]:,} steps, but 0 to {setting.steps:,} makes {setting.steps + 1:,}")
     step = np.arange(values.shape[1]) if positions is None else positions
     step = np.array([whole("each step of the runs", each, 0, setting.steps) for each in step.tolist()])
-    if step[0] == 0 and not np.allclose(values[:, 0, -1], setting.start.sq_error, rtol=1e-3):
-        raise ValueError(
-            f"runs must begin at the start's squared error, {setting.start.sq_error:.6g}, got {values[0, 0, -1]:.6g}"
-        )
-    diverged = values[..., -1].max(axis=1) > divergence_level(setting.problem, setting.start)
+    first = problem.at_start(setting.start)["sq_error"]
+    if step[0] == 0 and not problem.is_random(setting.start) and not np.allclose(values[:, 0, -1], first, rtol=1e-3):
+        raise ValueError(f"runs must begin at the start's squared error, {first:.6g}, got {values[0, 0, -1]:.6g}")
+    diverged = values[..., -1].max(axis=1) > setting.divergence_level
     kept = spaced_steps(len(step) - 1, MOST_STEPS)
-    full = np.full((len(QUANTITIES), len(values), len(kept)), np.nan)
-    full[[*map(QUANTITIES.index, names)]] = values[:, kept].transpose(2, 0, 1)
-    return Runs(step[kept], full, diverged, names)
+    return Runs(step[kept], values[:, kept].transpose(2, 0, 1), diverged, quantities)
 
 
 def _names(theory: Any, runs: Any) -> list[str] | None:

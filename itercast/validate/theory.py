@@ -11,11 +11,11 @@ from pathlib import Path
 import numpy as np
 from numpy.typing import ArrayLike
 
-from itercast.model.checks import Array, number, probability, require_memory, whole
-from itercast.model.parallel import worker_count
-from itercast.model.pools import dask_pool, local_pool
-from itercast.model.seeds import Rng, as_seed
 from itercast.progress import showing
+from itercast.support.checks import Array, number, probability, require_memory, whole
+from itercast.support.parallel import worker_count
+from itercast.support.pools import dask_pool, local_pool
+from itercast.support.seeds import Rng, as_seed
 from itercast.validate.allocation import FEWEST, allocation, counts_for
 from itercast.validate.axes import Axis, checked_positions, resampled
 from itercast.validate.decision import ERROR_RATE, decide, stages
@@ -55,13 +55,16 @@ def check_theory(
 ) -> Verdict:
     """Test that the mean of the runs tends to the theory as d grows.
 
-    `theory(d)` and `trial(d, rng)` each return an array of shape (steps + 1, quantities). At each step and for each
-    quantity, the gap is extrapolated from `sizes` to d = ∞ and must lie within `margin` of the prediction's size.
+    At each step and for each quantity, the gap is extrapolated to d = ∞.
 
+    theory, trial: `theory(d)` and `trial(d, rng)` each return an array of shape (steps + 1, quantities).
+    sizes: the values of d, which must span a factor of 2 or more.
+    rng: a seed or a NumPy generator. By default a fresh seed, which the result records.
     names: of the quantities.
     axis: where the steps grow with d, a function of d that gives each step's place on a common axis, such as t/d.
     exponent: the gap falls as d^−exponent, if you know that. Otherwise several laws are weighed, with 1/d first.
     batch: call `trial(d, rng, count)`, with a count of at most this, for an array with a first axis of trials.
+    margin: the gap that is allowed in the limit, over the prediction's size.
     max_trials: at any one size. Their cost doubles until the verdict is decided.
     seconds: start no trial after this long.
     cost: of a trial, as a function of d, in any unit. By default it is measured, as the nearest whole power of d.
@@ -70,8 +73,12 @@ def check_theory(
     scheduler: the address of a Dask scheduler, to use its workers instead.
     folder: keep finished trials there, so that the same call resumes after an interruption.
     progress: show a bar on standard error.
+    title: for the report.
 
     Returns a `Verdict`, whose `settings["trials"]` counts those at each size.
+
+    >>> print(check_theory(lambda d: [1.0], lambda d, rng: [rng.chisquare(d) / d], rng=0).status)
+    agrees
     """
     deadline = math.inf if seconds is None else time.monotonic() + number("seconds", seconds, 1e-3, 1e9)
     dims, most, workers = checked_sizes(np.ravel(sizes)), whole("max_trials", max_trials, FEWEST), worker_count(workers)

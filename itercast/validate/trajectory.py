@@ -6,89 +6,113 @@ from typing import NamedTuple
 import numpy as np
 import xarray as xr
 
-from itercast.model import Method
-from itercast.model.checks import Array
-from itercast.model.curves import QUANTITIES, divergence_level, summary_of
-from itercast.model.panels import LABELS, curve_panel
-from itercast.model.results import Panel, Series
+from itercast.model import Quantity, Setting
 from itercast.predictions import predict
+from itercast.predictions.theory import NEVER, Curves, Expectation, Theory, has_theory, theory_of
+from itercast.results import Panel, Series
+from itercast.results.curves import summary_of
+from itercast.results.panels import curve_panel
+from itercast.support.checks import Array
 from itercast.validate.evidence import Evidence, Finding
-from itercast.validate.expectation import MOST_BAND_STEPS, Expectation, expectation_of, offsets_for
-from itercast.validate.lab import Runs, Setting
+from itercast.validate.lab import Runs, judged_steps
+from itercast.validate.margins import Margins, sharp_margins
 from itercast.validate.statistics import Estimates, mean_of
 from itercast.validate.verdict import Departure
 
-_LEAST_D, _WIDEST_MARGIN = 20, 2.0  # beyond these, the default margin cannot support an agreement
-_EPS = float(np.finfo(float).eps)
+_WIDEST_MARGIN = 2.0  # beyond this, the default margin cannot support an agreement
+_MOST_BAND_STEPS = 10**5
 
 
 class Prediction(NamedTuple):
     """At the steps that are judged."""
 
-    theory: xr.Dataset
-    expectation: Expectation  # by the built-in theory
+    curves: xr.Dataset
+    theory: Theory  # whose margins apply
+    expectation: Expectation | None
 
 
-def predicted(setting: Setting, step: Array | None = None, theory: xr.Dataset | None = None) -> Prediction:
-    """By default the recursion, with its band unless that would be slow."""
-    step = setting.kept if step is None else step
-    if theory is None:
-        theory = predict(*setting, band=0.9 if setting.steps <= MOST_BAND_STEPS else None)
-    return Prediction(theory.isel(step=step).assign_coords(step=step), expectation_of(setting, step))
+class _Unregistered(Theory):
+    """Stands behind a user's curve for a setting that has no theory."""
+
+    def curves(self, stop: Array = NEVER) -> Curves:
+        return {}
 
 
-def rounding_floor(method: Method, steps: int) -> float:
-    """The squared error below which rounding, and no longer the method, shapes a curve."""
-    return float(100 * (_EPS * max(method.schedule(steps).max(initial=0), 1)) ** 2)
+def predicted(setting: Setting, step: Array | None = None, curves: xr.Dataset | None = None) -> Prediction:
+    """By default the theory's own curves, with their band unless that would be slow."""
+    step = judged_steps(setting) if step is None else step
+    theory = theory_of(setting) if curves is None or has_theory(setting) else _Unregistered(setting)
+    if curves is None:
+        curves = predict(*setting, band=0.9 if theory.has_quick_band and setting.steps <= _MOST_BAND_STEPS else None)
+    return Prediction(curves.isel(step=step).assign_coords(step=step), theory, theory.expectation(step))
 
 
 def tracking(
-    setting: Setting,
-    prediction: Prediction,
-    runs: Runs,
-    margin: float | None = None,
-    gaussian: bool = True,
-    resolvable: bool = False,
+    prediction: Prediction, runs: Runs, margin: float | None = None, gaussian: bool = True, resolvable: bool = False
 ) -> Evidence:
-    """The offset of the mean is known for `gaussian` rows alone, so others get a margin that is wide enough for any.
+    """The offset of the mean is known for `gaussian` rows alone, so others get the margin that the theory declares.
 
     With `resolvable`, for runs that cannot be added to, an agreement gets the margin that so many can resolve.
     """
-    theory, expectation = prediction
-    floor, level = rounding_floor(setting.method, setting.steps), divergence_level(setting.problem, setting.start)
-    curve, smaller = theory["sq_error"].values, setting.problem.d_min
-    bounded = np.logical_and.accumulate(curve <= level)
-    # A theory cannot widen its own margin by falling further than the runs do.
-    descent = np.fmin(_descent(curve, floor), _descent(runs.sq_error.mean(axis=0), floor) + 1)
-    wide = 0.02 + (4 + 3 * descent) / smaller
-    margins = np.minimum(wide, expectation.margin() if gaussian else np.full(expectation.offset.shape, np.inf))
-    slack = np.minimum(wide, expectation.margin(len(runs.diverged) if resolvable else None)) - margins
-    if margin is not None:
-        margins[:] = margin
-    slack = slack.clip(0) if margin is None else np.zeros(margins.shape)
-    offsets = offsets_for(theory, expectation)
+    curves, theory, _ = prediction
+    floor, level = theory.rounding_floor, theory.setting.divergence_level
+    bounded = np.logical_and.accumulate(curves["sq_error"].values <= level)
+    margins = _margins(prediction, runs, margin, gaussian, resolvable)
+    offsets = _offsets(prediction)
 
-    findings, resolved = [], np.ones(len(curve), dtype=bool)
-    for name in (name for name in LABELS if name in theory and name in runs.names):
-        index = QUANTITIES.index(name)
-        measure, gap, visible = _gap(name, theory, offsets[index], runs, floor)
-        resolved = visible if name == "sq_error" else resolved
-        judged = visible & resolved & bounded & (runs.step > 0)
-        gaps, allowed = gap[judged], margins[index, judged]
-        findings.append(Finding(measure, runs.step[judged], gaps, -allowed, allowed, name, slack=slack[index, judged]))
+    findings = []
+    resolved = np.ones(len(bounded), dtype=bool)
+    *others, error = enumerate(theory.problem.quantities)
+    for index, quantity in (error, *others):
+        if quantity.name not in curves or quantity not in runs.quantities:
+            continue
+        measure, gap, visible = _gap(quantity, curves[quantity.name].values, offsets[index], runs, floor)
+        if quantity.name == "sq_error":
+            resolved = visible
+        at = visible & resolved & bounded & (runs.step > 0)
+        allowed, slack = margins.allowed[index, at], margins.slack[index, at]
+        findings.append(Finding(measure, runs.step[at], gap[at], -allowed, allowed, quantity.name, slack=slack))
 
     def panels() -> list[Panel]:
         data = summary_of(runs.dataset())
-        drawn = [curve_panel(finding.quantity, data, theory) for finding in findings]
+        drawn = [curve_panel(finding.quantity, data, curves) for finding in findings]
         return [drawn[0], _margin_panel(findings[0]), *drawn[1:]]
 
-    notes = [f"Setting: {setting}.", *_notes(setting, resolved, floor)]
-    if slack.any():
+    notes = [f"Setting: {theory.setting}.", *theory.caveats(), *_notes(theory.steps, resolved, floor)]
+    if margins.slack.any():
         notes.append("The margin for an agreement is widened to what so few runs can resolve.")
     doubt, refuted = _divergence(runs, bounded, level)
-    if not doubt and margin is None and (smaller < _LEAST_D or np.max(findings[0].high, initial=0) > _WIDEST_MARGIN):
-        doubt = f"at d = {smaller} the default margin is too wide to mean anything, so raise d or give a margin"
+    if not doubt and margin is None and (theory.too_small() or np.max(findings[0].high, initial=0) > _WIDEST_MARGIN):
+        where = theory.too_small() or "for a descent this long"
+        doubt = f"{where} the default margin is too wide to mean anything, so raise d or give a margin"
     return Evidence(findings, _summary(findings, len(runs.diverged)), panels, notes, doubt, refuted)
+
+
+def _margins(prediction: Prediction, runs: Runs, margin: float | None, gaussian: bool, resolvable: bool) -> Margins:
+    curves, theory, expectation = prediction
+    zeros = np.zeros((len(theory.problem.quantities), len(runs.step)))
+    if margin is not None:
+        return Margins(zeros + margin, zeros)
+    own, seen = (
+        _descent(errors, theory.rounding_floor) for errors in (curves["sq_error"].values, runs.sq_error.mean(0))
+    )
+    declared = zeros + theory.margins(np.fmin(own, seen + 1))  # a theory cannot widen its margin by falling too far
+    if expectation is None or not gaussian:
+        return Margins(declared, zeros)
+    return sharp_margins(expectation, declared, len(runs.diverged) if resolvable else None)
+
+
+def _offsets(prediction: Prediction) -> Array:
+    """Curves may say where the mean of the squared error lies. Otherwise they are for large d."""
+    curves, theory, expectation = prediction
+    shape = len(theory.problem.quantities), curves.sizes["step"]
+    offsets = expectation.offset.copy() if expectation else np.zeros(shape)
+    if "sq_error_mean" in curves:
+        with np.errstate(all="ignore"):
+            own = np.log(curves["sq_error_mean"].values / curves["sq_error"].values)
+        holds = expectation.scatter[-1] < 2 if expectation else True
+        offsets[-1] = np.where(np.isfinite(own) & holds, own, 0)
+    return offsets
 
 
 def _descent(errors: Array, floor: float) -> Array:
@@ -96,19 +120,19 @@ def _descent(errors: Array, floor: float) -> Array:
     return np.cumsum(np.fmax(-np.diff(np.log(np.maximum(errors, floor)), prepend=-np.inf), 0))
 
 
-def _gap(name: str, theory: xr.Dataset, offset: Array, runs: Runs, floor: float) -> tuple[str, Estimates, Array]:
-    """A quantity's gap from the prediction, on the margin's scale, and the steps where it stands above rounding."""
-    index = QUANTITIES.index(name)
-    values, curve, label = runs.values[index], theory[name].values, LABELS[name]
-    side = 0 if name in ("alpha", "beta") else 2
-    norm2 = 1.0 if name == "sq_error" else np.mean(runs.values[side] ** 2 + runs.values[side + 1] ** 2, axis=0)
-    if name.startswith("alpha"):  # a length, where the others are squares: hence the 2
+def _gap(quantity: Quantity, curve: Array, offset: Array, runs: Runs, floor: float) -> tuple[str, Estimates, Array]:
+    """A quantity's gap from the prediction, on its scale, and the steps where it stands above rounding."""
+    values, label = runs[quantity.name], quantity.label
+    norm2 = np.mean(sum(runs[name] ** 2 for name in quantity.norm), axis=0) if quantity.norm else 1.0
+    if quantity.scale == "linear":  # a length, where the others are squares: hence the 2
         gap = (mean_of(values) - curve) / (np.sqrt(norm2) / 2) - offset
         return f"2(mean {label} − prediction)/norm", gap, np.ones(len(curve), bool)
-    if name.startswith("beta"):
-        values, curve, label = values**2, curve**2, f"{label}²"
+    if quantity.scale == "square":
+        values, curve = values**2, curve**2
+        label += "²"
     curve = curve * np.exp(offset)
-    mean, floors = mean_of(values), floor * norm2
+    mean = mean_of(values)
+    floors = floor * norm2
     gap = (replace(mean, value=np.maximum(mean.value, floors)) / np.maximum(curve, floors)).log()
     return f"ln(mean {label} / prediction)", gap, ~(np.maximum(mean.value, curve) <= floors)
 
@@ -141,11 +165,9 @@ def _divergence(runs: Runs, bounded: Array, level: float) -> tuple[str, Departur
     return "", Departure("sq_error", step, np.inf, f"{count} diverged{when} and the prediction does not.")
 
 
-def _notes(setting: Setting, resolved: Array, floor: float) -> list[str]:
+def _notes(steps: int, resolved: Array, floor: float) -> list[str]:
     notes = []
-    if not setting.method.in_proven_range(setting.problem, setting.steps):
-        notes.append("This setting lies outside the proven range.")
-    if len(resolved) <= setting.steps:
+    if len(resolved) <= steps:
         notes.append(f"The runs are judged at {len(resolved):,} of their steps.")
     if not resolved[1:].all():
         notes.append(f"Steps with a squared error below {floor:.0e} are drawn but not judged: rounding governs them.")

@@ -9,9 +9,9 @@ from typing import Any, NamedTuple, TypeAlias
 import numpy as np
 from numpy.typing import ArrayLike
 
-from itercast.model.checks import Array
-from itercast.model.parallel import one_blas_thread
-from itercast.model.seeds import subseed
+from itercast.support.checks import Array
+from itercast.support.parallel import one_blas_thread
+from itercast.support.seeds import subseed
 from itercast.validate.axes import resampled
 
 Theory: TypeAlias = Callable[[int], ArrayLike]

@@ -5,7 +5,7 @@ from dataclasses import asdict, dataclass
 from enum import StrEnum
 from typing import Any
 
-from itercast.model.results import Result
+from itercast.results import Result
 
 
 class Status(StrEnum):
@@ -42,6 +42,14 @@ class Verdict(Result):
 
 
 def overall(statuses: Iterable[str | None]) -> Status:
-    """The worst of several."""
+    """Sum up several verdicts.
+
+    statuses: theirs.
+
+    Returns the worst.
+
+    >>> print(overall(["agrees", "inconclusive"]))
+    inconclusive
+    """
     seen = set(statuses)
     return next((status for status in (Status.DISAGREES, Status.INCONCLUSIVE) if status in seen), Status.AGREES)

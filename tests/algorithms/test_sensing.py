@@ -1,7 +1,14 @@
 import numpy as np
 import pytest
 
-from itercast.algorithms import Batch, alt_min, prox_linear, sgd
+from itercast import SGD, AltMin, Minibatch, Problem, ProxLinear
+from itercast.algorithms import Batch, sensing
+
+
+def step(kind, mu, nu, batches, lam):
+    problem, method = Problem(mu.shape[-1], 0, nu.shape[-1]), kind.of(batches[0].y.shape[-1]).scheduled(lam)
+    carried = method.step(method.begin(np.concatenate([mu, nu], axis=-1)), Minibatch(problem, iter(batches)), 0)
+    return np.split(method.iterate(carried), [problem.d], axis=-1)
 
 
 def problem(rng, m, d, dt, trials=()):
@@ -16,7 +23,7 @@ def problem(rng, m, d, dt, trials=()):
 @pytest.mark.parametrize("lam", [1e-3, 1, 100])
 def test_prox_linear_is_the_published_formula(m, d, dt, lam, seed):
     mus, nus, batch = problem(np.random.default_rng(seed), m, d, dt, trials=(3,))
-    stepped = np.concatenate(prox_linear.step(mus, nus, iter([batch]), lam), axis=1)
+    stepped = np.concatenate(step(ProxLinear, mus, nus, [batch], lam), axis=1)
     for mu, nu, X, Z, y, result in zip(mus, nus, *batch, stepped, strict=True):
         G, Gt = X @ mu, Z @ nu
         A = np.hstack([np.diag(Gt) @ X, np.diag(G) @ Z])
@@ -29,38 +36,36 @@ def test_steps_on_picked_and_scaled_rows_are_steps_on_their_copies(m, seed):
     rng = np.random.default_rng(seed)
     mu, nu, (X, Z, y) = problem(rng, 3 * m - 1, 11, 9)  # the last batch is short
     rows, scales, lams = rng.permutation(len(y)), [rng.uniform(0.5, 2, d) for d in (11, 9)], np.array([5.0, 20, 9])
-    stepped = prox_linear.steps(mu, nu, (X, rows, scales[0]), (Z, rows, scales[1]), y, lams, m)
+    stepped = sensing.steps(np.r_[mu, nu], (X, rows, scales[0]), (Z, rows, scales[1]), y, lams, m)
     for t, lam in enumerate(lams):
         batch = Batch(X[rows] * scales[0], Z[rows] * scales[1], y).part(slice(t * m, (t + 1) * m))
-        mu, nu = prox_linear.step(mu, nu, iter([batch]), lam * m / len(batch.y))
-    np.testing.assert_allclose(np.concatenate(stepped[:2]), np.r_[mu, nu], atol=1e-10)
+        mu, nu = step(ProxLinear, mu, nu, [batch], lam * m / len(batch.y))
+    np.testing.assert_allclose(stepped.theta, np.r_[mu, nu], atol=1e-10)
 
 
 def test_shapes_that_do_not_fit_are_refused():
     mu, nu, batch = problem(np.random.default_rng(0), 4, 6, 5)
     for args in ((np.r_[mu, mu], nu, batch), (mu, nu, batch._replace(X=batch.X[:2])), (mu[None], nu[None], batch)):
         with pytest.raises(ValueError, match="do not fit"):
-            prox_linear.step(*args[:2], iter(args[2:]), 1)
+            sensing.step(np.concatenate(args[:2], axis=-1), *args[2], 1)
 
 
 def test_a_vanishing_lam_gives_the_shortest_gauss_newton_step(seed):
     mu, nu, (X, Z, y) = mu_nu_batch = problem(np.random.default_rng(seed), 40, 5, 5)
     A = np.hstack([(Z @ nu)[:, None] * X, (X @ mu)[:, None] * Z])
     expected = np.r_[mu, nu] + np.linalg.pinv(A, rcond=1e-10) @ (y - (X @ mu) * (Z @ nu))
-    np.testing.assert_allclose(
-        np.concatenate(prox_linear.step(mu, nu, iter(mu_nu_batch[2:]), 1e-15)), expected, atol=1e-9
-    )
+    np.testing.assert_allclose(np.concatenate(step(ProxLinear, mu, nu, mu_nu_batch[2:], 1e-15)), expected, atol=1e-9)
 
 
 def test_sgd_is_prox_linear_at_large_lam(seed):
     mu, nu, batch = problem(np.random.default_rng(seed), 6, 4, 5)
-    moves = [np.concatenate(method.step(mu, nu, iter([batch]), 1e7)) - np.r_[mu, nu] for method in (sgd, prox_linear)]
+    moves = [np.concatenate(step(method, mu, nu, [batch], 1e7)) - np.r_[mu, nu] for method in (SGD, ProxLinear)]
     np.testing.assert_allclose(*moves, atol=1e-4 * np.abs(moves[0]).max())
 
 
 def test_alt_min_solves_two_least_squares_problems(seed):
     rng = np.random.default_rng(seed)
     (mu, nu, first), second = problem(rng, 20, 4, 5), problem(rng, 20, 4, 5)[2]
-    new_mu, new_nu = alt_min.step(mu, nu, iter([first, second]), 0)
+    new_mu, new_nu = step(AltMin, mu, nu, [first, second], 0)
     np.testing.assert_allclose(new_mu, np.linalg.lstsq((first.Z @ nu)[:, None] * first.X, first.y)[0])
     np.testing.assert_allclose(new_nu, np.linalg.lstsq((second.X @ new_mu)[:, None] * second.Z, second.y)[0])

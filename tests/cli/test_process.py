@@ -8,8 +8,8 @@ import pytest
 from threadpoolctl import threadpool_info, threadpool_limits
 
 from itercast import predictions
-from itercast.model import machine
-from itercast.model.parallel import one_blas_thread
+from itercast.support import machine
+from itercast.support.parallel import one_blas_thread
 
 PROGRAM = [sys.executable, "-m", "itercast"]
 

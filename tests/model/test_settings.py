@@ -5,9 +5,9 @@ import numpy as np
 import pytest
 
 from itercast import SGD, AltMin, Problem, ProxLinear, State
-from itercast.model.seeds import as_seed
 from itercast.predictions import predict
 from itercast.simulate import simulate
+from itercast.support.seeds import as_seed
 
 SETTING = Problem(50, 0.1), ProxLinear(8, 10), State.from_overlap(0.9)
 

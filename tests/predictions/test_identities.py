@@ -4,9 +4,9 @@ import numpy as np
 import pytest
 import sympy as sp
 
-from itercast.model import sq_error
-from itercast.predictions import expansions, prox_linear
-from itercast.predictions.moments import Moments, linearised
+from itercast.predictions.rank_one import expansions, prox_linear
+from itercast.predictions.rank_one.moments import Moments, linearised
+from itercast.problems.starts import sq_error
 from tools import derive_expansions as derived
 from tools.derive_expansions import M, T, expectation, g, gt, h, ht
 

@@ -11,9 +11,9 @@ from hypothesis import strategies as st
 
 from itercast import SGD, AltMin, Problem, ProxLinear, State
 from itercast.compiled import kernel
-from itercast.model.problem import COORDINATES
 from itercast.predictions import predict
-from itercast.predictions.moments import Moments, moments, quadrature
+from itercast.predictions.rank_one.moments import Moments, moments, quadrature
+from itercast.problems.starts import COORDINATES
 from tests.strategies import lams, problems, sizes, states
 
 START = State(0.9, 0.5, 1.2, 0.3)

@@ -6,9 +6,9 @@ import matplotlib.figure
 import pytest
 
 from itercast import SGD, Problem, ProxLinear, State
-from itercast.model.results import Panel, Result, Series
 from itercast.predictions import predict
 from itercast.reports import page, plot, save_figures, write_report
+from itercast.results.result import Panel, Result, Series
 from itercast.simulate import simulate
 from itercast.validate import compare
 

@@ -3,8 +3,8 @@ import pytest
 from scipy import stats
 
 from itercast.compiled import kernel
+from itercast.compiled.draws import chi_square, fill_normal, key_of, open_stream
 from itercast.compiled.lanes import aligned, as_rows
-from itercast.simulate.draws import chi_square, fill_normal, key_of, open_stream
 
 
 @kernel

@@ -7,11 +7,11 @@ from hypothesis import given
 from scipy import stats
 
 from itercast import SGD, AltMin, Problem, ProxLinear, State
-from itercast.model.curves import QUANTITIES
+from itercast.problems.designs import DESIGNS
 from itercast.simulate import UnconvergedError, simulate
-from itercast.simulate.designs import DESIGNS
 from tests.strategies import lams, problems, sizes, states
 
+QUANTITIES = "alpha", "beta", "alpha_tilde", "beta_tilde", "sq_error"
 START = State(0.9, 0.5, 1.2, 0.3)
 CASES = {
     "d = 3": (Problem(3, 0.1), ProxLinear(4, 1)),

@@ -17,7 +17,7 @@ import xarray as xr
 from distributed import LocalCluster
 
 from itercast.reports import report_study
-from itercast.studies import Study, cells, dry_run, open_results, read_study, run_study, runner
+from itercast.studies import Study, cells, dry_run, open_results, read_study, run_study, runner, work
 
 SMALL = {"d": [100, 200], "m_over_d": 0.1, "lam_m_over_d": [1, 3], "sigma": 0.1, "steps": 30, "trials": 256}
 # One cell is large enough to be split by trials, and the whole to be worth several processes.
@@ -129,13 +129,13 @@ def test_a_full_disk_and_two_runs_at_once_corrupt_nothing(undisturbed, tmp_path)
 def test_only_new_or_changed_cells_are_computed(tmp_path, monkeypatch):
     def computed(**changes):
         done = []
-        monkeypatch.setattr(runner, "work", lambda task: done.append(task) or cells.work(task))
+        monkeypatch.setattr(runner, "work", lambda task: done.append(task) or work.work(task))
         run_study(Study(**SMALL | changes), tmp_path, workers=1)
         return len(done)
 
     assert [computed(), computed(), computed(d=[50, 100, 200]), computed(title="New")] == [4, 0, 2, 0]
     assert [computed(seed=1), computed(sigma=0.2), computed(trials=64), computed(engine="reduced")] == [4] * 4
-    for module in (cells, runner):
+    for module in (cells, runner, work):
         monkeypatch.setattr(module, "numerics", lambda: "changed")
     assert computed() == 4
 
@@ -232,13 +232,13 @@ def test_the_parts_of_a_split_cell_are_resumed(tmp_path, monkeypatch):
         if len(done) == 2:
             raise KeyboardInterrupt
         done.append(task)
-        return cells.work(task)
+        return work.work(task)
 
     run_study(study, tmp_path / "whole", workers=1)
     monkeypatch.setattr(runner, "work", interrupted)
     with pytest.raises(KeyboardInterrupt):
         run_study(study, tmp_path, workers=1)
-    monkeypatch.setattr(runner, "work", lambda task: done.append(task) or cells.work(task))
+    monkeypatch.setattr(runner, "work", lambda task: done.append(task) or work.work(task))
     run_study(study, tmp_path, workers=1)
     assert len(done) == count > 2
     assert [file.suffix for file in tmp_path.glob("cells/*")] == [".cell"]
@@ -265,6 +265,6 @@ def test_damaged_and_newer_files_get_a_clear_message(tmp_path):
             report_study(file)
     shutil.copy(FIXTURE, newer := tmp_path / "newer.nc")
     with h5netcdf.File(newer, "a") as opened:
-        opened.attrs["itercast_format"] = 2
-    with pytest.raises(ValueError, match=r"has format 2.*upgrade"):
+        opened.attrs["itercast_format"] = 3
+    with pytest.raises(ValueError, match=r"has format 3.*upgrade"):
         open_results(newer)

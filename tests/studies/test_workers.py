@@ -11,8 +11,8 @@ import pytest
 import xarray as xr
 from distributed import Client, LocalCluster
 
-from itercast.model import pools
-from itercast.studies import Study, cells, run_study, runner
+from itercast.studies import Study, run_study, runner, work
+from itercast.support import pools
 
 STUDY = Study(d=[40, 50, 60, 70, 80], m=8, steps=5, trials=32)
 
@@ -33,7 +33,7 @@ def killing(d):
     def work(task):
         if task.cell.d == d:
             os.kill(os.getpid(), signal.SIGKILL)
-        return cells.work(task)
+        return work.work(task)
 
     return work
 
@@ -41,7 +41,7 @@ def killing(d):
 @pytest.mark.parametrize("size", [1, 4])
 def test_single_thread_workers_do_the_work_and_give_the_same_numbers(size, tmp_path, monkeypatch):
     expected, client = run_study(STUDY, tmp_path / "here", workers=1), os.getpid()
-    monkeypatch.setattr(runner, "work", lambda task: cells.work(task) if os.getpid() != client else None)
+    monkeypatch.setattr(runner, "work", lambda task: work.work(task) if os.getpid() != client else None)
     with cluster_of(size) as cluster:
         results = run_study(STUDY, tmp_path, scheduler=cluster.scheduler_address)
     xr.testing.assert_identical(results.data, expected.data)

@@ -1,10 +1,9 @@
 import numpy as np
 import pytest
 
-from itercast import SGD, Problem, ProxLinear, State
+from itercast import SGD, Problem, ProxLinear, Setting, State
 from itercast.predictions import predict
-from itercast.predictions.recursion import trajectory
-from itercast.predictions.scatter import scatter_along
+from itercast.predictions.theory import theory_of
 from itercast.tune import forecast, tune
 from tools.calibrate_plans import Request, final_errors, outcome
 
@@ -54,7 +53,8 @@ def test_a_long_descent_is_promised_at_its_predicted_median(seed):
 
 def test_merged_steps_give_the_scatter_of_the_full_band():
     setting = Problem(300, 0.1), ProxLinear(4, 80 + np.arange(5000.0)), scaled(1)
-    scatter = scatter_along(*setting, trajectory(*setting, 5000), resolution=0.02)
+    theory = theory_of(Setting(*setting, 5000))
+    scatter = theory.scatter(theory.curves(), resolution=0.02)
     band = predict(*setting, 5000, band=0.6827).isel(step=-1)
     assert len(scatter.step) < 300
     assert scatter.width[-1] == pytest.approx(float(np.log(band.sq_error_high / band.sq_error_low)) / 2, rel=0.03)

@@ -6,9 +6,9 @@ import pandas as pd
 import pytest
 from scipy.optimize import minimize, minimize_scalar
 
-from itercast import SGD, AltMin, Problem, ProxLinear, State
+from itercast import SGD, AltMin, Problem, ProxLinear, Setting, State
 from itercast.predictions import predict
-from itercast.predictions.recursion import trajectory
+from itercast.predictions.theory import theory_of
 from itercast.reports import write_report
 from itercast.simulate import simulate
 from itercast.tune import compare_methods, read_plan, tune
@@ -19,15 +19,15 @@ THREE = [(200, 32, 0.1, 1000, 0.99), (200, 32, 0.01, 1000, 0.9), (1000, 100, 0.3
 
 
 def final(problem, method, start, steps):
-    return trajectory(problem, method, start, steps)[4, -1]
+    return theory_of(Setting(problem, method, start, steps)).path()[4, -1]
 
 
 def plain_greedy(problem, m, start, steps):
     """The greedy schedule's final error, by SciPy and the public recursion."""
-    bounds = np.log([ProxLinear.least_lam(problem, m), 1e9])
+    bounds = np.log([problem.least_proximal_lam(m), 1e9])
     for _ in range(steps):
         best = minimize_scalar(lambda x, start=start: final(problem, ProxLinear(m, np.exp(x)), start, 1), bounds=bounds)
-        start = State(*trajectory(problem, ProxLinear(m, np.exp(best.x)), start, 1)[:4, 1])
+        start = State(*theory_of(Setting(problem, ProxLinear(m, np.exp(best.x)), start, 1)).path()[:4, 1])
     return start.sq_error
 
 
@@ -54,7 +54,7 @@ def test_from_a_poor_start_the_whole_schedule_beats_greedy_and_is_a_local_optimu
     start = State.from_overlap(0.1)
     plan, greedy = (tune(PROBLEM, start, m=100, steps=60, schedule=kind) for kind in ("free", "greedy"))
     assert plan.sq_error < 0.95 * greedy.sq_error
-    bounds = [(np.log(ProxLinear.least_lam(PROBLEM, 100)), 20)] * 60
+    bounds = [(np.log(PROBLEM.least_proximal_lam(100)), 20)] * 60
     polished = minimize(
         lambda x: np.log(final(PROBLEM, ProxLinear(100, np.exp(x)), start, 60)),
         np.log(plan.method.lam),
@@ -180,3 +180,10 @@ def test_side_by_side_only_sgd_diverges(seed):
 def test_a_plan_of_format_1_opens():
     file = Path(__file__).with_name("plan-format-1.json")
     assert predict(*read_plan(file)).sq_error[-1] == pytest.approx(json.loads(file.read_text())["sq_error"])
+
+
+def test_a_plan_in_format_1_opens_whole():
+    file = Path(__file__).with_name("format-1.json")
+    stored, setting = json.loads(file.read_bytes()), read_plan(file)
+    assert setting == (Problem(50, 0.1, 40), ProxLinear(8, stored["lam"]), State.from_overlap(0.8), 1001)
+    assert predict(*setting).sq_error[-1] == pytest.approx(stored["sq_error"])

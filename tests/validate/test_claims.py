@@ -1,45 +1,43 @@
 """Each claim holds, and fails once a fault is planted in the code that users run."""
 
 import math
-from dataclasses import replace
 from importlib import import_module
 
 import numpy as np
 import pytest
 
-from itercast import Problem
 from itercast.algorithms import FTCL, FTPL, MMWU, FollowTheLeader, Learner, Oja
 from itercast.algorithms.eigen.learner import Perturbed
-from itercast.simulate import reduced
-from itercast.simulate.trials import Trials
+from itercast.simulate.rank_one import reduced
 from itercast.validate import assert_claim, claims, verify
 
 runs = import_module("itercast.simulate.runs")
+BUILT_IN = [name for name, each in claims().items() if each.is_built_in]
 
 
-@pytest.mark.parametrize("name", claims())
+@pytest.mark.parametrize("name", BUILT_IN)
 def test_the_claim_holds(name, seed):
     assert assert_claim(name, rng=seed).panels
 
 
-def in_the_engines(change):
-    """The engines are handed other work than `simulate` was asked for."""
-    return runs, "Trials", lambda *fields: change(Trials(*fields))
+def in_the_engines(change, run=runs._run):
+    """The engines are handed another setting than `simulate` was asked for."""
+    return runs, "_run", lambda engine, *rest: run(type(engine)(change(engine.setting)), *rest)
 
 
 def scaled_lam(factor):
-    return in_the_engines(lambda job: replace(job, lam=job.lam * factor(job)))
+    return in_the_engines(lambda job: job.varied({"lam": job.method.lam * factor(job)}))
 
 
-NOISIER = in_the_engines(lambda job: replace(job, problem=replace(job.problem, sigma=1.3 * job.problem.sigma + 1e-9)))
+NOISIER = in_the_engines(lambda job: job.varied({"sigma": 1.3 * job.problem.sigma + 1e-9}))
 
 
-def wider(job, workers, prepare=reduced.prepare):
-    return prepare(replace(job, problem=Problem(job.problem.d + 2, job.problem.sigma, job.problem.d_tilde)), workers)
+def wider(setting, sizes_of=reduced.sizes_of):
+    return sizes_of(setting)._replace(d=setting.problem.d + 2.0)
 
 
-def shaken(job, *rest, run=runs._run):
-    run(job, *rest)
+def shaken(engine, job, workers, run=runs._run):
+    run(engine, job, workers)
     job.out[0] += np.random.default_rng(0).normal(0, 1e-4, job.out[0].shape)
 
 
@@ -62,7 +60,7 @@ FAULTS = {
     "noiseless-tracking": scaled_lam(lambda _: 1.05),
     "sgd-tracking": scaled_lam(lambda _: 1.02),
     "alt-min-tracking": NOISIER,
-    "engines": (reduced, "prepare", wider),
+    "engines": (reduced, "sizes_of", wider),
     "gap": scaled_lam(lambda _: 1.05),
     "large-d": scaled_lam(lambda _: 1.3),
     "band-coverage": scaled_lam(lambda _: 1.05),
@@ -88,7 +86,7 @@ FAULTS = {
 }
 
 
-@pytest.mark.parametrize("name", claims())
+@pytest.mark.parametrize("name", BUILT_IN)
 def test_the_claim_fails_with_a_fault_planted(name, monkeypatch, seed):
     monkeypatch.setattr(*FAULTS[name])
     assert verify(name, rng=seed)[0].status == "disagrees"

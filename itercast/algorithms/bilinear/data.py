@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from itercast.algorithms.bilinear.model import Model
-from itercast.model.checks import Array
+from itercast.support.checks import Array
 
 _BLOCK = 2**17  # numbers in a block that stays in cache
 

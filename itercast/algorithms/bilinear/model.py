@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from itercast.model.checks import Array
+from itercast.support.checks import Array
 
 
 class Part(NamedTuple):

@@ -14,7 +14,7 @@ from scipy.linalg.lapack import dpotrf, dpotrs
 
 from itercast.algorithms.bilinear.data import Data
 from itercast.algorithms.bilinear.model import Model
-from itercast.model.checks import Array
+from itercast.support.checks import Array
 
 Metric: TypeAlias = Callable[[Array], Array]  # the inverse of the mean Hessian, or something like it
 

@@ -10,7 +10,7 @@ from itercast.algorithms.bilinear.data import Block, Data
 from itercast.algorithms.bilinear.model import Model
 from itercast.algorithms.bilinear.solver import Solution, solve
 from itercast.algorithms.eigen.spectra import top_eigenpair
-from itercast.model.checks import Array
+from itercast.support.checks import Array
 
 _LOOSE = 0.3  # tolerance, for a solve that only leads to the next
 

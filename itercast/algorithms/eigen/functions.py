@@ -9,8 +9,8 @@ import numpy as np
 from itercast.algorithms.eigen.history import History
 from itercast.algorithms.eigen.krylov import BASIS_NUMBERS, Krylov
 from itercast.algorithms.eigen.spectra import Spectrum
-from itercast.model.checks import Array
-from itercast.model.parallel import one_blas_thread
+from itercast.support.checks import Array
+from itercast.support.parallel import one_blas_thread
 
 # From each eigenvalue's distance below the top, and the vectors' squared length along it, to f there.
 Filter: TypeAlias = Callable[[Array, Array], Array]

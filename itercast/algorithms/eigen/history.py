@@ -8,7 +8,7 @@ from scipy.linalg.blas import dsymv, dsyrk
 from itercast.algorithms.eigen.krylov import top_by_lanczos
 from itercast.algorithms.eigen.rewards import Factor, Reward
 from itercast.algorithms.eigen.spectra import top_eigenpair
-from itercast.model.checks import Array, require_memory
+from itercast.support.checks import Array, require_memory
 
 DENSE_UP_TO = 3000  # above this d, sparse and low-rank rewards never make a d×d array
 _SMALL = 128  # up to this d, they always do

@@ -8,7 +8,7 @@ import numpy as np
 from itercast.algorithms.eigen.spectra import eigh, top_of_tridiagonal
 from itercast.compiled import inner, kernel
 from itercast.compiled.loops import add_multiple, dot
-from itercast.model.checks import Array
+from itercast.support.checks import Array
 
 BASIS_NUMBERS = 6 * 10**7  # the most that a basis may hold
 _DEEPEST = 400  # of a search for the top eigenvector, before it starts again from its best guess

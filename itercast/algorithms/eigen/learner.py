@@ -10,8 +10,8 @@ from itercast.algorithms.eigen.functions import SOLVERS, Solver, apply_densely
 from itercast.algorithms.eigen.history import History
 from itercast.algorithms.eigen.rewards import Reward, checked, frobenius_norm, times
 from itercast.algorithms.eigen.scale import Scale
-from itercast.model.checks import Array, number, one_of, whole
-from itercast.model.seeds import Rng, as_seed
+from itercast.support.checks import Array, number, one_of, whole
+from itercast.support.seeds import Rng, as_seed
 
 MOST_D = 10**7
 

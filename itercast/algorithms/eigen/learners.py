@@ -16,7 +16,7 @@ from itercast.algorithms.eigen.spectra import Spectrum, top_eigenpair
 from itercast.compiled import kernel
 from itercast.compiled.loops import norm, scale
 from itercast.data.arrays import real_array
-from itercast.model.checks import Array, number, whole
+from itercast.support.checks import Array, number, whole
 
 __all__ = ["FTCL", "FTPL", "LEARNERS", "MMWU", "Factor", "FollowTheLeader", "Learner", "Oja", "Sketch"]
 

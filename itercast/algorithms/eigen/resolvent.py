@@ -3,7 +3,7 @@
 import numpy as np
 
 from itercast.compiled import inner, kernel
-from itercast.model.checks import Array
+from itercast.support.checks import Array
 
 
 def resolvent_power(distance: Array, weight: Array, q: int, power: float) -> Array:

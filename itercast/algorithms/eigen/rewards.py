@@ -11,9 +11,9 @@ from scipy.linalg.blas import dnrm2
 from itercast.algorithms.eigen.krylov import Krylov
 from itercast.algorithms.eigen.spectra import eigh
 from itercast.compiled import inner, kernel
-from itercast.compiled.loops import dot
+from itercast.compiled.loops import cholesky
 from itercast.data.arrays import real_array
-from itercast.model.checks import Array
+from itercast.support.checks import Array
 
 SLACK = 1e-6  # relative to the bound: enough for rewards made in single precision
 EXACT_UP_TO = 256  # beyond this d, the range is checked by a few Lanczos steps, which can miss a slight excess
@@ -155,11 +155,8 @@ def _dense_fault(A: Array, bound: float, work: Array) -> int:
 @inner
 def _positive(A: Array, sign: float, shift: float, L: Array) -> bool:
     """Whether Cholesky's method gets through ±A + shift·I."""
-    for j in range(len(A)):
-        pivot = sign * A[j, j] + shift - dot(L[j], L[j], j)
-        if not pivot > 0:
-            return False
-        inverse = 1 / math.sqrt(pivot)
-        for i in range(j + 1, len(A)):
-            L[i, j] = (sign * A[i, j] - dot(L[i], L[j], j)) * inverse
-    return True
+    for i in range(len(A)):
+        for j in range(i + 1):
+            L[i, j] = sign * A[i, j]
+        L[i, i] += shift
+    return cholesky(L, len(A), 0.0, 0.0)

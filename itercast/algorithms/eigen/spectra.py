@@ -5,7 +5,7 @@ from scipy.linalg import eigh_tridiagonal
 from scipy.linalg.blas import dgemm
 from scipy.linalg.lapack import dormqr, dstevd, dsyevd, dsyevr, dsytrd
 
-from itercast.model.checks import Array
+from itercast.support.checks import Array
 
 _FACTORED_ABOVE = 40
 

@@ -1,1 +1,5 @@
-"""The claims themselves. Every module here is read into the catalogue."""
+"""The built-in claims."""
+
+from itercast.validate.definitions import convergence, eigenvectors, fluctuations, tracking
+
+MODULES = tracking, fluctuations, convergence, eigenvectors  # in the report's order

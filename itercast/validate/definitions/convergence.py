@@ -5,16 +5,19 @@ from itertools import product
 
 import numpy as np
 
-from itercast.model import Problem, ProxLinear, State
-from itercast.model.checks import Array
-from itercast.model.panels import curve_panel
-from itercast.model.results import Panel
-from itercast.validate.catalogue import claim
+from itercast.algorithms import ProxLinear
+from itercast.model import Setting
+from itercast.problems import Problem, State
+from itercast.results import Panel
+from itercast.results.panels import curve_panel
+from itercast.support.checks import Array
+from itercast.validate.claiming import claim
 from itercast.validate.evidence import Evidence, Finding
 from itercast.validate.figures import power_law, range_panel
-from itercast.validate.lab import Lab, Setting
+from itercast.validate.lab import Lab
 from itercast.validate.statistics import Estimates, exponents_of, mean_of
 
+FAMILY = "How fast the error falls"
 START = State.from_overlap(0.9)
 
 
@@ -39,11 +42,14 @@ def _steps_to_noise(lab: Lab, n: int, cells: list[tuple[int, int, float]]) -> tu
     return Estimates.stack(steps), np.array(scales), [f"d = {d}, m = {m}, σ = {sigma:g}" for d, m, sigma in cells]
 
 
-@claim("Steps to reach the noise level", trials=64)
+@claim("Steps to reach the noise level", trials=64, family=FAMILY)
 def steps_to_noise(lab: Lab, n: int) -> Evidence:
     """At λ = d(1 + σ²)/m, the squared error reaches σ² after Θ(λ ln(err₀²/σ²)) steps on average. The factor is between
     2 and 5, which are fitted to runs, for d of 200 and 800, m = 32 and σ from 0.001 to 0.3."""
-    cells = [(d, 32, sigma) for d, sigma in product((200, 800) + (3200,) * lab.thorough, (0.3, 0.1, 0.01, 0.001))]
+    cells = [
+        (d, 32, sigma)
+        for d, sigma in product((200, 800, 3200) if lab.thorough else (200, 800), (0.3, 0.1, 0.01, 0.001))
+    ]
     steps, scale, places = _steps_to_noise(lab, n, cells)
     finding = Finding("steps over λ ln(err₀²/σ²)", places, steps / scale, 2, 5)
     labels, sigmas = [f"d = {d}" for d, _, _ in cells], [sigma for _, _, sigma in cells]
@@ -53,7 +59,7 @@ def steps_to_noise(lab: Lab, n: int) -> Evidence:
     )
 
 
-@claim("Linear speed-up in the batch size", trials=64)
+@claim("Linear speed-up in the batch size", trials=64, family=FAMILY)
 def speed_up(lab: Lab, n: int) -> Evidence:
     """At λ = d(1 + σ²)/m, the steps to reach σ² fall as 1/m, from m = 2 to m = d: the exponent is within 0.05 of −1."""
     d = 2048 if lab.thorough else 256
@@ -73,7 +79,7 @@ def speed_up(lab: Lab, n: int) -> Evidence:
     )
 
 
-@claim("Samples grow linearly with d", trials=64)
+@claim("Samples grow linearly with d", trials=64, family=FAMILY)
 def sample_complexity(lab: Lab, n: int) -> Evidence:
     """Reaching σ² takes at most 5d(1 + σ²) ln(err₀²/σ²) samples on average, an upper bound whose 5 is fitted to
     runs. Their exponent in d is within 0.1 of 1, at m = 50 and σ = 0.05."""
@@ -97,7 +103,7 @@ def sample_complexity(lab: Lab, n: int) -> Evidence:
 def _larger_lam(lab: Lab) -> tuple[list[Setting], Array, Array, Array]:
     """Settings long enough to settle, with their λm/d, their floor σ²d/(λm), and their time scale."""
     d, m, sigma = 100, 25, 0.1
-    load = np.array([1, 3, 10, 30, 100] + [300, 1000] * lab.thorough)
+    load = np.array([1, 3, 10, 30, 100, 300, 1000] if lab.thorough else [1, 3, 10, 30, 100])
     lam, level = load * d / m, sigma**2 / load
     scale = lam * np.log(START.sq_error / level)
     lengths = np.ceil(scale * (1 + 6 / load)).astype(int).tolist()
@@ -105,7 +111,7 @@ def _larger_lam(lab: Lab) -> tuple[list[Setting], Array, Array, Array]:
     return settings, load, level, scale
 
 
-@claim("The error floor is at most σ²d/(λm)", trials=128)
+@claim("The error floor is at most σ²d/(λm)", trials=128, family=FAMILY)
 def floor(lab: Lab, n: int) -> Evidence:
     """For λm/d from 1 to 100 at d = 100, the mean squared error settles at no more than σ²d/(λm), to within 10%.
     This is an upper bound, and it is attained, to within 10%, for λm/d ≥ 100."""
@@ -131,7 +137,7 @@ def floor(lab: Lab, n: int) -> Evidence:
     )
 
 
-@claim("A larger λ takes proportionally longer", trials=64)
+@claim("A larger λ takes proportionally longer", trials=64, family=FAMILY)
 def lambda_dependence(lab: Lab, n: int) -> Evidence:
     """For λm/d ≥ 1, coming within twice σ²d/(λm) takes Θ(λ ln(err₀²λm/(σ²d))) steps on average. At d = 100 the
     factor lies between 0.4 and 0.6 + 3d/(λm), so it tends to about ½. Those constants are fitted to runs."""
@@ -149,7 +155,7 @@ def lambda_dependence(lab: Lab, n: int) -> Evidence:
     )
 
 
-@claim("Noiseless runs converge linearly, and no faster", trials=64)
+@claim("Noiseless runs converge linearly, and no faster", trials=64, family=FAMILY)
 def linear_convergence(lab: Lab, n: int) -> Evidence:
     """At σ = 0, every fall by a factor of 10⁴, from 10⁻⁴ to 10⁻²⁴, takes the same number of steps on average, to within
     10%, at d = 200, m = 32 and λ = 10."""

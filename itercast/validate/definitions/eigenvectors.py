@@ -9,19 +9,20 @@ import numpy as np
 from scipy import sparse
 
 from itercast.algorithms.eigen.learners import FTCL, FTPL, MMWU, FollowTheLeader, Oja, Sketch
-from itercast.model.checks import Array
-from itercast.model.results import Panel, Series
 from itercast.predictions.regret import mmwu_bound, mmwu_on_alternating, oja_overlap
+from itercast.results import Panel, Series
 from itercast.simulate.games import play_game
 from itercast.simulate.shortcuts import alternating_regret, oja_overlaps
 from itercast.simulate.streams import Adaptive, Alternating, Projectors, Spiked, Stream
-from itercast.validate.catalogue import claim
+from itercast.support.checks import Array
+from itercast.validate.claiming import claim
 from itercast.validate.evidence import Evidence, Finding
 from itercast.validate.figures import points, power_law, range_panel
 from itercast.validate.lab import Lab
 from itercast.validate.learners import UNTESTED
 from itercast.validate.statistics import Estimates, exponents_of, mean_of
 
+FAMILY = "Learning an eigenvector online"
 RANDOMISED: dict[str, Any] = {"MMWU": MMWU, "FTCL": FTCL, "sketch": Sketch, "FTPL": FTPL}
 
 
@@ -81,7 +82,7 @@ def _scaling(
     )
 
 
-@claim("Following the leader has linear regret", trials=4)
+@claim("Following the leader has linear regret", trials=4, family=FAMILY)
 def leader_regret(lab: Lab, n: int) -> Evidence:
     """On the alternating stream, following the leader has regret T/2, to within 2%."""
     horizons = np.array([100, 300, 1000])
@@ -95,7 +96,7 @@ def leader_regret(lab: Lab, n: int) -> Evidence:
     )
 
 
-@claim("MMWU's regret bound holds on every path", trials=8)
+@claim("MMWU's regret bound holds on every path", trials=8, family=FAMILY)
 def mmwu_regret(lab: Lab, n: int) -> Evidence:
     """MMWU's regret at its default is at most ln d/η★ + η★T/8 = √(T ln d / 2), the theorem's bound for η★, on every
     path drawn from four streams whose rewards have size 1."""
@@ -112,7 +113,7 @@ def mmwu_regret(lab: Lab, n: int) -> Evidence:
     )
 
 
-@claim("MMWU's regret on the alternating stream is predicted", trials=64)
+@claim("MMWU's regret on the alternating stream is predicted", trials=64, family=FAMILY)
 def mmwu_alternating(lab: Lab, n: int) -> Evidence:
     """On the alternating stream, MMWU's regret is ln(d/2)/η★ + η★T/8, to within 2%, for T ≥ 2¹². The learner itself
     plays the shortest games, and a shortcut by symmetry the longer ones."""
@@ -132,7 +133,7 @@ def mmwu_alternating(lab: Lab, n: int) -> Evidence:
     return Evidence([finding, real], summary, lambda: [panel])
 
 
-@claim("Regret grows as √T", trials=64)
+@claim("Regret grows as √T", trials=64, family=FAMILY)
 def regret_in_t(lab: Lab, n: int) -> Evidence:
     """At d = 16, with each learner retuned for each T from 2¹⁰ to 2¹⁸, regret on the alternating stream has an
     exponent of T within 0.1 of ½. The games are played by a shortcut through each learner's own weights."""
@@ -140,7 +141,7 @@ def regret_in_t(lab: Lab, n: int) -> Evidence:
     return _scaling(lab, n, [(16, T) for T in horizons], horizons, lambda _: (0.4, 0.6), "T")
 
 
-@claim("FTPL pays √d, and the others a logarithm", trials=64)
+@claim("FTPL pays √d, and the others a logarithm", trials=64, family=FAMILY)
 def regret_in_d(lab: Lab, n: int) -> Evidence:
     """At T = 2¹⁶ and d from 8 to 2,048, FTPL's regret has an exponent of d within 0.1 of ½. The others' lie between
     0.05 and 0.25, as that of √(ln d) does over this range. The games are those of `regret-in-t`."""
@@ -150,7 +151,7 @@ def regret_in_d(lab: Lab, n: int) -> Evidence:
     )
 
 
-@claim("FTCL matches MMWU's regret", trials=16)
+@claim("FTCL matches MMWU's regret", trials=16, family=FAMILY)
 def ftcl_regret(lab: Lab, n: int) -> Evidence:
     """As an upper bound, FTCL's mean regret is at most 1.25√(T ln d / 2) on four streams. The 1.25 is fitted to runs.
     A shortcut by symmetry plays the alternating stream."""
@@ -172,7 +173,7 @@ def ftcl_regret(lab: Lab, n: int) -> Evidence:
     )
 
 
-@claim("FTCL takes T^¼ products a round", trials=6)
+@claim("FTCL takes T^¼ products a round", trials=6, family=FAMILY)
 def ftcl_cost(lab: Lab, n: int) -> Evidence:
     """When the eigenvalues of S are uniform on [0, T/2], the number of block products in a round of FTCL has an
     exponent of T within 0.1 of ¼."""
@@ -196,7 +197,7 @@ def ftcl_cost(lab: Lab, n: int) -> Evidence:
     return Evidence([finding], summary, lambda: [panel], [UNTESTED])
 
 
-@claim("Noise drawn once fails against an adaptive adversary", trials=10)
+@claim("Noise drawn once fails against an adaptive adversary", trials=10, family=FAMILY)
 def fresh_noise(lab: Lab, n: int) -> Evidence:
     """Against an adversary that sees past plays, at d = 16 and T = 500, FTPL and FTCL lose at least 0.1 a round with
     noise drawn once, and at most 0.07 with fresh noise. Both figures are fitted to runs."""
@@ -215,7 +216,7 @@ def fresh_noise(lab: Lab, n: int) -> Evidence:
     )
 
 
-@claim("Oja's rule follows its predicted trajectory", trials=256)
+@claim("Oja's rule follows its predicted trajectory", trials=256, family=FAMILY)
 def oja(lab: Lab, n: int) -> Evidence:
     """On spiked data with θ = 1 and step 0.5/d, from an overlap of 0.1, the mean overlap follows the solution of its
     differential equation: within 0.06 for the learner itself at d = 300, and within 0.02 for an exact shortcut at
@@ -245,7 +246,7 @@ def oja(lab: Lab, n: int) -> Evidence:
     )
 
 
-@claim("The shortcuts by symmetry match the real learners", trials=192)
+@claim("The shortcuts by symmetry match the real learners", trials=192, family=FAMILY)
 def shortcuts(lab: Lab, n: int) -> Evidence:
     """The shortcuts behind the long runs above give the real learners' mean regret on the alternating stream, and the
     real Oja's rule's mean overlap, to within 15%."""

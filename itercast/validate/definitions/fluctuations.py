@@ -5,17 +5,20 @@ from itertools import product
 
 import numpy as np
 
-from itercast.model import Problem, ProxLinear, State
-from itercast.model.checks import Array
-from itercast.model.results import Panel, Series
+from itercast.algorithms import ProxLinear
+from itercast.model import Setting
 from itercast.predictions import one_step_spread
-from itercast.predictions.recursion import trajectory
-from itercast.validate.catalogue import claim
+from itercast.predictions.rank_one.theory import ProxLinearTheory
+from itercast.problems import Problem, State
+from itercast.results import Panel, Series
+from itercast.support.checks import Array
+from itercast.validate.claiming import claim
 from itercast.validate.evidence import Evidence, Finding
 from itercast.validate.figures import points, range_panel
-from itercast.validate.lab import Lab, Setting
+from itercast.validate.lab import Lab
 from itercast.validate.statistics import Estimates, deviation_of, exponents_of, mean_of
 
+FAMILY = "How far one step strays"
 _SQUARED = np.array([1, 2, 1, 2, 1])  # β² stands in for β, which is singular at 0
 _FACTORS = "λ", "m", "err + σ"
 
@@ -29,7 +32,7 @@ def _proven_range(lab: Lab) -> list[Setting]:
     sizes = (200, 1000) if lab.thorough else (200,)
     levels = (0.6, 0.0), (0.003, 0.0), (0.3, 0.3), (0.01, 1.0)
     return [
-        _setting(d, m, times * ProxLinear.least_lam(Problem(d, sigma), m), angle, sigma)
+        _setting(d, m, times * Problem(d, sigma).least_proximal_lam(m), angle, sigma)
         for d in sizes
         for m, times, (angle, sigma) in product((1, d // 25, d // 5, d), (1, 30, 1000), levels)
     ]
@@ -38,7 +41,7 @@ def _proven_range(lab: Lab) -> list[Setting]:
 def _factors(settings: list[Setting]) -> Array:
     """λ, m and err + σ, a row each."""
     return np.array(
-        [(s.method.schedule(1)[0], s.method.m, s.start.sq_error**0.5 + s.problem.sigma) for s in settings]
+        [(s.method.schedule(1)[0], s.method.m, s.start.sq_error**0.5 + s.problem.noise) for s in settings]
     ).T
 
 
@@ -50,7 +53,7 @@ def _after_one_step(lab: Lab, n: int, setting: Setting) -> Array:
 
 def rms_deviations(lab: Lab, n: int, settings: list[Setting]) -> Estimates:
     """(setting, quantity), from the recursion."""
-    gaps = (_after_one_step(lab, n, each) - trajectory(*each)[:, 1] ** _SQUARED for each in settings)
+    gaps = (_after_one_step(lab, n, each) - ProxLinearTheory(each).path()[:, 1] ** _SQUARED for each in settings)
     return Estimates.stack([mean_of(gap**2) for gap in gaps]).sqrt()
 
 
@@ -65,7 +68,7 @@ def _by_m(settings: list[Setting]) -> list[str]:
     return [f"m = {each.method.m}" for each in settings]
 
 
-@claim("Fluctuations scale as (err + σ)/(λ√m)", trials=512)
+@claim("Fluctuations scale as (err + σ)/(λ√m)", trials=512, family=FAMILY)
 def fluctuation_scale(lab: Lab, n: int, claimed: tuple[float, float, float] = (-1, -0.5, 1), d: int = 200) -> Evidence:
     """The RMS deviation of α after one step has exponents −1, −½ and 1 in λ, m and err + σ, each to within 0.1. This
     is claimed only for λm/d ≥ 30: below that, the proximal term damps the step and the scale is just an upper bound."""
@@ -111,7 +114,7 @@ def fluctuation_scale(lab: Lab, n: int, claimed: tuple[float, float, float] = (-
     )
 
 
-@claim("That scale bounds them across the proven range", trials=512)
+@claim("That scale bounds them across the proven range", trials=512, family=FAMILY)
 def fluctuation_bound(lab: Lab, n: int) -> Evidence:
     """As an upper bound only, for unit vectors: the RMS deviation of α after one step is at most 3(err + σ)/(λ√m), and
     that of β² at most 5(err + σ)²/(λ√m). The theorem leaves its constants open, so 3 and 5 are fitted to runs. It is
@@ -121,7 +124,7 @@ def fluctuation_bound(lab: Lab, n: int) -> Evidence:
     scale = size / (lam * np.sqrt(m))
     alpha = Finding("α's RMS deviation over its scale", _places(settings), deviation[:, 0] / scale, -np.inf, 3)
     beta = Finding("β²'s RMS deviation over its scale", _places(settings), deviation[:, 1] / (size * scale), -np.inf, 5)
-    load = lam * m / [each.problem.d for each in settings]
+    load = lam * m / [each.problem.dimension for each in settings]
     summary = (
         f"It holds as an upper bound. Over {len(settings)} settings, α's deviation is {alpha.span()} times the scale "
         f"(bound 3), and β²'s {beta.span()} times (bound 5)."
@@ -136,7 +139,7 @@ def fluctuation_bound(lab: Lab, n: int) -> Evidence:
     )
 
 
-@claim("Their size is predicted, constant included", trials=2048)
+@claim("Their size is predicted, constant included", trials=2048, family=FAMILY)
 def fluctuation_constant(lab: Lab, n: int) -> Evidence:
     """On a grid over the proven range at d = 200, the standard deviations of α and β² after one step are within 15% of
     the predicted ones."""

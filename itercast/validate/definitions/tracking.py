@@ -4,28 +4,31 @@ from dataclasses import replace
 
 import numpy as np
 
-from itercast.model import SGD, AltMin, Problem, ProxLinear, State
-from itercast.model.curves import QUANTITIES
-from itercast.model.panels import LABELS, curve_panel
-from itercast.model.results import Panel, Series
+from itercast.algorithms import SGD, AltMin, ProxLinear
+from itercast.model import Setting
 from itercast.predictions import one_step_spread, predict
+from itercast.problems import Problem, State
+from itercast.problems.sensing import RANK_ONE_QUANTITIES
+from itercast.results import Panel, Series
+from itercast.results.panels import curve_panel
 from itercast.validate import trajectory
-from itercast.validate.catalogue import claim
+from itercast.validate.claiming import claim
 from itercast.validate.definitions.fluctuations import rms_deviations
 from itercast.validate.evidence import Evidence, Finding
 from itercast.validate.figures import power_law, range_panel
-from itercast.validate.lab import Lab, Setting
+from itercast.validate.lab import Lab
 from itercast.validate.statistics import Estimates, deviation_of, exponents_of, mean_of
 
+FAMILY = "The recursion follows the runs"
 UNEVEN, NEAR = State(0.9, 0.5, 1.2, 0.3), State.from_overlap(0.9)
 
 
 def _tracks(lab: Lab, n: int, setting: Setting, resolvable: bool = False) -> Evidence:
-    return trajectory.tracking(setting, trajectory.predicted(setting), lab.runs(setting, n), resolvable=resolvable)
+    return trajectory.tracking(trajectory.predicted(setting), lab.runs(setting, n), resolvable=resolvable)
 
 
 def _all_track(lab: Lab, n: int, settings: list[Setting]) -> Evidence:
-    parts = {f"d = {setting.problem.d:,}": _tracks(lab, n, setting, resolvable=True) for setting in settings}
+    parts = {f"d = {setting.problem.dimension:,}": _tracks(lab, n, setting, resolvable=True) for setting in settings}
     findings = [replace(f, measure=f"{f.measure} at {label}") for label, part in parts.items() for f in part.findings]
     used = max(np.max(np.abs(f.estimates.value) / f.widest()) for f in findings)
     return Evidence(
@@ -36,7 +39,7 @@ def _all_track(lab: Lab, n: int, settings: list[Setting]) -> Evidence:
     )
 
 
-@claim("The recursion tracks the runs", trials=2048)
+@claim("The recursion tracks the runs", trials=2048, family=FAMILY)
 def tracking(lab: Lab, n: int) -> Evidence:
     """For prox-linear at d = 400, m = 32, λ = 50 and σ = 0.1, at each step the runs' mean squared error and mean
     coordinates lie within `compare`'s default margin of the recursion, once that is corrected to order 1/d. The margin
@@ -44,7 +47,7 @@ def tracking(lab: Lab, n: int) -> Evidence:
     return _tracks(lab, n, Setting(Problem(400, 0.1), ProxLinear(32, 50), UNEVEN, 400))
 
 
-@claim("It tracks noiseless runs down to rounding", trials=256)
+@claim("It tracks noiseless runs down to rounding", trials=256, family=FAMILY)
 def noiseless_tracking(lab: Lab, n: int) -> Evidence:
     """At σ = 0, with d = 400, m = 64 and λ = 8, the error falls through 25 orders of magnitude, and the runs' mean
     stays within the margin that 256 runs can resolve: about half of one run's scatter."""
@@ -52,21 +55,21 @@ def noiseless_tracking(lab: Lab, n: int) -> Evidence:
     return replace(evidence, panels=lambda: evidence.panels()[:2])
 
 
-@claim("SGD's recursion tracks its runs", trials=2048)
+@claim("SGD's recursion tracks its runs", trials=2048, family=FAMILY)
 def sgd_tracking(lab: Lab, n: int) -> Evidence:
     """For SGD at d = 400, m = 32, λ = 60 and σ = 0.1, the runs' means lie within `compare`'s default margin of its
     corrected recursion at each step."""
     return _tracks(lab, n, Setting(Problem(400, 0.1), SGD(32, 60), UNEVEN, 400))
 
 
-@claim("Alternating minimisation's recursion tracks its runs", trials=2048)
+@claim("Alternating minimisation's recursion tracks its runs", trials=2048, family=FAMILY)
 def alt_min_tracking(lab: Lab, n: int) -> Evidence:
     """For alternating minimisation at d = 60, m = 480 and σ = 0.1, the runs' means lie within `compare`'s default
     margin of its corrected recursion at each of three steps."""
     return _tracks(lab, n, Setting(Problem(60, 0.1), AltMin(480), UNEVEN, 3))
 
 
-@claim("The reduced engine draws the real iteration's law", trials=4096)
+@claim("The reduced engine draws the real iteration's law", trials=4096, family=FAMILY)
 def engines(lab: Lab, n: int) -> Evidence:
     """The reduced engine and the real iteration give each quantity the same mean, to 0.1 standard deviations, and the
     same standard deviation, to 15%, for prox-linear at the end of three short runs with d up to 30. The squared error
@@ -75,7 +78,9 @@ def engines(lab: Lab, n: int) -> Evidence:
         Setting(Problem(20, 0.1), ProxLinear(8, 5), UNEVEN, 10),
         Setting(Problem(12, 0.0, 30), ProxLinear(12, 2), UNEVEN, 5),
         Setting(Problem(6, 0.3), ProxLinear(20, 1), NEAR, 3),
-    ] + [Setting(Problem(200, 0.1), ProxLinear(32, 10), UNEVEN, 10)] * lab.thorough
+    ]
+    if lab.thorough:
+        settings.append(Setting(Problem(200, 0.1), ProxLinear(32, 10), UNEVEN, 10))
     shifts, ratios = [], []
     for setting in settings:
         dense, reduced = (lab.runs(setting, n, engine=name).values[:, :, -1].T.copy() for name in ("dense", "reduced"))
@@ -84,7 +89,7 @@ def engines(lab: Lab, n: int) -> Evidence:
         ratio = deviation_of(reduced).log() - deviation_of(dense).log()
         shifts.append(shift)
         ratios.append(ratio)
-    places = [f"{LABELS[name]} with {setting.problem}" for setting in settings for name in QUANTITIES]
+    places = [f"{each.label} with {setting.problem}" for setting in settings for each in RANK_ONE_QUANTITIES]
     means = Finding(
         "the difference of means, in standard deviations", places, Estimates.stack(shifts).flat(), -0.1, 0.1
     )
@@ -110,7 +115,7 @@ def engines(lab: Lab, n: int) -> Evidence:
     return Evidence([means, spreads], summary, panels, [f"Settings: {'; '.join(map(str, settings))}."])
 
 
-@claim("The gap shrinks as d grows", trials=1024)
+@claim("The gap shrinks as d grows", trials=1024, family=FAMILY)
 def gap(lab: Lab, n: int) -> Evidence:
     """The mean squared error's gap from the recursion falls as 1/d, and one run's scatter as 1/√d: the exponents are
     within 0.4 of −1 and within 0.1 of −½, for d from 64 to 1,024, after a noiseless descent with m = d/8 and λ = 8."""
@@ -143,7 +148,7 @@ def gap(lab: Lab, n: int) -> Evidence:
     )
 
 
-@claim("It holds up to d = 10⁶", trials=1024)
+@claim("It holds up to d = 10⁶", trials=1024, family=FAMILY)
 def large_d(lab: Lab, n: int) -> Evidence:
     """With m = d/100 and λ = 100, one step's deviation from the recursion has an exponent of d within 0.1 of −½, for d
     from 10³ to 10⁶, and in each quantity is within 30% of its predicted size. Only the thorough setting follows whole
@@ -155,7 +160,7 @@ def large_d(lab: Lab, n: int) -> Evidence:
     slope, fitted = exponents_of(deviation, sizes)
     finding = Finding("the exponent of the squared error's deviation", ["d = 10³ to 10⁶"], slope, -0.6, -0.4)
     ratios = deviations / [one_step_spread(each.problem, each.method, each.start)[1] for each in settings]
-    places = [f"{LABELS[name]} with d = {d:,}" for d in sizes for name in QUANTITIES]
+    places = [f"{each.label} with d = {d:,}" for d in sizes for each in RANK_ONE_QUANTITIES]
     size = Finding("the deviation over its predicted size", places, ratios.flat(), 0.7, 1.3)
     panel = Panel(
         "one step", "d", "RMS deviation of the squared error", power_law(sizes, deviation, slope, fitted), "xy"
@@ -166,7 +171,7 @@ def large_d(lab: Lab, n: int) -> Evidence:
     )
     if not lab.thorough:
         return Evidence([finding, size], summary, lambda: [panel])
-    long = _all_track(lab, n // 64, [replace(each, steps=600) for each in settings[1:]])
+    long = _all_track(lab, n // 64, [each._replace(steps=600) for each in settings[1:]])
     return replace(
         long,
         findings=[finding, size, *long.findings],
@@ -175,7 +180,7 @@ def large_d(lab: Lab, n: int) -> Evidence:
     )
 
 
-@claim("Predicted bands cover the runs", trials=2048)
+@claim("Predicted bands cover the runs", trials=2048, family=FAMILY)
 def band_coverage(lab: Lab, n: int) -> Evidence:
     """A predicted 90% band for the squared error holds 87% to 93% of the runs, early, midway and late. It is tested
     in three settings with d ≥ 200, m ≤ d/4 and a starting overlap of 0.6 or more, from 100 samples on."""
@@ -186,7 +191,7 @@ def band_coverage(lab: Lab, n: int) -> Evidence:
     } | ({"d ≠ d̃": Setting(Problem(2000, 0.3, 500), ProxLinear(200, 10), NEAR, 200)} if lab.thorough else {})
     shares, places, progress, labels, bands = [], [], [], [], {}
     for label, setting in settings.items():
-        bands[label], runs = trajectory.predicted(setting).theory, lab.runs(setting, n)
+        bands[label], runs = trajectory.predicted(setting).curves, lab.runs(setting, n)
         low, high = bands[label]["sq_error_low"].values, bands[label]["sq_error_high"].values
         inside = (low <= runs.sq_error) & (runs.sq_error <= high)
         for step in (-(-100 // setting.method.m), setting.steps // 2, setting.steps):

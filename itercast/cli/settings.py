@@ -1,0 +1,191 @@
+"""The options that make up a setting, declared once for every command that takes one."""
+
+import inspect
+import json
+from collections.abc import Callable
+from dataclasses import dataclass, fields
+from functools import cached_property, wraps
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any
+
+from typer import Option
+
+from itercast.cli.options import Load, count, numbers
+
+if TYPE_CHECKING:
+    from itercast.model import AbstractProblem, Method, Setting
+
+_DEFAULTS = {"d": 200, "sigma": 0.1, "m": 32, "steps": 100}
+
+
+def _of(panel: str, help: str, *names: str, default: str | bool = False, **more: Any) -> Any:
+    return Option(*names, help=help, show_default=default, rich_help_panel=panel, **more)
+
+
+def _whole(panel: str, help: str, *names: str, default: str | bool = False) -> Any:
+    return _of(panel, help, *names, default=default, parser=count, metavar="N")
+
+
+@dataclass(frozen=True)
+class ProblemOptions:
+    """None stands for an option that was not given."""
+
+    d: Annotated[int | None, _whole("Problem", "Dimension of μ.", "--d", default="200")] = None
+    d_tilde: Annotated[int | None, _whole("Problem", "Dimension of ν, if not d.")] = None
+    sigma: Annotated[float | None, _of("Problem", "Standard deviation of the noise.", default="0.1")] = None
+    spectrum: Annotated[str | None, _of("Problem", "A power law's exponent, eigenvalues with commas, or a file.")] = (
+        None
+    )
+    spectrum_tilde: Annotated[str | None, _of("Problem", "The same for ν's side, if it differs.")] = None
+    rank: Annotated[int | None, _whole("Problem", "Of the truth, in matrix sensing.", default="1")] = None
+    iterate_rank: Annotated[int | None, _whole("Problem", "Of the iterate, if it differs.")] = None
+    link: Annotated[str | None, _of("Problem", "identity, square, erf, tanh, relu or a formula, as in u^3 - u.")] = None
+    loss: Annotated[str | None, _of("Problem", "squared, huber, absolute or logistic.")] = None
+    units: Annotated[int | None, _whole("Problem", "The number of links that are summed.")] = None
+    outliers: Annotated[float | None, _of("Problem", "The share of gross outliers in y.")] = None
+    data: Annotated[Path | None, _of("Rows", "Least squares on this table, .npz file or folder.")] = None
+    y: Annotated[str | None, _of("Rows", "The column to explain.", "--y", default="y")] = None
+    x: Annotated[str | None, _of("Rows", "The columns of X, as for fit.", "--x", default="all the others")] = None
+    z: Annotated[str | None, _of("Rows", "The columns of Z, for the bilinear model.", "--z")] = None
+    intercept: Annotated[bool | None, _of("Rows", "Add a column of ones.", "--intercept")] = None
+    standardise: Annotated[bool | None, _of("Rows", "Centre and scale the columns.", "--standardise")] = None
+    pilot: Annotated[bool | None, _of("Rows", "The rows are a sample of a larger stream.", "--pilot")] = None
+    decimal: Annotated[str | None, _of("Rows", "A table's decimal mark, . or ,", default="detected")] = None
+    encoding: Annotated[str | None, _of("Rows", "A table's text encoding.", default="utf-8")] = None
+    start: Annotated[
+        str | None,
+        _of("Problem", "An overlap with the truth, α,β,α̃,β̃, or random.", "--start", "--overlap", default="0.9"),
+    ] = None
+    load: Load = None
+    problem: Annotated[str | None, _of("Problem", "The name of a kind of problem that was loaded.")] = None
+    other: Annotated[list[str] | None, _of("Problem", "NAME=VALUE, for any other setting.", "--set")] = None
+
+    @property
+    def files(self) -> list[Path | None]:
+        """Those that are read."""
+        stored = self._stored.get("problem", {}).get("data")
+        names = [name for name in (self.spectrum, self.spectrum_tilde, stored) if name and Path(name).exists()]
+        return [self.data, *map(Path, names), *(self.load or [])]
+
+    @cached_property
+    def built_problem(self) -> "AbstractProblem":
+        from itercast.problems import kind_taking, problem_named
+
+        skipped = "start", "load", "problem", "other"
+        given = {each.name: getattr(self, each.name) for each in fields(ProblemOptions) if each.name not in skipped}
+        given = {name: _parsed(name, value) for name, value in given.items() if value is not None}
+        stored = dict(self._stored.get("problem", {}))
+        name = self.problem or stored.pop("name", None)
+        kind = problem_named(name) if name else kind_taking([*given, *stored, *self.others])
+        keys = kind.keys()
+        given |= {name: value for name, value in self.others.items() if name in keys}
+        defaults = {name: _DEFAULTS[name] for name in ("d", "sigma") if name in keys}
+        if isinstance(given.get("spectrum"), str | list):  # it shows d
+            defaults.pop("d", None)
+        return kind.from_settings(defaults | stored | given)
+
+    @property
+    def built_start(self) -> Any:
+        start = self._stored.get("start") if self.start is None else _parsed("start", self.start)
+        return None if start is None else self.built_problem.start_from(start)
+
+    @cached_property
+    def others(self) -> dict[str, Any]:
+        pairs = [word.partition("=") for word in self.other or []]
+        if not all(name and value for name, _, value in pairs):
+            raise ValueError(f"--set takes NAME=VALUE, got {self.other}")
+        return {name.replace("-", "_"): _plain(value) for name, _, value in pairs}
+
+    def method_of(self, name: str, m: int, **settings: Any) -> "Method":
+        from itercast.algorithms import method_named
+
+        keys = self.built_problem.keys()
+        others = {name: value for name, value in self.others.items() if name not in keys}
+        return method_named(name).of(
+            m, **{name: value for name, value in settings.items() if value is not None} | others
+        )
+
+    @property
+    def _stored(self) -> dict[str, Any]:
+        return {}
+
+
+@dataclass(frozen=True)
+class SettingOptions(ProblemOptions):
+    method: Annotated[str | None, _of("Method", "prox_linear, sgd or alt_min.", default="prox_linear")] = None
+    m: Annotated[int | None, _whole("Method", "Batch size.", "--m", default="32")] = None
+    lam: Annotated[
+        str | None, _of("Method", "Inverse step size λ, or one for each step with commas.", default="d(1 + σ²)/m")
+    ] = None
+    momentum: Annotated[float | None, _of("Method", "For SGD.")] = None
+    weight_decay: Annotated[float | None, _of("Method", "For SGD and prox-linear.")] = None
+    steps: Annotated[int | None, _whole("Method", "Number of steps.", default="100")] = None
+    plan: Annotated[Path | None, _of("Method", "Take the settings from a saved plan. Others override them.")] = None
+
+    @property
+    def files(self) -> list[Path | None]:
+        return [*super().files, self.plan]
+
+    def setting(self) -> "Setting":
+        from itercast.model import checked_setting
+
+        stored = dict(self._stored.get("method", {}))
+        name = stored.pop("name", "prox_linear")
+        given = {"m": self.m, "momentum": self.momentum, "weight_decay": self.weight_decay}
+        given["lam"] = None if self.lam is None else _one_or_all(numbers("lam", self.lam))
+        values: dict[str, Any] = (
+            {"m": _DEFAULTS["m"]} | stored | {name: value for name, value in given.items() if value is not None}
+        )
+        method = self.method_of(self.method or name, **values)
+        if "lam" not in values:
+            method = method.usual(self.built_problem)
+        steps = self._stored.get("steps", _DEFAULTS["steps"]) if self.steps is None else self.steps
+        return checked_setting(self.built_problem, method, self.built_start, steps)
+
+    @cached_property
+    def _stored(self) -> dict[str, Any]:
+        if self.plan is None:
+            return {}
+        from itercast.tune.plan import stored_settings
+
+        return stored_settings(self.plan)
+
+
+def with_options(command: Callable[..., Any]) -> Callable[..., Any]:
+    """Typer sees the fields of the command's first parameter as options of the command itself."""
+    first, *own = inspect.signature(command).parameters.values()
+    shared = [
+        inspect.Parameter(each.name, inspect.Parameter.KEYWORD_ONLY, default=None, annotation=each.type)
+        for each in fields(first.annotation)
+    ]
+
+    @wraps(command)
+    def run(**values: Any) -> Any:
+        return command(first.annotation(**{each.name: values.pop(each.name) for each in shared}), **values)
+
+    parameters = [*(each.replace(kind=inspect.Parameter.KEYWORD_ONLY) for each in own), *shared]
+    run.__signature__ = inspect.Signature(parameters)  # type: ignore[attr-defined]
+    run.__annotations__ = {each.name: each.annotation for each in parameters}
+    return run
+
+
+def _parsed(name: str, value: Any) -> Any:
+    if name == "data":
+        return str(value)
+    if name not in ("start", "spectrum", "spectrum_tilde"):
+        return value
+    try:
+        return _one_or_all(numbers(name, value))
+    except ValueError:
+        return value  # a word or a file, which the problem reads or refuses
+
+
+def _one_or_all(values: list[float]) -> Any:
+    return values[0] if len(values) == 1 else values
+
+
+def _plain(text: str) -> Any:
+    try:
+        return json.loads(text)
+    except ValueError:
+        return text

@@ -1,0 +1,1 @@
+"""Rank-one sensing on white features, whose state is four numbers."""

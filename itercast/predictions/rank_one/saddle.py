@@ -1,0 +1,177 @@
+"""How far one batch's solution falls from the recursion's: its covariance, and its mean to order 1/d.
+
+The recursion's move is the saddle point x = (δ₀, δ₁, δ₂, u, ũ, p, q) of
+
+    Σ penaltyⱼ δⱼ² + E[ρ²/D] + u(a − load_p/p) + ũ(b − load_q/q),
+
+and a batch solves the same problem with an average of m samples. docs/mathematics.md derives the corrections below.
+Lane 0 holds the saddle point and lane j + 1 a nudge in xⱼ, so one pass gives the gradient of a correction.
+"""
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+
+from itercast.compiled import inline, inner
+from itercast.compiled.lanes import WIDTH, Lanes, Rows, aligned, as_rows, lane, lane_numbers, spread, where
+from itercast.predictions.rank_one.expansions import ORDERS, expand
+from itercast.predictions.rank_one.moments import Quadrature, integrand, place_nodes, quadrature
+from itercast.support.checks import Array
+
+_U, _P = 3, 5  # where u and p stand in x
+_NUDGE = 1e-6
+_ORDERS = np.array(ORDERS)
+_FACTORS = np.array(
+    [math.prod([*range(1, 2 * a, 2), *range(1, 2 * b, 2)]) / math.factorial(k - 1) for a, b, k in ORDERS]
+)
+
+
+class Saddle(NamedTuple):
+    k: tuple[float, float, float, float]  # what is left of the residual: its coefficients on gg̃, hg̃, gh̃ and hh̃
+    sigma2: float
+    penalty: tuple[float, float, float]
+    u: tuple[float, float]
+    p: tuple[float, float]
+    load: tuple[float, float]
+    m: float
+
+
+class Work(NamedTuple):
+    """A prediction's working memory."""
+
+    rule: Quadrature
+    moments: Array
+    matrices: Array
+    offset: Array  # E x − x̄ for δ₀, δ₁, δ₂, u and ũ
+    scatter: Array  # their covariance
+    mean: Array  # of α, β², α̃ and β̃² after one batch
+    covariance: Array
+
+
+def workspace() -> Work:
+    shapes = (5,), (5, 5), (4,), (4, 4)
+    return Work(quadrature(), aligned(len(ORDERS) + 15), aligned(4, 7, 7), *(np.zeros(shape) for shape in shapes))
+
+
+@inner
+def fluctuate(at: Saddle, free: Array, work: Work) -> None:
+    """Fill `work.offset` and `work.scatter`. Only the unknowns listed in `free` move."""
+    matrices = as_rows(work.matrices)
+    H, C, inverse, product = matrices[0], matrices[1], matrices[2], matrices[3]
+    size = math.sqrt(at.k[0] ** 2 + at.k[1] ** 2 + at.k[2] ** 2 + at.k[3] ** 2 + at.sigma2 + at.u[0] + at.u[1]) + 1e-70
+    scales = size, size, size, size**2, size**2, at.p[0], at.p[1]
+    u = at.u[0] + _nudge(_U, scales), at.u[1] + _nudge(_U + 1, scales)
+    p = at.p[0] + _nudge(_P, scales), at.p[1] + _nudge(_P + 1, scales)
+    _derivatives(at, scales, u, p, work, H, C)
+    _invert(H, free, inverse)
+
+    # m times the second-order shift in the saddle's value: −½tr(H⁻¹C) from the samples, the rest from the Wisharts.
+    shift = spread(0.0)
+    for i in free:
+        for j in free:
+            shift -= 0.5 * inverse[i, j] * (C[i, j] + (H[i, j + 2] if _is_u(i) and _is_u(j) else spread(0.0)))
+        if _is_u(i):
+            shift += u[i - _U] / p[i - _U]
+    _add_wishart_terms(at, free, H, inverse, C)
+
+    for i in free:
+        for j in free:
+            product[i, j] = spread(0.0)
+            for k in free:
+                product[i, j] += inverse[i, k] * C[k, j]
+    for i in free:
+        if i < _P:
+            work.offset[i] = 0.0
+            for j in free:
+                slope = (lane(shift, j + 1) - lane(shift, 0)) / (_NUDGE * scales[j])
+                work.offset[i] -= lane(inverse[i, j], 0) * slope / at.m
+                entry = spread(0.0)
+                for k in free:
+                    entry += product[i, k] * inverse[j, k]
+                if j < _P:
+                    work.scatter[i, j] = lane(entry, 0) / at.m
+
+
+@inner
+def _derivatives(at: Saddle, scales: tuple[float, ...], u: Lanes, p: Lanes, work: Work, H: Rows, C: Rows) -> None:
+    """The Hessian H of the saddle function, and the covariance C of one sample's gradient."""
+    M = as_rows(work.moments)
+    _all_moments(p[0], p[1], work.rule, M)
+    for i in range(7):
+        for j in range(7):
+            H[i, j] = C[i, j] = spread(0.0)
+    k0, k1, k2 = at.k[0] - _nudge(0, scales), at.k[1] - _nudge(1, scales), at.k[2] - _nudge(2, scales)
+    expand(k0, k1, k2, spread(at.k[3]), spread(at.sigma2), u[0], u[1], M, H, C)
+    for i in range(3):
+        H[i, i] += 2 * at.penalty[i]
+    for side in range(2):
+        H[_U + side, _P + side] += at.load[side] / p[side] ** 2
+        H[_P + side, _P + side] -= 2 * at.load[side] * u[side] / p[side] ** 3
+    for i in range(7):
+        for j in range(i):
+            H[i, j], C[i, j] = H[j, i], C[j, i]
+
+
+@inner
+def _all_moments(p: Lanes, q: Lanes, rule: Quadrature, M: Rows) -> None:
+    count = len(_ORDERS)
+    xs, ys, ts = M[count:], M[count + 5 :], M[count + 10 :]  # scratch, for powers
+    for j in range(count):
+        M[j] = spread(0.0)
+    for i in range(WIDTH * place_nodes(lane(p, 0), lane(q, 0), rule)):
+        t, weight = rule.nodes[0, i // WIDTH, i % WIDTH], rule.nodes[1, i // WIDTH, i % WIDTH]
+        base, x, y = integrand(t, weight, p, q)
+        xs[0], ys[0], ts[0] = base, spread(1.0), spread(1.0)
+        for n in range(1, 5):
+            xs[n], ys[n], ts[n] = xs[n - 1] * x, ys[n - 1] * y, ts[n - 1] * t
+        for j in range(count):
+            M[j] += xs[_ORDERS[j, 0]] * ys[_ORDERS[j, 1]] * ts[_ORDERS[j, 2] - 1]
+    for j in range(count):
+        M[j] *= _FACTORS[j]
+
+
+@inner
+def _invert(H: Rows, free: Array, out: Rows) -> None:
+    """Gauss–Jordan. With the rows of u and p exchanged, H is block triangular and needs no other pivoting."""
+    for i in free:
+        for j in free:
+            out[i, j] = H[i + 2 if _is_u(i) else i - 2 if i >= _P else i, j]
+    for k in free:
+        pivot, out[k, k] = 1 / out[k, k], spread(1.0)
+        for j in free:
+            out[k, j] *= pivot
+        for i in free:
+            if i != k:
+                factor, out[i, k] = out[i, k], spread(0.0)
+                for j in free:
+                    out[i, j] -= factor * out[k, j]
+    for i in free:
+        for j in free:
+            if _is_u(j):
+                out[i, j], out[i, j + 2] = out[i, j + 2], out[i, j]
+
+
+@inner
+def _add_wishart_terms(at: Saddle, free: Array, H: Rows, inverse: Rows, C: Rows) -> None:
+    """Samples share the Wishart matrices, which correlates their gradients in δ and p. It matters as m nears d."""
+    for s in free:
+        if s >= _P:
+            C[s, s] -= 2 * at.load[s - _P] * (at.u[s - _P] / at.p[s - _P] ** 2) ** 2
+            for t in free:
+                for i in free:
+                    if t >= _P and not _is_u(i):
+                        left = H[i, s] * inverse[s - 2, t]
+                        for j in free:
+                            if not _is_u(j):
+                                C[i, j] += left * H[t, j]
+
+
+@inline
+def _nudge(index: int, scales: tuple[float, ...]) -> Lanes:
+    return where((lane_numbers() - (index + 1)) ** 2 < 0.5, _NUDGE * scales[index], 0.0)
+
+
+@inline
+def _is_u(index: int) -> bool:
+    return _U <= index < _P

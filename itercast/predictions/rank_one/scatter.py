@@ -1,0 +1,68 @@
+"""How far runs will stray from the recursion, at a cost that hardly grows with the number of steps.
+
+Short steps are merged. Steps λ₁, λ₂, … on m samples each have the drift and the variance of one step with
+1/λ = Σ 1/λᵢ on m(Σ 1/λᵢ)²/Σ 1/λᵢ² samples.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from itercast.model import Setting
+from itercast.predictions.rank_one.bands import POWERS, Spread, spread_along
+from itercast.predictions.rank_one.recursion import Equations, course_of, follow
+from itercast.predictions.theory import Expectation, Scatter
+from itercast.support.checks import Array
+
+_MOST_BLOCKS = 5000
+
+
+class Marks(NamedTuple):
+    """The recursion and its spread, at some steps."""
+
+    step: Array
+    path: Array
+    spread: Spread
+
+    def scatter(self) -> Scatter:
+        mean, variance = self.spread
+        with np.errstate(all="ignore"):
+            width = np.sqrt(variance[-1]) / mean[-1]
+            offset = np.log(mean[-1] / self.path[-1]) - width**2 / 2
+            wander = np.sqrt(variance[[0, 2]] / _squared_norms(self.path)).max(axis=0)
+        return Scatter(self.step, offset, width, wander)
+
+    def expectation(self, step: Array) -> Expectation:
+        mean, variance = self.spread
+        alphas = [0, 2]
+        with np.errstate(all="ignore"):
+            plain = self.path**POWERS
+            offset = np.log(mean / plain)
+            scatter = np.sqrt(variance) / mean
+            half_norms = np.sqrt(_squared_norms(self.path)) / 2
+            offset[alphas] = (mean - plain)[alphas] / half_norms
+            scatter[alphas] = np.sqrt(variance[alphas]) / half_norms
+        exact = (mean == plain) & (variance == 0)
+        offset[exact] = scatter[exact] = 0
+        broken = np.logical_or.accumulate(~(np.isfinite(offset) & (scatter < 2)).all(axis=0))
+        offset[:, broken] = 0
+        scatter[:, broken] = 1e9
+        return Expectation(*(np.array([np.interp(step, self.step, row) for row in rows]) for rows in (offset, scatter)))
+
+
+def merged_marks(equations: Equations, setting: Setting, path: Array, resolution: float) -> Marks:
+    """At the ends of blocks, each of which moves about the share `resolution` of the way to the truth."""
+    rate = 1 / np.maximum(setting.schedule, 1e-100)  # a method with no λ goes the whole way in each step
+    with np.errstate(all="ignore"):
+        progress = np.fmin(rate * np.maximum(_squared_norms(path[:, :-1]).max(axis=0), 1) / resolution, 1)
+        ends = np.flatnonzero(np.diff(np.cumsum(progress) // 1, prepend=0)) + 1
+        step = np.unique(np.concatenate([[0], ends, np.flatnonzero(progress == 1), [len(rate)]]))[: _MOST_BLOCKS + 1]
+        total = np.add.reduceat(rate[: step[-1]], step[:-1])
+        squares = np.add.reduceat(rate[: step[-1]] ** 2, step[:-1])
+        course = course_of(setting, 1 / total, np.empty((5, len(step))))._replace(merged=total**2 / squares)
+    follow(equations, course)
+    return Marks(step, course.out, spread_along(equations, course, course.out))
+
+
+def _squared_norms(path: Array) -> Array:
+    return path[[0, 2]] ** 2 + path[[1, 3]] ** 2  # type: ignore[no-any-return]

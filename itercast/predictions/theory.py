@@ -1,0 +1,177 @@
+"""The interface of a theory. It knows no simulator."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Mapping
+from typing import Any, ClassVar, NamedTuple, TypeAlias
+
+import numpy as np
+
+from itercast.model import AbstractProblem, Method, Setting
+from itercast.model.pairs import Pairs
+from itercast.predictions.steering import Steering
+from itercast.support.checks import Array
+
+Curves: TypeAlias = dict[str, Array]  # over the steps from 0, by name
+NEVER = np.zeros(1, dtype=bool)  # a `stop` that nobody sets
+_EPS = float(np.finfo(float).eps)
+
+
+class Expectation(NamedTuple):
+    """Where the mean of the runs lies at a finite size. Arrays are over (quantity, step), each on its own scale."""
+
+    offset: Array  # of the mean from the curve. It is 0 where the expansion has broken down
+    scatter: Array  # one run's standard deviation. It is huge there
+
+
+class Scatter(NamedTuple):
+    """How far runs stray from the curve, at some of its steps. Where the expansion breaks down, the numbers are NaN."""
+
+    step: Array  # it may stop short of the last
+    offset: Array  # ln(the runs' median squared error / the curve's)
+    width: Array  # the standard deviation of ln(squared error)
+    wander: Array  # that of an overlap with the truth
+
+
+class Theory(ABC):
+    """The predicted curves of one setting. Subclass this, or `Recursion`, and register it with `theory_for`.
+
+    setting: what is predicted. Its parts are `self.problem`, `self.method` and `self.steps`.
+
+    Only `curves` is needed. `compare` then allows the declared `margin`, and `tune` confirms its plans by runs.
+    docs/extending.md has an example.
+    """
+
+    margin: ClassVar[float] = 0.1  # on |ln(mean of the runs / prediction)|
+    is_theorem: ClassVar[bool] = False  # whether the method's safe range is one that a cited theorem covers
+    gives_mean: ClassVar[bool] = False  # whether the curve is the runs' mean, however widely they scatter
+    has_scatter: ClassVar[bool] = False  # whether `scatter` is written
+    band_source: ClassVar[str | None] = None  # in words, if there is a band
+    has_quick_band: ClassVar[bool] = False
+
+    def __init__(self, setting: Setting) -> None:
+        self.setting = setting
+        self.problem: Any = setting.problem
+        self.method: Any = setting.method
+        self.steps = setting.steps
+
+    @classmethod
+    def covers(cls, setting: Setting) -> bool:
+        """For a theory of only some settings of its problem and method."""
+        return True
+
+    @abstractmethod
+    def curves(self, stop: Array = NEVER) -> Curves:
+        """`sq_error`, which is infinite after an overflow, and other quantities. Stop once stop[0] is set."""
+
+    def band(self, curves: Curves, level: float, stop: Array = NEVER) -> Curves:
+        """NAME_low and NAME_high for the quantities, and `sq_error_mean`."""
+        raise ValueError(f"the theory of {self.method.title} on {self.problem.title} has no noise term, so no band")
+
+    def margins(self, descent: Array) -> Array:
+        """For each step, given the e-foldings that the error has fallen by then."""
+        return np.full(len(descent), self.margin)
+
+    def expectation(self, step: Array) -> Expectation | None:
+        """With it, `compare` judges against the corrected mean, by a margin far below `margins`."""
+        return None
+
+    def scatter(self, curves: Curves, resolution: float) -> Scatter | None:
+        """With it, `tune` needs no runs wherever the scatter is small. The resolution is in e-foldings."""
+        return None
+
+    def steering(self) -> Steering:
+        """The final error of any schedule, for `tune`."""
+        return Steering(self.setting, lambda setting: float(type(self)(setting).curves()["sq_error"][-1]))
+
+    def caveats(self) -> list[str]:
+        """What results should say of this setting."""
+        return []
+
+    def plan_notes(self) -> list[str]:
+        """What a plan that ends in this setting should say."""
+        return self.caveats()
+
+    def too_small(self) -> str | None:
+        """Why the default margin cannot support an agreement at this size, if it cannot."""
+        return None
+
+    @property
+    def in_proven_range(self) -> bool:
+        return self.is_theorem and self.method.in_safe_range(self.problem, self.steps)
+
+    @property
+    def rounding_floor(self) -> float:
+        """The squared error below which rounding, and no longer the method, shapes a curve."""
+        return float(100 * (_EPS * max(self.setting.schedule.max(initial=0), 1)) ** 2)
+
+
+class Recursion(Theory):
+    """A `Theory` that is written a step at a time, on a state of any form.
+
+    setting: as for `Theory`.
+    """
+
+    @abstractmethod
+    def begin(self, start: Any) -> Any:
+        """The state before the first step."""
+
+    @abstractmethod
+    def advance(self, state: Any, t: int) -> Any:
+        """The state after step t, which counts from 0."""
+
+    @abstractmethod
+    def observe(self, state: Any) -> Mapping[str, float]:
+        """`sq_error`, and any other of the problem's quantities."""
+
+    def curves(self, stop: Array = NEVER) -> Curves:
+        state = self.begin(self.setting.start)
+        first = self.observe(state)
+        if "sq_error" not in first:
+            raise ValueError(f"{type(self).__name__}.observe must give sq_error, but it gave {[*first]}")
+        curves = {name: np.full(self.steps + 1, np.nan) for name in first}
+        with np.errstate(all="ignore"):  # an overflow is a result here
+            for t in range(self.steps + 1):
+                try:
+                    state = self.advance(state, t - 1) if t else state
+                    values = self.observe(state)
+                except OverflowError:
+                    break
+                for name, curve in curves.items():
+                    curve[t] = values[name]
+                if stop[0] or not values["sq_error"] < np.inf:
+                    break
+        return curves | {"sq_error": np.fmin(curves["sq_error"], np.inf)}
+
+
+THEORIES: Pairs[Theory] = Pairs()
+
+
+def theory_for(problem: type[AbstractProblem], *methods: type[Method]) -> Callable[[type[Theory]], Any]:
+    """Register a theory, as a decorator on its class.
+
+    problem: the kind of problem that it predicts.
+    methods: the kinds of method. Their subclasses are not included.
+
+    Returns the decorator.
+
+    >>> from itercast import Method, Problem
+    >>> class Idle(Method):
+    ...     def step(self, theta, batch, t):
+    ...         return theta
+    >>> @theory_for(Problem, Idle)
+    ... class Still(Theory):
+    ...     def curves(self, stop=None):
+    ...         return {"sq_error": np.full(self.steps + 1, self.setting.start.sq_error)}
+    """
+    return THEORIES.register(problem, *methods)
+
+
+def has_theory(setting: Setting) -> bool:
+    return THEORIES.find(setting) is not None
+
+
+def theory_of(setting: Setting) -> Theory:
+    kind = THEORIES.find(setting)
+    if kind is None:
+        raise ValueError(f"there is no theory yet for {setting}. It can still be simulated")
+    return kind(setting)

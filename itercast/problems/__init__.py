@@ -1,0 +1,25 @@
+"""The built-in problems, and the starts that they take."""
+
+from collections.abc import Collection
+from inspect import isabstract
+
+from itercast.model.problem import KINDS, AbstractProblem
+from itercast.problems.sensing import Problem
+from itercast.problems.spectrum import PowerLaw
+from itercast.problems.starts import RandomStart, State, Vectors
+from itercast.support.checks import choose
+
+__all__ = ["PowerLaw", "Problem", "RandomStart", "State", "Vectors", "kind_taking", "problem_named"]
+
+_BUILT_IN = (Problem,)
+
+
+def kind_taking(keys: Collection[str]) -> type[AbstractProblem]:
+    """The first built-in kind of problem that takes the most of these keys."""
+    return max(_BUILT_IN, key=lambda kind: len(set(keys) & set(kind.keys())))
+
+
+def problem_named(name: str) -> type[AbstractProblem]:
+    """A built-in kind of problem, or one whose class has been defined since."""
+    kinds = {known: kind for known, kind in KINDS.items() if not isabstract(kind)}
+    return choose("problem", name.lower().replace("-", "_"), kinds)

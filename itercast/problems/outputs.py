@@ -1,0 +1,65 @@
+"""A model of a few projections, as kernels take it: its output, its gradient, and how y is drawn."""
+
+import math
+from typing import NamedTuple
+
+from itercast.compiled import inner
+from itercast.compiled.pointers import call_address
+from itercast.model.losses import LossShape
+from itercast.support.checks import Array
+
+IDENTITY, SQUARE, ERF, TANH, RELU = range(5)  # any larger number is the address of a user's compiled link
+
+
+class Output(NamedTuple):
+    """With two views f = Σ uₐũₐ, and with one f = Σ link(uₐ)."""
+
+    link: int
+    loss: LossShape
+    sigma: float
+    outliers: float  # their share
+    outlier_scale: float
+
+
+@inner
+def evaluate(link: int, u: Array, first: int, count: int, f: Array, slopes: Array) -> None:
+    """From the projections u[view, first : first + count, n], fill f[n] and its gradient in slopes[view, :count, n]."""
+    for n in range(len(f)):
+        f[n] = 0.0
+    for a in range(count):
+        if len(u) == 1:
+            add_link(link, u[0, first + a], f, slopes[0, a])
+            continue
+        left, right = u[0, first + a], u[1, first + a]
+        slope, slopet = slopes[0, a], slopes[1, a]
+        for n in range(len(f)):
+            f[n] += left[n] * right[n]
+            slope[n], slopet[n] = right[n], left[n]
+
+
+@inner
+def add_link(link: int, u: Array, f: Array, slope: Array) -> None:
+    """Add link(u) to f, and put its derivative in `slope`."""
+    if link == IDENTITY:
+        for n in range(len(u)):
+            f[n] += u[n]
+            slope[n] = 1.0
+    elif link == SQUARE:
+        for n in range(len(u)):
+            f[n] += u[n] * u[n]
+            slope[n] = 2 * u[n]
+    elif link == ERF:
+        for n in range(len(u)):
+            f[n] += math.erf(u[n])
+            slope[n] = 2 / math.sqrt(math.pi) * math.exp(-u[n] * u[n])
+    elif link == TANH:
+        for n in range(len(u)):
+            value = 1 - 2 / (math.exp(2 * u[n]) + 1)  # several times faster than the library's
+            f[n] += value
+            slope[n] = 1 - value * value
+    elif link == RELU:
+        for n in range(len(u)):
+            f[n] += 0.0 if u[n] < 0 else u[n]
+            slope[n] = 1.0 if u[n] > 0 else 0.0
+    else:
+        call_address(link, u, f, slope)

@@ -1,0 +1,181 @@
+"""Low-rank matrix sensing."""
+
+import math
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from itercast.algorithms import sensing
+from itercast.algorithms.linear import times
+from itercast.model import SQ_ERROR, Quantity
+from itercast.model.fields import optional
+from itercast.model.losses import SQUARED
+from itercast.model.problem import Difficulty, Samples
+from itercast.problems.designs import Design
+from itercast.problems.gaussian import MOST_COLUMNS, Curvature, GaussianProblem
+from itercast.problems.outputs import IDENTITY, Output
+from itercast.problems.spectrum import Spectrum, size_of
+from itercast.problems.starts import COORDINATES, MAX_SCALE, State, Vectors, sq_error
+from itercast.support.checks import Array, number, whole
+
+RANK_ONE_QUANTITIES = (
+    Quantity("alpha", "α", "linear", COORDINATES[:2]),
+    Quantity("beta", "β", "square", COORDINATES[:2]),
+    Quantity("alpha_tilde", "α̃", "linear", COORDINATES[2:]),
+    Quantity("beta_tilde", "β̃", "square", COORDINATES[2:]),
+    SQ_ERROR,
+)
+_SADDLE = 0.5  # a squared error above this has not got away from zero, where it is 1
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Problem(GaussianProblem):
+    """Matrix sensing: y = Σₐ ⟨x, μ★ₐ⟩⟨z, ν★ₐ⟩ + σε, with independent normal x ∈ ℝᵈ, z ∈ ℝ^d̃ and ε.
+
+    d: may be left out if the spectrum shows it.
+    sigma: σ.
+    d_tilde: d̃, by default d.
+    spectrum: of x, as eigenvalues, a covariance matrix or a `PowerLaw`. By default x is standard normal.
+    spectrum_tilde: of z. By default that of x, if it is a power law or d̃ = d.
+    rank: of the truth. Each of its projections has unit variance, unless `Vectors` gives it.
+    iterate_rank: by default the truth's.
+    design: the law of the rows, as for `simulate`.
+
+    >>> print(Problem(d=200, sigma=0.1, spectrum=1, rank=2))
+    d = 200, σ = 0.1, spectrum 1/j^1, rank 2
+    """
+
+    d: int = None  # type: ignore[assignment]
+    sigma: float = 0.0
+    d_tilde: int = None  # type: ignore[assignment]
+    spectrum: Any = optional(None)
+    spectrum_tilde: Any = optional(None)
+    rank: int = optional(1)
+    iterate_rank: int | None = optional(None)
+    design: Design = optional(Design())
+
+    name = "sensing"
+    title = "matrix sensing"
+
+    def __post_init__(self) -> None:
+        d = whole("d", size_of(self.spectrum) if self.d is None else self.d, 3)
+        d_tilde = size_of(self.spectrum_tilde) or d if self.d_tilde is None else self.d_tilde
+        self._set(d=d, sigma=number("sigma", self.sigma, 0, MAX_SCALE), d_tilde=whole("d_tilde", d_tilde, 3))
+        for name, size in (("spectrum", self.d), ("spectrum_tilde", self.d_tilde)):
+            if getattr(self, name) is not None:
+                self._set(**{name: Spectrum.of(name, getattr(self, name), size)})
+        most = min(MOST_COLUMNS, self.d_min // 2)
+        self._set(rank=whole("rank", self.rank, 1, most))
+        if self.iterate_rank is not None:
+            width = whole("iterate_rank", self.iterate_rank, 1, most)
+            self._set(iterate_rank=None if width == self.rank else width)
+
+    @cached_property
+    def views(self) -> tuple[Spectrum, ...]:
+        first = self.spectrum or Spectrum(self.d)
+        shared = self.d_tilde == self.d or not isinstance(first.source, np.ndarray)
+        return first, self.spectrum_tilde or Spectrum.of("spectrum", first if shared else None, self.d_tilde)
+
+    @property
+    def widths(self) -> tuple[int, int]:
+        return self.rank, self.iterate_rank or self.rank
+
+    @cached_property
+    def is_rank_one(self) -> bool:
+        return self.widths == (1, 1)
+
+    @property
+    def d_max(self) -> int:
+        return max(self.d, self.d_tilde)
+
+    @property
+    def d_min(self) -> int:
+        return min(self.d, self.d_tilde)
+
+    @property
+    def quantities(self) -> tuple[Quantity, ...]:
+        return RANK_ONE_QUANTITIES if self.is_rank_one else (SQ_ERROR,)
+
+    @property
+    def compiled(self) -> Output:
+        return Output(IDENTITY, SQUARED.shape, self.sigma, 0.0, 0.0)
+
+    @cached_property
+    def curvature(self) -> Curvature:
+        trace = max(view.trace for view in self.views)
+        return Curvature(1.0, sum(view.top for view in self.views), (2 * self.widths[1] + 2) * trace)
+
+    def outputs_of(self, u: Sequence[Array]) -> tuple[Array, Sequence[Array]]:
+        products = u[0] * u[1]
+        return products[..., 0, :] if products.shape[-2] == 1 else products.sum(axis=-2), u[::-1]
+
+    def quantities_at(self, coordinates: Sequence[Array]) -> Mapping[str, Array]:
+        R, Rt = coordinates
+        if self.is_rank_one:
+            state = R[..., 0, 1], R[..., 1, 1], Rt[..., 0, 1], Rt[..., 1, 1]
+            return dict(zip(COORDINATES, state, strict=True), sq_error=sq_error(*state, R[..., 0, 0] * Rt[..., 0, 0]))
+        signs = np.where(np.arange(R.shape[-1]) < self.rank, -1.0, 1.0)
+        return {"sq_error": np.sum(((R * signs) @ Rt.mT) ** 2, axis=(-2, -1))}
+
+    def at_start(self, start: Any) -> Mapping[str, Any]:
+        if self.is_rank_one and isinstance(start, State):
+            return vars(start) | {"sq_error": start.sq_error}
+        return super().at_start(start)
+
+    def for_start(self, start: Any) -> "Problem":
+        if isinstance(start, Vectors) and (start.truth[0].shape[1], start.iterate[0].shape[1]) != self.widths:
+            return replace(self, rank=start.truth[0].shape[1], iterate_rank=start.iterate[0].shape[1])
+        return self
+
+    def ridge_step(self, theta: Array, samples: Samples, lam: float) -> Array | None:
+        X, Z, y = samples
+        return sensing.step(theta, X, Z, y, lam) if self.is_rank_one else None
+
+    def blocks(self) -> list[slice]:
+        return [slice(self.d), slice(self.d, None)] if self.is_rank_one else []
+
+    def block_jacobian(self, theta: Array, samples: Samples, index: int) -> Array:
+        other = 1 - index
+        return times(samples[other], theta[..., self.blocks()[other]])[..., None] * samples[index]
+
+    def least_error(self, samples: Any) -> Any:
+        """With a spectrum, weak directions are best left unlearned, and no limit on unbiased estimates applies."""
+        parameters = self.rank * (self.d + self.d_tilde - self.rank) if self.is_flat else 0
+        return self.sigma**2 * parameters / samples
+
+    def difficulty(self, start: Any) -> Difficulty:
+        if not isinstance(start, State):
+            return super().difficulty(start)._replace(saddle=math.inf if isinstance(start, Vectors) else _SADDLE)
+        L, Lt = start.norms
+        return Difficulty(L * Lt, max(L, Lt, 1) ** 2, self._flaw_in(start), _SADDLE * self.rank)
+
+    def settings(self, whole: bool = False) -> dict[str, Any]:
+        """A stored problem that has no name is this one."""
+        return {name: value for name, value in super().settings(whole).items() if name != "name"}
+
+    def _flaw_in(self, start: State) -> str | None:
+        L, Lt = start.norms
+        overlap = (start.alpha / L + start.alpha_tilde / Lt) / 2
+        if max(L, Lt) > 3 * min(L, Lt):
+            return f"the start's norms, {L:.3g} and {Lt:.3g}, are far from equal"
+        if not 1 / 4 < L * Lt < 4:
+            return f"the start's norm, {math.sqrt(L * Lt):.3g}, is far from the truth's norm of 1"
+        if start.alpha * start.alpha_tilde < 0:
+            return "the start's two sides have opposite signs, so runs leave a saddle at random times"
+        if abs(overlap) < 3 / math.sqrt(self.d):
+            return "the start has too little overlap with the truth, so runs set off at random times"
+        return None
+
+    def __str__(self) -> str:
+        parts = [f"d = {self.d:,}"]
+        if self.d_tilde != self.d:
+            parts.append(f"d̃ = {self.d_tilde:,}")
+        parts.append(f"σ = {self.sigma:g}")
+        if not self.is_flat:
+            parts.append(f"spectrum {' and '.join(dict.fromkeys(map(str, self.views)))}")
+        if not self.is_rank_one:
+            parts.append(f"rank {self.rank}" + (f" fitted with {self.iterate_rank}" if self.iterate_rank else ""))
+        return ", ".join(parts)

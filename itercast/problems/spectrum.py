@@ -1,0 +1,194 @@
+"""The covariance of normal features. Every method commutes with rotations, so only its eigenvalues matter."""
+
+import math
+from dataclasses import dataclass
+from functools import cached_property
+from numbers import Real
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from itercast.data import read_rows
+from itercast.data.arrays import real_array, require_finite
+from itercast.model.fields import described
+from itercast.support.checks import Array, number, require_memory
+
+_FAINTEST = 1e-14  # of the largest eigenvalue. All below it share a group
+_ROUNDING = 1e-10  # of a covariance matrix's largest entry
+
+
+@dataclass(frozen=True)
+class PowerLaw:
+    """Eigenvalues ∝ 1/j^decay for j = 1, …, d, with mean 1. Where a spectrum is wanted, a number stands for this.
+
+    decay: from 0 to 10.
+
+    >>> PowerLaw(1).eigenvalues(2).round(2)
+    array([1.33, 0.67])
+    """
+
+    decay: float = 1.0
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "decay", number("decay", self.decay, 0, 10))
+
+    def eigenvalues(self, d: int) -> Array:
+        require_memory(20.0 * d, f"a spectrum of {d:,} eigenvalues", "lower d")
+        values = np.arange(1.0, d + 1) ** -self.decay
+        return values / values.mean()  # type: ignore[no-any-return]
+
+
+class Groups(NamedTuple):
+    """Eigenvalues that are close enough to share an entry."""
+
+    values: Array  # their means
+    counts: Array
+    members: Array | None  # each eigenvalue's group, unless the spectrum is flat
+
+    def grams(self, columns: Array) -> Array:
+        """For each group, the Gram matrix of these columns' entries in it."""
+        if self.members is None:
+            return (columns.T @ columns)[None]
+        width = columns.shape[1]
+        grams = np.empty((len(self.values), width, width))
+        for a, b in zip(*np.triu_indices(width), strict=True):
+            grams[:, a, b] = grams[:, b, a] = np.bincount(self.members, columns[:, a] * columns[:, b])
+        return grams
+
+
+class Spectrum:
+    """Of one side. What it computes is kept, so that a prediction's cost is free of d after the first."""
+
+    def __init__(self, d: int, source: PowerLaw | Array | None = None) -> None:
+        """`source` is a power law, eigenvalues, a covariance matrix, or None for the identity."""
+        self.d = d
+        self.source = source
+        self._kept: dict[Any, Any] = {}
+
+    @classmethod
+    def of(cls, name: str, given: Any, d: int) -> "Spectrum":
+        if isinstance(given, Spectrum):
+            return given if given.d == d else cls.of(name, given.source, d)
+        if isinstance(given, Real):
+            given = PowerLaw(given)  # type: ignore[arg-type]
+        if given is None or isinstance(given, PowerLaw):
+            return cls(d, None if given == PowerLaw(0) else given)
+        source = real_array(name, given, 2 if np.ndim(given) == 2 and np.shape(given)[1] > 1 else 1).astype(float)
+        require_finite(name, source)
+        if set(source.shape) != {d}:
+            raise ValueError(f"{name} must hold {d:,} eigenvalues or be {d:,} × {d:,}, got shape {source.shape}")
+        if source.ndim == 2 and np.abs(source - source.T).max() > 1e-6 * np.abs(source).max():
+            raise ValueError(f"{name} is not symmetric, so it is not a covariance matrix")
+        spectrum = cls(d, None if source.ndim == 1 and (source == 1).all() else source)
+        if spectrum.values.min() < 0 or not 1e-100 < spectrum.values.max() < 1e100:
+            low, high = spectrum.values.min(), spectrum.values.max()
+            raise ValueError(f"{name} must have eigenvalues of 0 or more, and not all 0, got {low:.3g} to {high:.3g}")
+        return spectrum
+
+    @property
+    def is_flat(self) -> bool:
+        return self.source is None
+
+    @cached_property
+    def values(self) -> Array:
+        if self.source is None:
+            return np.ones(self.d)
+        if isinstance(self.source, PowerLaw):
+            return self.source.eigenvalues(self.d)
+        return self.source if self.source.ndim == 1 else self._decomposition[0]
+
+    @cached_property
+    def roots(self) -> Array:
+        return np.sqrt(self.values)
+
+    @cached_property
+    def trace(self) -> float:
+        return float(self.d if self.is_flat else self.values.sum())
+
+    @cached_property
+    def top(self) -> float:
+        return float(1 if self.is_flat else self.values.max())
+
+    @cached_property
+    def effective_size(self) -> float:
+        """(Σs)²/Σs², which plays the part of d in the gap between runs and theory."""
+        return float(self.d if self.is_flat else 1 / np.sum((self.values / self.trace) ** 2))
+
+    def rotated(self, columns: Array) -> Array:
+        """From the user's coordinates to the eigenbasis."""
+        return self._decomposition[1].T @ columns if np.ndim(self.source) == 2 else columns  # type: ignore[arg-type]
+
+    def groups(self, ratio: float) -> Groups:
+        """Eigenvalues within this ratio of each other share a group. At 1, only equal ones do."""
+        if self.is_flat:
+            return Groups(np.ones(1), np.array([float(self.d)]), None)
+        if ratio not in self._kept:
+            levels = (
+                np.log(np.maximum(self.values / self.top, _FAINTEST)) // math.log(ratio) if ratio > 1 else self.values
+            )
+            _, members, counts = np.unique(-levels, return_inverse=True, return_counts=True)
+            self._kept[ratio] = Groups(np.bincount(members, self.values) / counts, counts.astype(float), members)
+        return self._kept[ratio]  # type: ignore[no-any-return]
+
+    def patterns(self, truths: int, others: int) -> Array:
+        """Columns with orthonormal projections: those of the truth, and then those for the rest of a start.
+
+        They begin as patterns of signs, with (1, 1, …) first for the truth and (−1, 1, …) first for the rest.
+        """
+        numbers = np.r_[2 * np.arange(truths), 2 * np.arange(others) + 1]
+        signs = 1.0 - 2 * (np.bitwise_count(np.arange(1, self.d + 1)[:, None] & numbers) % 2)
+        triangle: Any = np.linalg.qr(self.roots[:, None] * signs, mode="r")
+        if len(triangle) < len(numbers) or np.abs(triangle.diagonal()).min() < 1e-7 * math.sqrt(self.trace):
+            raise ValueError("the spectrum has too few directions for this start: give it in full, as Vectors")
+        return signs @ np.linalg.inv(triangle * np.sign(triangle.diagonal())[:, None])  # type: ignore[no-any-return]
+
+    def pattern_grams(self, truths: int, others: int, ratio: float) -> Array:
+        """Of the patterns' projections, by group."""
+        if self.is_flat:
+            return np.eye(truths + others)[None]
+        key = truths, others, ratio
+        if key not in self._kept:
+            self._kept[key] = self.groups(ratio).grams(self.roots[:, None] * self.patterns(truths, others))
+        return self._kept[key]  # type: ignore[no-any-return]
+
+    def description(self, whole: bool) -> Any:
+        if isinstance(self.source, PowerLaw):
+            return self.source.decay
+        return described(self.source, whole) if whole else self._brief
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Spectrum) and (self.d, self.description(False)) == (other.d, other.description(False))
+
+    def __hash__(self) -> int:
+        return hash(self.d)
+
+    def __repr__(self) -> str:
+        return repr(self.source if isinstance(self.source, PowerLaw) else self._brief)
+
+    def __str__(self) -> str:
+        if isinstance(self.source, PowerLaw):
+            return f"1/j^{self.source.decay:g}"
+        return "flat" if self.is_flat else f"{self.values.max():.3g} to {self.values.min():.3g}"
+
+    @cached_property
+    def _brief(self) -> Any:
+        return described(self.source)
+
+    @cached_property
+    def _decomposition(self) -> tuple[Array, Array]:
+        """With the largest eigenvalue first."""
+        values, vectors = np.linalg.eigh(self.source)  # type: ignore[arg-type]
+        values[np.abs(values) < _ROUNDING * np.abs(values).max()] = 0
+        return values[::-1].copy(), vectors[:, ::-1]
+
+
+def size_of(spectrum: Any) -> int | None:
+    """The d that a user's spectrum shows, if it does."""
+    if isinstance(spectrum, Spectrum):
+        return spectrum.d
+    return len(spectrum) if np.ndim(spectrum) else None
+
+
+def read_spectrum(path: str) -> Array:
+    """A row or a column of eigenvalues, or a covariance matrix."""
+    return np.squeeze(read_rows(path)[0])

@@ -1,0 +1,51 @@
+"""Random numbers for a problem that takes many trials at once. Each trial has a stream of its own."""
+
+import math
+from collections.abc import Callable
+from functools import cached_property
+
+import numpy as np
+
+from itercast.compiled import kernel
+from itercast.compiled.draws import fill_normal, open_stream
+from itercast.compiled.lanes import WIDTH, aligned, as_rows
+from itercast.simulate.sampler import Trials
+from itercast.support.checks import Array
+
+
+class Generators:
+    """What they give has a first axis of trials, if there is to be one."""
+
+    def __init__(self, trials: Trials, block: range, with_axis: bool) -> None:
+        self._trials = trials
+        self._block = block
+        self._axis = (len(block),) if with_axis else ()
+        self._streams = aligned(len(block), 4)
+        _open_streams(self._streams, trials.key, trials.first + block.start)
+
+    def standard_normal(self, shape: tuple[int, ...]) -> Array:
+        size = math.prod(shape)
+        memory = aligned(len(self._streams), -(-size // WIDTH))
+        _fill(self._streams, memory)
+        return memory.reshape(len(memory), -1)[:, :size].reshape(*self._axis, *shape)
+
+    def each(self, draw: Callable[[np.random.Generator], Array]) -> Array:
+        """Anything else, from each trial's own NumPy generator."""
+        arrays = np.array([draw(generator) for generator in self._generators])
+        return arrays.reshape(*self._axis, *arrays.shape[1:])
+
+    @cached_property
+    def _generators(self) -> list[np.random.Generator]:
+        return [self._trials.generator(trial) for trial in self._block]
+
+
+@kernel
+def _open_streams(streams: Array, key: Array, first: int) -> None:
+    for trial in range(len(streams)):
+        open_stream(as_rows(streams)[trial], key, first + trial)
+
+
+@kernel
+def _fill(streams: Array, out: Array) -> None:
+    for trial in range(len(streams)):
+        fill_normal(as_rows(streams)[trial], as_rows(out)[trial])

@@ -1,0 +1,1 @@
+"""Rank-one sensing on white features, drawn exactly as a Markov chain of four numbers."""

@@ -1,0 +1,1 @@
+"""What every layer leans on: checks on input, seeds, threads and processes."""

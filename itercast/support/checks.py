@@ -1,0 +1,73 @@
+"""Checks on input, and the limits of size. Each failure is a ValueError that names the value."""
+
+from collections.abc import Collection, Mapping
+from difflib import get_close_matches
+from numbers import Real
+from typing import Any, TypeAlias, TypeVar
+
+import numpy as np
+from numpy.typing import NDArray
+
+from itercast.support import machine
+
+Array: TypeAlias = NDArray[Any]
+Choice = TypeVar("Choice")
+
+MAX_SIZE = 10**15  # d and m: whole numbers that a double holds exactly
+MAX_STEPS = 10**8
+MAX_TRIALS = 10**9
+MAX_BYTES = 8 * 10**9
+
+
+class UnconvergedError(ValueError):
+    """A solve missed its tolerance. Its result is never returned."""
+
+
+def number(name: str, value: Any, low: float, high: float) -> float:
+    """`value` as a float in [low, high]."""
+    if isinstance(value, bool) or not isinstance(value, Real) or not low <= value <= high:  # type: ignore[operator]
+        raise ValueError(f"{name} must be a number from {low:g} to {high:g}, got {_show(value)}")
+    return float(value)
+
+
+def whole(name: str, value: Any, low: int, high: int = MAX_SIZE) -> int:
+    """`value` as an int in [low, high]. 1e6 passes and 2.5 does not."""
+    if isinstance(value, bool) or not isinstance(value, Real) or not low <= value <= high or value % 1:  # type: ignore[operator]
+        raise ValueError(f"{name} must be a whole number from {low} to {high:,}, got {_show(value)}")
+    return int(value)  # type: ignore[call-overload,no-any-return]
+
+
+def probability(name: str, value: Any) -> float:
+    return number(name, value, 1e-9, 0.999999)
+
+
+def choose(name: str, value: Any, options: Mapping[str, Choice]) -> Choice:
+    """The option that `value` names."""
+    return options[one_of(name, value, options)]
+
+
+def one_of(name: str, value: Any, options: Collection[str]) -> str:
+    if isinstance(value, str) and value in options:
+        return value
+    nearest = get_close_matches(str(value).lower(), options, n=1)
+    hint = f"did you mean {nearest[0]!r}? " if nearest else ""
+    raise ValueError(f"unknown {name} {value!r}: {hint}The choices are {', '.join(options)}")
+
+
+def fits_in_memory(numbers: float) -> bool:
+    return 8 * numbers <= _memory_limit()
+
+
+def require_memory(numbers: float, what: str, remedy: str) -> None:
+    """Refuse a job of this many doubles before any of it is done."""
+    if not fits_in_memory(numbers):
+        need, limit = 8 * numbers / 1e9, _memory_limit() / 1e9
+        raise ValueError(f"{what} would take {need:,.1f} GB of memory, over the limit of {limit:.1f} GB: {remedy}")
+
+
+def _memory_limit() -> int:
+    return min(MAX_BYTES, machine.memory() // 2)
+
+
+def _show(value: Any) -> str:
+    return repr(value.item() if isinstance(value, np.generic) else value)
