@@ -26,6 +26,7 @@ for command in (
     checking.compare,
     checking.check,
     tuning.tune,
+    tuning.train,
     tuning.methods,
     fitting.fit,
     fitting.apply,

@@ -7,7 +7,7 @@ from typing import Annotated, Any
 from typer import Argument, Option
 
 from itercast.cli import options as o
-from itercast.cli.output import CSV, Output
+from itercast.cli.output import CSV, Output, print_json, print_table
 from itercast.cli.settings import ProblemOptions, with_options
 
 
@@ -83,6 +83,30 @@ def tune(
     output.finish([plan], "Tuning", plan.settings.get("seed") if seed is None else None)
     if plan.method.has_schedule and not (plan.formula or save or csv or as_json):
         print("Add --csv FILE for the schedule, or --schedule simple for one that you can type.")
+
+
+def train(
+    plan: Annotated[Path, Argument(help="What `itercast tune DATA --save` wrote.")],
+    data: Annotated[Path | None, Argument(help="Rows with the same columns.", show_default="those planned on")] = None,
+    shuffle: o.Shuffle = False,
+    seed: Annotated[int, Option("--seed", "--rng", help="Picks the rows.")] = 0,
+    save: Annotated[Path | None, Option("--save", "--csv", help="Write the coefficients to this CSV file.")] = None,
+    as_json: o.Json = False,
+) -> None:
+    """Carry out a plan on real rows, and give the coefficients."""
+    import pandas as pd
+
+    from itercast.data.writing import write_csv
+    from itercast.tune.training import coefficients_from, planned_rows
+
+    Output(as_json, files=[(save, CSV)], inputs=[plan, data, planned_rows(plan)])
+    table = coefficients_from(plan, data, seed, shuffle)
+    if save:
+        write_csv(pd.DataFrame(table), save)
+    if as_json:
+        print_json({"coefficients": table})
+    else:
+        print_table(table, most=24 if save else len(table))
 
 
 @with_options

@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
+import pandas as pd
 
 from itercast.data.columns import Columns, pick, pick_exactly
 from itercast.data.tables import Table
@@ -63,6 +64,36 @@ def read_samples(
         marked = pick(table.names, "the categories", categories) if categories else []
         X, Z, column = table.sides([xs, zs, ys], {*table.word_columns(xs + zs), *marked} - {*ys})
         return Samples(X, Z, column[:, 0], names)
+
+
+def read_regression(
+    path: str | PathLike[str],
+    x: Columns | None = None,
+    z: Columns | None = None,
+    y: str = "y",
+    decimal: str | None = None,
+    encoding: str = "utf-8-sig",
+) -> tuple[Any, Array, Any]:
+    """X, y and Z or None. By default X is every named column of a table that is not in the others."""
+    with reading(path) as file:
+        if file.is_dir() or file.suffix.lower() == ".npz":
+            return _array(file, str(x or "X")), _array(file, y), None if z is None else _array(file, str(z))
+        if file.suffix.lower() == ".npy":
+            raise ValueError("it is one array: give the folder that holds X.npy and y.npy")
+        table = Table(file, decimal, encoding, header=True)
+        ys = pick(table.names, "y", y)
+        zs = [] if z is None else pick(table.names, "Z", z)
+        others = [i for i, name in enumerate(table.names) if name and i not in ys + zs]
+        xs = others if x is None else pick(table.names, "X", x)
+        if len(ys) > 1 or ys[0] in xs + zs or not xs:
+            raise ValueError(f"y must be one column, with others for X, but {y!r} picks {[*map(table.label, ys)]}")
+        groups = [xs, zs] if zs else [xs]
+        column, *sides = table.sides([ys, *groups], set(table.word_columns(xs + zs)))
+        frames = [
+            pd.DataFrame(side).set_axis([*map(table.label, group)], axis=1)
+            for side, group in zip(sides, groups, strict=True)
+        ]
+        return frames[0], column[:, 0], frames[1] if zs else None
 
 
 class Wanted(NamedTuple):

@@ -12,10 +12,10 @@ import pandas as pd
 from numpy.typing import ArrayLike
 
 from itercast.data.arrays import require_finite
+from itercast.data.encoding import INTERCEPT, Columns
 from itercast.data.places import TABLES, format_of
 from itercast.data.reading import reading
 from itercast.data.writing import replacing, write_csv
-from itercast.fit.columns import INTERCEPT, Columns
 from itercast.support.checks import Array
 
 

@@ -10,9 +10,9 @@ import numpy as np
 
 from itercast.algorithms import Batch
 from itercast.algorithms.bilinear import Block, Data, Model, Solution, restarts, solve, spectral_start
+from itercast.data.encoding import Columns
 from itercast.fit import sandwich
 from itercast.fit.choices import Choices
-from itercast.fit.columns import Columns
 from itercast.fit.findings import SLOW_STEPS, Covariance, Findings
 from itercast.fit.held_out import folds_of, held_out_residuals, linear_residuals, quick_residuals, r_squared, select
 from itercast.fit.outliers import absurd_values, far_values, outlier_at

@@ -13,9 +13,9 @@ import numpy as np
 from itercast.algorithms import Batch
 from itercast.algorithms.bilinear import Block, Data, Model, Prior, solve
 from itercast.algorithms.bilinear.solver import MOST_DENSE, metric_of
+from itercast.data.encoding import Columns
 from itercast.fit.choices import Choices
 from itercast.fit.coefficients import Coefficients
-from itercast.fit.columns import Columns
 from itercast.fit.estimate import Estimate
 from itercast.fit.outliers import far_values
 from itercast.fit.probes import rows_to_probe

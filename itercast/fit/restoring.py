@@ -8,8 +8,8 @@ from typing import NamedTuple
 import numpy as np
 
 from itercast.algorithms.bilinear import Model
+from itercast.data.encoding import Columns
 from itercast.fit.coefficients import Coefficients
-from itercast.fit.columns import Columns
 from itercast.fit.findings import Covariance
 from itercast.fit.units import Units
 from itercast.support.checks import Array

@@ -10,9 +10,9 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
+from itercast.data.encoding import INTERCEPT, Columns
 from itercast.fit.choices import Choices
 from itercast.fit.coefficients import Coefficients
-from itercast.fit.columns import INTERCEPT, Columns
 from itercast.fit.estimate import Estimate
 from itercast.fit.findings import MISFITS
 from itercast.fit.restoring import StandardErrors, coefficients_of, standard_errors_of

@@ -8,9 +8,9 @@ from numpy.typing import ArrayLike
 
 from itercast.algorithms import Batch
 from itercast.data.arrays import require_finite
+from itercast.data.encoding import Columns
 from itercast.fit.choices import Choices
 from itercast.fit.coefficients import Coefficients
-from itercast.fit.columns import Columns
 from itercast.fit.estimate import estimate
 from itercast.fit.limits import LARGEST, first_beyond
 from itercast.fit.live import Live

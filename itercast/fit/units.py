@@ -9,8 +9,8 @@ import numpy as np
 from itercast.algorithms import Batch
 from itercast.algorithms.bilinear import Block, Data
 from itercast.algorithms.bilinear.data import rows_in_block
+from itercast.data.encoding import Columns
 from itercast.fit.choices import Choices
-from itercast.fit.columns import Columns
 from itercast.fit.limits import LARGEST
 from itercast.fit.rows import Rows
 from itercast.fit.whitening import Frame, frame_for

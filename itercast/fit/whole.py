@@ -6,8 +6,8 @@ from typing import Literal, TypeAlias
 from numpy.typing import ArrayLike
 
 from itercast.algorithms import Batch
+from itercast.data.encoding import Columns
 from itercast.fit.choices import Choices
-from itercast.fit.columns import Columns
 from itercast.fit.estimate import estimate
 from itercast.fit.result import Fit, describe
 from itercast.fit.rows import checked_batch

@@ -2,6 +2,7 @@
 
 from itercast.predictions.curves import predict
 from itercast.predictions.rank_one.theory import one_step_spread
+from itercast.predictions.rows import theory as _rows  # noqa: F401 (each family registers its theories)
 from itercast.predictions.theory import Recursion, Theory, theory_for
 
 __all__ = ["Recursion", "Theory", "one_step_spread", "predict", "theory_for"]

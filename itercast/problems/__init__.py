@@ -4,14 +4,15 @@ from collections.abc import Collection
 from inspect import isabstract
 
 from itercast.model.problem import KINDS, AbstractProblem
+from itercast.problems.rows import DataProblem
 from itercast.problems.sensing import Problem
 from itercast.problems.spectrum import PowerLaw
 from itercast.problems.starts import RandomStart, State, Vectors
 from itercast.support.checks import choose
 
-__all__ = ["PowerLaw", "Problem", "RandomStart", "State", "Vectors", "kind_taking", "problem_named"]
+__all__ = ["DataProblem", "PowerLaw", "Problem", "RandomStart", "State", "Vectors", "kind_taking", "problem_named"]
 
-_BUILT_IN = (Problem,)
+_BUILT_IN = Problem, DataProblem
 
 
 def kind_taking(keys: Collection[str]) -> type[AbstractProblem]:

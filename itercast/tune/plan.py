@@ -21,7 +21,9 @@ from itercast.predictions import predict
 from itercast.predictions.theory import theory_of
 from itercast.problems import problem_named
 from itercast.results import Panel, Result
+from itercast.simulate import train
 from itercast.support.checks import Array
+from itercast.support.seeds import Rng, as_seed
 from itercast.tune.figures import plan_panels
 
 _MOST_BAND_STEPS = 200_000
@@ -82,6 +84,17 @@ class Plan(Result):
     @cached_property
     def panels(self) -> Sequence[Panel]:
         return [*plan_panels(self.setting, self.prediction, self.runs), *self.figures]
+
+    def run(self, X: Any, y: Any, Z: Any = None, *, rng: Rng = None, shuffle: bool = False) -> Any:
+        """Carry out a plan for a `DataProblem`, on its own rows or on others with the same columns.
+
+        X, y, Z: as for `DataProblem`.
+        rng: picks the rows.
+        shuffle: go through them in shuffled epochs, and not with replacement.
+
+        Returns the coefficients of the columns as they were given, with any intercept last: one array, or (μ, ν).
+        """
+        return train(self.setting, X, y, Z, np.random.default_rng(as_seed(rng)), shuffle)
 
     def details(self) -> dict[str, Any]:
         names = "steps", "samples", "seconds", "sq_error", "limit", "formula", "pilots", "largest_safe_rate"

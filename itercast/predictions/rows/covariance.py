@@ -1,0 +1,83 @@
+"""Carry the error's mean and its whole covariance along a schedule.
+
+The noise costs a pass over the rows, and changes slowly. So it is computed only at the ends of blocks of steps, which
+are as long as keeps its change small.
+"""
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+
+from itercast.predictions.rows.blocks import advance
+from itercast.predictions.rows.dynamics import GradientDynamics
+from itercast.support.checks import Array
+
+_ERROR_CHANGE = 2.0  # in a block, over the noise's
+_LAM_CHANGE = 2.0
+
+
+class Marks(NamedTuple):
+    """The squared error's mean and variance, at the ends of the blocks."""
+
+    step: Array
+    mean: Array
+    variance: Array
+
+
+def follow(
+    dynamics: GradientDynamics, momentum: float, first: Array, lam: Array, tolerance: float, stop: Array
+) -> Marks:
+    """From the error `first`. `tolerance` is the change of ln(noise) to aim at in a block. At 0 each is one step."""
+    moments, d = dynamics.moments, len(first)
+    mean = np.vstack([first, np.zeros(d)])
+    C = np.zeros((4 if momentum else 1, d, d))
+    gain = np.empty(C.shape)
+    variation = np.cumsum(np.abs(np.diff(np.log(lam), prepend=np.log(lam[:1]))))
+    marks = [(0, first**2 @ moments.h, 0.0)]
+    noise: Array | None = None
+    wanted = 1.0
+    t = 0
+    while t < len(lam) and not stop[0] and marks[-1][1] < 1e250:
+        steady = int(np.searchsorted(variation, variation[t] + _LAM_CHANGE * tolerance, side="right"))
+        count = min(int(wanted), steady - t)
+        rates = 1 / lam[t : t + count]
+        steps = dynamics.steps(float(1 / rates.mean()) if np.ptp(rates) else lam[t])
+        Q = dynamics.rotation
+        if noise is None or (Q is not None and lam[t] != lam[t - 1]):
+            noise = dynamics.noise(mean[0], C[0])
+
+        def added(source: Array, Q: Array | None = Q, rates: Array = rates) -> Array:
+            uneven = (rates @ rates) * len(rates) / rates.sum() ** 2
+            return uneven * (gain * source if Q is None else Q @ (gain * (Q.T @ source @ Q)) @ Q.T)  # type: ignore[no-any-return]
+
+        if Q is None:
+            advance(tuple(steps), momentum, count, mean, C, gain)  # type: ignore[arg-type]
+        else:
+            mean, C = mean @ Q, Q.T @ C @ Q
+            advance(tuple(steps), momentum, count, mean, C, gain)  # type: ignore[arg-type]
+            mean, C = mean @ Q.T, Q @ C @ Q.T
+        C += added(noise)
+        before, noise = noise, dynamics.noise(mean[0], C[0])
+        if count > 1:  # the steps met the noise as it changed
+            C += added((noise - before) * (count - 1) / (2 * count))
+        t += count
+        marks.append((t, *_error(moments.roots, mean[0], C[0])))
+        changes = _change(before.diagonal() @ (1 / moments.h), noise.diagonal() @ (1 / moments.h))
+        changes = max(
+            changes, _change(before.trace(), noise.trace()), _change(marks[-2][1], marks[-1][1]) / _ERROR_CHANGE
+        )
+        wanted = max(min(1.5 * wanted, count * tolerance / (changes + 1e-9)), 1.0)
+    return Marks(*map(np.array, zip(*marks, strict=True)))
+
+
+def _error(roots: Array, mean: Array, covariance: Array) -> tuple[float, float]:
+    """The mean of eᵀHe, and its variance if e is normal."""
+    x = roots * mean
+    white = covariance * np.outer(roots, roots)
+    return x @ x + max(white.trace(), 0), max(2 * np.vdot(white, white) + 4 * x @ white @ x, 0)
+
+
+def _change(before: float, after: float) -> float:
+    """On the log scale. Values that have sunk to rounding do not change."""
+    return abs(math.log((abs(after) + 1e-200) / (abs(before) + 1e-200))) if math.isfinite(after) else math.inf

@@ -1,0 +1,164 @@
+"""The theory of SGD and prox-linear on a `DataProblem`. The bilinear model is made linear at its solution."""
+
+import math
+from functools import cached_property
+
+import numpy as np
+
+from itercast.algorithms import SGD, ProxLinear
+from itercast.predictions.rows.covariance import Marks, follow
+from itercast.predictions.rows.diagonal import DiagonalSteering
+from itercast.predictions.rows.dynamics import GradientDynamics, ProximalDynamics
+from itercast.predictions.theory import NEVER, Curves, Theory, theory_for
+from itercast.problems import DataProblem
+from itercast.problems.rows.moments import RowMoments
+from itercast.support.checks import Array
+
+TOLERANCE = 0.1
+_RESAMPLES = 12
+
+# Fitted by `python -m tools.calibrate_rows`.
+_GRADIENT_MARGIN = 0.1
+_PROXIMAL_MARGIN = math.log(1.25)
+_BILINEAR_MARGIN = math.log(2)
+
+
+@theory_for(DataProblem, SGD, ProxLinear)
+class RowsTheory(Theory):
+    band_source = "the predicted covariance, taking the error as normal"
+    has_quick_band = True
+    _marks: Marks | None = None
+
+    @property
+    def gives_mean(self) -> bool:  # type: ignore[override]
+        return bool(self.problem.is_linear)
+
+    @property
+    def is_proximal(self) -> bool:
+        return isinstance(self.method, ProxLinear)
+
+    @cached_property
+    def moments(self) -> RowMoments:
+        return self.problem.table.moments(self._imbalance())  # type: ignore[no-any-return]
+
+    @cached_property
+    def first_error(self) -> Array:
+        problem, moments = self.problem, self.moments
+        theta = problem.first_theta(self.setting.start)
+        if problem.is_linear:
+            error = theta @ moments.basis - moments.solution
+        else:
+            misfit = problem.output(theta, problem.table.samples) - problem.table.fitted
+            error = misfit @ moments.rows / len(misfit) / moments.h
+        if problem.pilot:  # some of the distance to a pilot's solution is that solution's own error
+            error = np.sign(error) * np.sqrt(np.maximum(error**2 - moments.sandwich, 0))
+        return error  # type: ignore[no-any-return]
+
+    def curves(self, stop: Array = NEVER) -> Curves:
+        dynamics = (ProximalDynamics if self.is_proximal else GradientDynamics)(self.moments, self.method)
+        momentum = getattr(self.method, "momentum", 0.0)
+        with np.errstate(all="ignore"):  # an overflow is a result here
+            marks = self._marks = follow(dynamics, momentum, self.first_error, self.setting.schedule, TOLERANCE, stop)
+        errors = self._at_each_step(marks.mean)
+        if not self.problem.is_linear:
+            errors[0] = self.problem.at_start(self.setting.start)["sq_error"]
+        return {"sq_error": errors}
+
+    def band(self, curves: Curves, level: float, stop: Array = NEVER) -> Curves:
+        """Of the gamma law with the same mean and variance."""
+        from scipy.special import gammaincinv  # slow to import
+
+        assert self._marks is not None
+        mean = curves["sq_error"]
+        with np.errstate(all="ignore"):
+            shape = np.fmin(self._marks.mean**2 / self._marks.variance, 1e12)
+            low, high = (self._at_each_step(gammaincinv(shape, 0.5 + side * level / 2) / shape) for side in (-1, 1))
+            return {
+                "sq_error_low": np.where(low < np.inf, mean * low, 0),
+                "sq_error_high": mean * high,
+                "sq_error_mean": mean,
+            }
+
+    def margins(self, descent: Array) -> Array:
+        linear = _PROXIMAL_MARGIN if self.is_proximal else _GRADIENT_MARGIN
+        return np.full(len(descent), linear if self.problem.is_linear else _BILINEAR_MARGIN)
+
+    def steering(self) -> DiagonalSteering:
+        return DiagonalSteering(self.setting, self.moments, self.first_error, self.is_proximal)
+
+    def caveats(self) -> list[str]:
+        margin = self.margins(np.zeros(1))[0]
+        notes = [f"On real rows, expect the runs' mean at {math.exp(-margin):.2f} to {math.exp(margin):.2f} of this."]
+        if not self.problem.is_linear:
+            notes.append(
+                "The bilinear model is taken as linear near its solution, so the first steps can be further off."
+            )
+        share = self._share_of_limit()
+        if self.is_proximal and share > 5.001:
+            notes.append(
+                f"The learning rate reaches {share:.2g} times SGD's limit, past the 5 up to which that was measured."
+            )
+        elif not self.is_proximal and share > 0.5001:
+            outcome = "the runs' second moment grows without bound" if share >= 1 else "rare runs can carry the mean"
+            notes.append(
+                f"The learning rate reaches {share:.2g} of the limit, past the half up to which that was measured: {outcome}."
+            )
+        if self.problem.shuffle:
+            notes.append(
+                "The theory draws rows with replacement. Shuffled epochs have less noise, once there are several."
+            )
+        return notes
+
+    def plan_notes(self) -> list[str]:
+        notes = self.caveats()[: 1 if self.problem.is_linear else 2]
+        if not self.is_proximal:
+            rate, limit = 1 / self.setting.schedule.min(), self.method.largest_rate(self.problem)
+            notes.append(
+                f"The largest safe learning rate is {limit:.3g}, and the plan's largest is {rate:.3g}. Both are for the "
+                "loss ½·MSE: halve them for a plain mean squared error."
+            )
+        return [*notes, self._sureness()] if self.problem.pilot else notes
+
+    @property
+    def rounding_floor(self) -> float:
+        return float(1e-24 * self.problem.noise**2)
+
+    def _at_each_step(self, values: Array) -> Array:
+        """By straight lines on the log scale. Past an overflow they are infinite."""
+        assert self._marks is not None
+        with np.errstate(all="ignore"):
+            logs = np.log(np.fmin(np.maximum(values, 1e-300), 1e300))
+            curve = np.exp(np.interp(np.arange(self.steps + 1), self._marks.step, logs, right=np.inf))
+        return np.where(curve < 1e250, curve, np.inf)
+
+    def _imbalance(self) -> float:
+        if self.problem.is_linear or self.setting.start is None:
+            return 0.0
+        mu, nu = self.setting.start.iterate
+        return float(np.vdot(mu, mu) - np.vdot(nu, nu))
+
+    def _share_of_limit(self) -> float:
+        momentum = getattr(self.method, "momentum", 0.0)
+        return float(self.moments.critical_lam(self.method.m, momentum) / self.setting.schedule.min(initial=np.inf))
+
+    def _sureness(self) -> str:
+        """By the bootstrap, which shows how much hangs on a few of the pilot's rows."""
+        *sides, y = self.problem.table.samples
+        rng = np.random.default_rng(0)
+        errors, shares = [], []
+        for rows in rng.integers(len(y), size=(_RESAMPLES, len(y))):
+            again = DataProblem(sides[0][rows], y[rows], *(side[rows] for side in sides[1:]), pilot=True)
+            theory = RowsTheory(self.setting._replace(problem=again))
+            steering = theory.steering()
+            errors.append(steering.final_error(self.setting.schedule[steering.times]))
+            shares.append(theory._share_of_limit())
+        steering = self.steering()
+        low, high = np.quantile(errors, [0, 1]) / steering.final_error(self.setting.schedule[steering.times])
+        note = (
+            f"The {len(y):,} rows are a pilot. Over {_RESAMPLES} resamples of them, the plan ends at {low:.2f} to "
+            f"{high:.2f} times its promise"
+        )
+        if not self.is_proximal:
+            note += f", and uses up to {max(shares):.2f} of the safe limit. Rows far longer than the pilot's would lower that"
+        few = f" That is under 10 rows for each of the {len(self.moments.h)} directions, too few to rely on."
+        return f"{note}.{few if len(y) < 10 * len(self.moments.h) else ''}"

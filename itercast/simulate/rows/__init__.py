@@ -1,0 +1,1 @@
+"""The real methods on a user's rows, compiled."""

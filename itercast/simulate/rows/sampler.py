@@ -1,0 +1,116 @@
+"""Trials of least squares on real rows, and one real run for its coefficients."""
+
+from typing import Any
+
+import numpy as np
+
+from itercast.algorithms import SGD, ProxLinear
+from itercast.model import Minibatch, Setting
+from itercast.problems import DataProblem
+from itercast.problems.rows.problem import Order
+from itercast.simulate.rows.steps import Rows, Stepper, run, work_shape
+from itercast.simulate.sampler import SAMPLERS, Sampler, Trials, Work, sampler_for
+from itercast.support.checks import Array
+
+_PICKS = 2**17  # rows picked at a time
+
+
+@sampler_for(DataProblem, SGD, ProxLinear)
+class RowsSampler(Sampler):
+    """The real iteration, in H's eigenbasis, where the squared error costs no more than a row."""
+
+    @classmethod
+    def covers(cls, setting: Setting) -> bool:
+        return isinstance(setting.problem, DataProblem) and setting.problem.is_linear
+
+    def seconds(self) -> float:
+        m, d = self.method.m, self.problem.dimension
+        small = min(m, d) if isinstance(self.method, ProxLinear) else 0
+        return float(1e-9 * (10 + m * (8 + 0.2 * d) + small * (3 * small + 0.04 * (m * d + small**2))))
+
+    def prepare(self, trials: Trials, workers: int) -> tuple[Work, int]:
+        moments = self.problem.table.moments()
+        rows = Rows(moments.rows, moments.residual, moments.solution, moments.h)
+        first = self.problem.first_theta(self.setting.start) @ moments.basis - moments.solution
+        lam = self.setting.schedule.copy()
+        marks = np.union1d(trials.kept, [0, self.steps])
+        columns = np.searchsorted(marks, trials.kept)
+
+        def work(part: range, stop: Array) -> None:
+            errors = np.full(len(marks), first**2 @ moments.h)
+            for trial in part:
+                self.descend(rows, first, lam, trials.generator(trial), marks[1:], errors[1:], stop)
+                np.fmin(errors, np.inf, out=errors)
+                trials.out[0, trial] = errors[columns]
+                trials.peak[trial] = errors.max()
+
+        return work, 1
+
+    def descend(
+        self, rows: Rows, first: Array, lam: Array, rng: np.random.Generator, marks: Array, errors: Array, stop: Any
+    ) -> Array:
+        """Returns the last e."""
+        method, d = self.method, len(first)
+        is_proximal = isinstance(method, ProxLinear)
+        stepper = Stepper(
+            m=method.m,
+            is_proximal=is_proximal,
+            momentum=getattr(method, "momentum", 0.0),
+            decay=method.weight_decay,
+            e=first.copy(),
+            velocity=np.zeros(d),
+            work=np.empty(work_shape(method.m, d) if is_proximal else (0, 0)),
+        )
+        order = Order(len(rows.A), self.problem.shuffle)
+        stretch = max(_PICKS // method.m, 1)
+        for done in range(0, len(lam), stretch):
+            if stop[0]:
+                break
+            part = lam[done : done + stretch]
+            within = slice(*np.searchsorted(marks, [done, done + len(part)], side="right"))
+            run(
+                rows,
+                stepper,
+                order.next(len(part) * method.m, rng),
+                part,
+                np.append(marks[within] - done, -1),
+                errors[within],
+            )
+        return stepper.e
+
+
+def train(setting: Setting, X: Any, y: Any, Z: Any, rng: np.random.Generator, shuffle: bool) -> Any:
+    """The coefficients after one run on these rows: one array, or (μ, ν) for the bilinear model."""
+    planned = setting.problem
+    if not isinstance(planned, DataProblem):
+        raise ValueError(f"only a plan for a DataProblem can be run on rows, and this is for {planned}")
+    theta = planned.first_theta(setting.start)
+    problem = planned.on_rows(X, y, Z, shuffle)
+    setting = setting._replace(problem=problem)
+    with np.errstate(all="ignore"):
+        theta = _compiled(setting, theta, rng) if SAMPLERS.find(setting) is RowsSampler else _plain(setting, theta, rng)
+        misfit = problem.output(theta, problem.table.samples) - problem.table.y
+        first = problem.output(planned.first_theta(setting.start), problem.table.samples) - problem.table.y
+        if not misfit @ misfit <= 1e3 * (first @ first + problem.table.y @ problem.table.y):
+            raise ValueError("the run diverged on these rows: plan on them, or on a larger pilot")
+    sides = np.split(theta, problem.table.widths[:-1])
+    restored = tuple(each.restored(side) for each, side in zip(problem.table.preparations, sides, strict=True))
+    return restored[0] if problem.is_linear else restored
+
+
+def _compiled(setting: Setting, theta: Array, rng: np.random.Generator) -> Array:
+    sampler = RowsSampler(setting)
+    rows = Rows(*sampler.problem.table.samples, origin=np.zeros(len(theta)), weights=np.empty(0))  # type: ignore[misc]
+    return sampler.descend(rows, theta, setting.schedule.copy(), rng, np.empty(0, np.int64), np.empty(0), [False])
+
+
+def _plain(setting: Setting, theta: Array, rng: np.random.Generator) -> Array:
+    problem: Any = setting.problem
+    method = setting.method
+    order = Order(len(problem.table.y), problem.shuffle)
+    picks = (order.next(method.m, rng) for _ in range(setting.steps * method.batches))
+    batches = (tuple(array[rows] for array in problem.table.samples) for rows in picks)
+    carried = method.begin(theta.copy())
+    for t in range(setting.steps):
+        carried = method.step(carried, Minibatch(problem, batches), t)
+    return method.iterate(carried)
