@@ -5,11 +5,11 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from itercast.algorithms import SGD, AltMin, ProxLinear
     from itercast.model import AbstractProblem, Method, Minibatch, Quantity, Setting, SteppedMethod
-    from itercast.problems import DataProblem, PowerLaw, Problem, RandomStart, State, Vectors
+    from itercast.problems import DataProblem, IndexModel, PowerLaw, Problem, RandomStart, State, Vectors
 
 __all__ = [
-    "SGD", "AbstractProblem", "AltMin", "DataProblem", "Method", "Minibatch", "PowerLaw", "Problem", "ProxLinear",
-    "Quantity", "RandomStart", "Setting", "State", "SteppedMethod", "Vectors",
+    "SGD", "AbstractProblem", "AltMin", "DataProblem", "IndexModel", "Method", "Minibatch", "PowerLaw",
+    "Problem", "ProxLinear", "Quantity", "RandomStart", "Setting", "State", "SteppedMethod", "Vectors",
 ]  # fmt: skip
 
 

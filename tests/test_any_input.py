@@ -26,7 +26,7 @@ def test_tune(problem, start, steps, schedule, method):
         assert "no plan" in str(error)  # noqa: PT017
     else:
         assert np.isfinite(plan.sq_error)
-        assert plan.method.in_proven_range(problem, steps)
+        assert plan.method.in_safe_range(problem, steps)
 
 
 @settings(max_examples=25)

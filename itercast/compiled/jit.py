@@ -15,7 +15,7 @@ from itercast.compiled.archive import Archive
 Function = TypeVar("Function", bound=Callable[..., Any])
 
 # Without fastmath, NaN checks stay, and rounding cannot depend on what was inlined or in which order kernels compiled.
-# Kernels get all their memory from Python, so they run without numba's reference counts, which cost more than a loop.
+# Most kernels get their memory from Python, so they run without numba's reference counts, which cost more than a loop.
 OPTIONS = {"error_model": "numpy", "fastmath": False, "forceinline": False, "_nrt": False, "no_cfunc_wrapper": True}
 _lock = threading.Lock()  # numba's cache folder is one setting for all threads
 
@@ -35,9 +35,18 @@ def reducing(function: Function) -> Function:
     return inner(function, fastmath={"contract", "reassoc"})
 
 
-def kernel(function: Function, *callees: Callable[..., Any]) -> Function:
+def allocating(function: Function) -> Function:
+    """As `inner`, for small-matrix algebra that makes its own arrays. Only an `allocating_kernel` can call it."""
+    return inner(function, _nrt=True)
+
+
+def allocating_kernel(function: Function) -> Function:
+    return kernel(function, allocates=True)
+
+
+def kernel(function: Function, *callees: Callable[..., Any], allocates: bool = False) -> Function:
     """Compile a function that Python calls. It releases the GIL, and is cached wherever a folder is writable."""
-    return cast(Function, update_wrapper(_Kernel(function, Archive(function, *callees)), function))
+    return cast(Function, update_wrapper(_Kernel(function, Archive(function, *callees), allocates), function))
 
 
 @cache
@@ -51,8 +60,9 @@ def bind(make: Callable[..., Any], *parts: Callable[..., Any]) -> Callable[..., 
 class _Kernel:
     """Unpacks its archive before the first call, and packs it again after any call that compiled."""
 
-    def __init__(self, function: Callable[..., Any], archive: Archive) -> None:
+    def __init__(self, function: Callable[..., Any], archive: Archive, allocates: bool) -> None:
         self._function = function
+        self._options = OPTIONS | {"_nrt": allocates}
         self._archive = archive
         self._dispatcher: Any = None
         self._signatures = 0
@@ -72,7 +82,7 @@ class _Kernel:
             raise ValueError("NUMBA_DISABLE_JIT is set, and itercast cannot run without numba's compiler: unset it")
         with _lock:
             if self._dispatcher is None:
-                compile_lazily = numba.njit(nogil=True, **OPTIONS)
+                compile_lazily = numba.njit(nogil=True, **self._options)
                 cached = compile_lazily(self._function)
                 self._dispatcher = cached if self._archive.attach(cached) else compile_lazily(self._function)
         return self._dispatcher

@@ -67,7 +67,7 @@ class Theory(ABC):
         """NAME_low and NAME_high for the quantities, and `sq_error_mean`."""
         raise ValueError(f"the theory of {self.method.title} on {self.problem.title} has no noise term, so no band")
 
-    def margins(self, descent: Array) -> Array:
+    def margins(self, step: Array, descent: Array) -> Array:
         """For each step, given the e-foldings that the error has fallen by then."""
         return np.full(len(descent), self.margin)
 

@@ -4,15 +4,26 @@ from collections.abc import Collection
 from inspect import isabstract
 
 from itercast.model.problem import KINDS, AbstractProblem
+from itercast.problems.index import IndexModel
 from itercast.problems.rows import DataProblem
 from itercast.problems.sensing import Problem
 from itercast.problems.spectrum import PowerLaw
 from itercast.problems.starts import RandomStart, State, Vectors
 from itercast.support.checks import choose
 
-__all__ = ["DataProblem", "PowerLaw", "Problem", "RandomStart", "State", "Vectors", "kind_taking", "problem_named"]
+__all__ = [
+    "DataProblem",
+    "IndexModel",
+    "PowerLaw",
+    "Problem",
+    "RandomStart",
+    "State",
+    "Vectors",
+    "kind_taking",
+    "problem_named",
+]
 
-_BUILT_IN = Problem, DataProblem
+_BUILT_IN: tuple[type[AbstractProblem], ...] = Problem, IndexModel, DataProblem
 
 
 def kind_taking(keys: Collection[str]) -> type[AbstractProblem]:

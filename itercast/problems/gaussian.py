@@ -13,6 +13,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from itercast.model import AbstractProblem
+from itercast.model.fields import described
 from itercast.model.problem import Difficulty, Samples
 from itercast.problems.designs import Design
 from itercast.problems.outputs import Output
@@ -77,6 +78,24 @@ class GaussianProblem(AbstractProblem):
     @abstractmethod
     def quantities_at(self, coordinates: Sequence[Array]) -> Mapping[str, Array]:
         """From the triangular R of Σ^½[W★ | W] = QR in each view."""
+
+    @property
+    def degree(self) -> int | None:
+        """Of f in any one projection, if it is a polynomial."""
+        return 1
+
+    @property
+    def has_kinks(self) -> bool:
+        return False
+
+    @property
+    def has_saddle(self) -> bool:
+        return True
+
+    @property
+    def is_even(self) -> bool:
+        """Whether −θ gives the same output."""
+        return True
 
     def observed(self, signal: Array, rng: Any) -> Array:
         """y, given the truth's output."""
@@ -169,7 +188,7 @@ class GaussianProblem(AbstractProblem):
         return self.widths[1] * sum(view.d for view in self.views)
 
     def usual_lam(self, m: int) -> float:
-        return self._load(m) * (1 + self.sigma**2)
+        return self._load(m) * (1 + self.noise**2)
 
     def least_proximal_lam(self, m: int) -> float:
         return (1 + self.sigma) * self._load(m) / 2
@@ -204,7 +223,7 @@ class GaussianProblem(AbstractProblem):
     def start_columns(self, start: Any) -> dict[str, Any]:
         if isinstance(start, State):
             return {f"start_{name}": value for name, value in zip(COORDINATES, start.coordinates, strict=True)}
-        return {"start": "random" if isinstance(start, RandomStart) else "vectors"}
+        return {"start": "vectors" if isinstance(start, Vectors) else described(start) or "zeros"}
 
     def _load(self, m: int) -> float:
         return self.curvature.mean * self.widths[1] * max(view.trace for view in self.views) / m
@@ -214,7 +233,9 @@ class GaussianProblem(AbstractProblem):
 
     def _placed(self, index: int, start: State | RandomStart) -> tuple[Array, float]:
         """M, and the length of each column of D."""
-        alpha, beta = start.coordinates[2 * index : 2 * index + 2] if isinstance(start, State) else (0.0, 1.0)
+        if not isinstance(start, State):
+            return np.zeros(self.widths), 1.0 if isinstance(start, RandomStart) else 0.0
+        alpha, beta = start.coordinates[2 * index : 2 * index + 2]
         return alpha * np.eye(*self.widths), beta
 
     def _frame(self, index: int, start: Any, ratio: float) -> Frame:

@@ -100,6 +100,17 @@ class RandomStart:
         return "a random start"
 
 
+@dataclass(frozen=True)
+class ZeroStart:
+    """The usual start of an index model that can learn from there."""
+
+    def description(self, whole: bool) -> None:
+        return None
+
+    def __str__(self) -> str:
+        return "a start at zero"
+
+
 @dataclass(frozen=True, eq=False, repr=False)
 class Vectors:
     """A start in full.

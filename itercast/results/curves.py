@@ -41,7 +41,7 @@ def names_in(data: xr.Dataset) -> list[str]:
     return ["sq_error", *others] if "sq_error" in over_steps else others
 
 
-_DERIVED = "low", "high", "mean", "median"
+_DERIVED = "low", "high", "mean", "geometric"
 
 
 def summary_of(runs: xr.Dataset) -> xr.Dataset:

@@ -1,6 +1,7 @@
 """Random trials. Nothing here knows the predictions."""
 
 from itercast.problems.designs import Correlated, Design, Rademacher, StudentT
+from itercast.simulate import projections  # noqa: F401
 from itercast.simulate.rank_one import reduced  # noqa: F401 (each family registers its samplers)
 from itercast.simulate.rows.sampler import train as train
 from itercast.simulate.runs import simulate

@@ -67,6 +67,9 @@ def tracking(
         if quantity.name not in curves or quantity not in runs.quantities:
             continue
         measure, gap, visible = _gap(quantity, curves[quantity.name].values, offsets[index], runs, floor)
+        if quantity.name == "sq_error" and "sq_error_geometric" in curves:
+            logs = np.log(np.maximum([curves["sq_error_geometric"].values, *runs.sq_error], floor))
+            measure, gap = "ln(geometric mean of the squared error / prediction)", mean_of(logs[1:]) - logs[0]
         if quantity.name == "sq_error":
             resolved = visible
         at = visible & resolved & bounded & (runs.step > 0)
@@ -96,7 +99,7 @@ def _margins(prediction: Prediction, runs: Runs, margin: float | None, gaussian:
     own, seen = (
         _descent(errors, theory.rounding_floor) for errors in (curves["sq_error"].values, runs.sq_error.mean(0))
     )
-    declared = zeros + theory.margins(np.fmin(own, seen + 1))  # a theory cannot widen its margin by falling too far
+    declared = zeros + theory.margins(runs.step, np.fmin(own, seen + 1))  # a curve cannot widen it by falling too far
     if expectation is None or not gaussian:
         return Margins(declared, zeros)
     return sharp_margins(expectation, declared, len(runs.diverged) if resolvable else None)

@@ -56,7 +56,7 @@ def test_moments_match_an_independent_quadrature(p, q):
 @given(problems(), sizes(1), st.lists(lams, min_size=4, max_size=4), states())
 def test_any_accepted_input_gives_numbers_or_is_marked(problem, m, lam, start):
     for method in (ProxLinear(m, lam), SGD(m, lam), AltMin(min(m + problem.d_max, 10**15))):
-        if method.m > problem.d_max or method.has_lam:
+        if method.m > problem.d_max or method.has_schedule:
             theory = predict(problem, method, start, 4, band=0.9)
             assert theory.diverged or np.isfinite(theory[list(COORDINATES)].to_array()).all()
             assert not np.isnan(theory[["sq_error", "sq_error_low", "sq_error_high"]].to_array()).any()

@@ -31,7 +31,7 @@ def cluster_of(size, **options):
 
 def killing(d):
     def work(task):
-        if task.cell.d == d:
+        if task.cell.base.problem.d == d:
             os.kill(os.getpid(), signal.SIGKILL)
         return work.work(task)
 

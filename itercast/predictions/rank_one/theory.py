@@ -47,7 +47,7 @@ class RankOneTheory(Theory):
     def band(self, curves: Curves, level: float, stop: Array = NEVER) -> Curves:
         return band_of(*self.spread(_path_in(curves), stop), level)
 
-    def margins(self, descent: Array) -> Array:
+    def margins(self, step: Array, descent: Array) -> Array:
         """Fitted to the offset of order 1/d that builds up over a descent."""
         return 0.02 + (4 + 3 * descent) / self.problem.d_min  # type: ignore[no-any-return]
 

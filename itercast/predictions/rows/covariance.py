@@ -5,7 +5,7 @@ are as long as keeps its change small.
 """
 
 import math
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -78,6 +78,6 @@ def _error(roots: Array, mean: Array, covariance: Array) -> tuple[float, float]:
     return x @ x + max(white.trace(), 0), max(2 * np.vdot(white, white) + 4 * x @ white @ x, 0)
 
 
-def _change(before: float, after: float) -> float:
+def _change(before: Any, after: Any) -> float:
     """On the log scale. Values that have sunk to rounding do not change."""
     return abs(math.log((abs(after) + 1e-200) / (abs(before) + 1e-200))) if math.isfinite(after) else math.inf

@@ -96,7 +96,8 @@ class DiagonalSteering(Steering):
         moments, method = self._moments, self.setting.method
         b = np.add.reduceat(moments.rows**2, np.flatnonzero(np.diff(bins, prepend=-1)), axis=1)
         least = method.least_lam(self.setting.problem)
-        V, entries = moments.h, []
+        V = moments.h
+        entries: list[tuple[Array, ...]] = []
         for level in reversed(range(_LEVELS if self._is_proximal else 1)):
             weights = np.ones(len(b))
             for _ in range(4 if self._is_proximal and entries else 0):

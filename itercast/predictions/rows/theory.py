@@ -79,7 +79,7 @@ class RowsTheory(Theory):
                 "sq_error_mean": mean,
             }
 
-    def margins(self, descent: Array) -> Array:
+    def margins(self, step: Array, descent: Array) -> Array:
         linear = _PROXIMAL_MARGIN if self.is_proximal else _GRADIENT_MARGIN
         return np.full(len(descent), linear if self.problem.is_linear else _BILINEAR_MARGIN)
 
@@ -87,21 +87,17 @@ class RowsTheory(Theory):
         return DiagonalSteering(self.setting, self.moments, self.first_error, self.is_proximal)
 
     def caveats(self) -> list[str]:
-        margin = self.margins(np.zeros(1))[0]
+        margin = self.margins(np.zeros(1), np.zeros(1))[0]
         notes = [f"On real rows, expect the runs' mean at {math.exp(-margin):.2f} to {math.exp(margin):.2f} of this."]
         if not self.problem.is_linear:
-            notes.append(
-                "The bilinear model is taken as linear near its solution, so the first steps can be further off."
-            )
+            notes.append("The bilinear model is made linear at its solution, so the first steps can be further off.")
         share = self._share_of_limit()
         if self.is_proximal and share > 5.001:
-            notes.append(
-                f"The learning rate reaches {share:.2g} times SGD's limit, past the 5 up to which that was measured."
-            )
+            notes.append(f"The learning rate reaches {share:.2g} times SGD's limit, and that was measured up to 5.")
         elif not self.is_proximal and share > 0.5001:
             outcome = "the runs' second moment grows without bound" if share >= 1 else "rare runs can carry the mean"
             notes.append(
-                f"The learning rate reaches {share:.2g} of the limit, past the half up to which that was measured: {outcome}."
+                f"The learning rate reaches {share:.2g} of the limit, and that was measured up to half: {outcome}."
             )
         if self.problem.shuffle:
             notes.append(
@@ -147,7 +143,7 @@ class RowsTheory(Theory):
         rng = np.random.default_rng(0)
         errors, shares = [], []
         for rows in rng.integers(len(y), size=(_RESAMPLES, len(y))):
-            again = DataProblem(sides[0][rows], y[rows], *(side[rows] for side in sides[1:]), pilot=True)
+            again = DataProblem(sides[0][rows], y[rows], None if len(sides) == 1 else sides[1][rows], pilot=True)
             theory = RowsTheory(self.setting._replace(problem=again))
             steering = theory.steering()
             errors.append(steering.final_error(self.setting.schedule[steering.times]))
@@ -159,6 +155,6 @@ class RowsTheory(Theory):
             f"{high:.2f} times its promise"
         )
         if not self.is_proximal:
-            note += f", and uses up to {max(shares):.2f} of the safe limit. Rows far longer than the pilot's would lower that"
+            note += f", and uses up to {max(shares):.2f} of the safe limit. Longer rows to come would lower that limit"
         few = f" That is under 10 rows for each of the {len(self.moments.h)} directions, too few to rely on."
         return f"{note}.{few if len(y) < 10 * len(self.moments.h) else ''}"

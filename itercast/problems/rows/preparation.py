@@ -50,7 +50,7 @@ class Preparation:
 
     def restored(self, theta: Array) -> Array:
         """Coefficients for the user's own columns."""
-        if self.scale is None:
+        if self.scale is None or self.centre is None:
             return theta
         slopes = theta[: len(self.scale)] / self.scale
         return np.append(slopes, theta[-1] - slopes @ self.centre) if self.intercept else slopes

@@ -202,7 +202,9 @@ class DataProblem(AbstractProblem):
         return {"start": "vectors" if start else "zeros" if self.is_linear else "spectral"}
 
     def _factors(self, theta: Array, samples: Samples) -> list[Array]:
-        return [times(side, theta[..., block]) for side, block in zip(samples, self.blocks() or [...], strict=False)]
+        return [
+            times(side, theta[..., block]) for side, block in zip(samples, self.blocks() or [slice(None)], strict=False)
+        ]
 
     def __repr__(self) -> str:
         return f"DataProblem({self}, {self.table.digest[:12]})"

@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from itercast.chains import lazy
 from itercast.compiled import inline, inner
 from itercast.compiled.draws import chi_square, fill_normal
 from itercast.compiled.lanes import Lanes, Rows, any_lane, fma, lane, spread, total
@@ -33,13 +34,7 @@ def summed(x: Lanes, space: Space) -> Lanes:
 
 @inline
 def dot(x: Rows, y: Rows, space: Space) -> Lanes:
-    even = odd = spread(0.0)  # two chains of additions, so that neither waits
-    for i in range(len(x) // 2):
-        even = fma(x[2 * i], y[2 * i], even)
-        odd = fma(x[2 * i + 1], y[2 * i + 1], odd)
-    if len(x) % 2:
-        even += x[len(x) - 1] * y[len(x) - 1]
-    return summed(even + odd, space)
+    return summed(lazy.dot(x, y, len(x)), space)
 
 
 @inner

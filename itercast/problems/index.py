@@ -1,0 +1,184 @@
+"""Index models: regression, classification, phase retrieval and committee machines."""
+
+import math
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+from statistics import NormalDist
+from typing import Any
+
+import numpy as np
+
+from itercast.model import SQ_ERROR, Quantity
+from itercast.model.fields import optional
+from itercast.model.losses import LOSSES, Loss
+from itercast.model.problem import Difficulty
+from itercast.problems.designs import Design
+from itercast.problems.gaussian import MOST_COLUMNS, Curvature, GaussianProblem
+from itercast.problems.links import Link
+from itercast.problems.outputs import Output
+from itercast.problems.spectrum import Spectrum, size_of
+from itercast.problems.starts import MAX_SCALE, RandomStart, Vectors, ZeroStart
+from itercast.support.checks import Array, number, one_of, whole
+
+_ONE_UNIT = (
+    Quantity("alpha", "α", "linear", ("alpha", "beta")),
+    Quantity("beta", "β", "square", ("alpha", "beta")),
+    SQ_ERROR,
+)
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class IndexModel(GaussianProblem):
+    """y = Σₐ link(⟨x, w★ₐ⟩) + σε, with normal x ∈ ℝᵈ and ε. For the logistic loss, that is the log-odds of a label ±1.
+
+    d: may be left out if the spectrum shows it.
+    link: "identity", "square", "erf", "tanh", "relu", or a formula in one symbol, as text or a SymPy expression.
+    loss: "squared", "huber" (with a threshold of 1), "absolute" or "logistic".
+    sigma: σ.
+    spectrum: of x, as eigenvalues, a covariance matrix or a `PowerLaw`. By default x is standard normal.
+    units: in the truth. Each of its projections has unit variance, unless `Vectors` gives it.
+    iterate_units: by default as many.
+    outliers: the share of samples whose noise is gross, or whose label is a coin's toss.
+    outlier_scale: the standard deviation of that noise.
+    design: the law of the rows, as for `simulate`.
+
+    >>> print(IndexModel(200, link="square", loss="absolute", outliers=0.1))
+    link square, absolute loss, d = 200, σ = 0, 10% outliers
+    """
+
+    d: int = None  # type: ignore[assignment]
+    link: Any = "identity"
+    loss: str = "squared"
+    sigma: float = 0.0
+    spectrum: Any = None
+    units: int = 1
+    iterate_units: int | None = optional(None)
+    outliers: float = optional(0.0)
+    outlier_scale: float = optional(10.0)
+    design: Design = optional(Design())
+
+    name = "index"
+    title = "an index model"
+
+    def __post_init__(self) -> None:
+        self._set(
+            d=whole("d", size_of(self.spectrum) if self.d is None else self.d, 3),
+            link=self.link if isinstance(self.link, Link) else Link(self.link),
+            loss=one_of("loss", str(self.loss).lower(), LOSSES),
+            sigma=number("sigma", self.sigma, 0, MAX_SCALE),
+            outliers=number("outliers", self.outliers, 0, 0.99),
+            outlier_scale=number("outlier_scale", self.outlier_scale, 0, MAX_SCALE),
+        )
+        if self.spectrum is not None:
+            self._set(spectrum=Spectrum.of("spectrum", self.spectrum, self.d))
+        most = min(MOST_COLUMNS, self.d // 2)
+        self._set(units=whole("units", self.units, 1, most))
+        if self.iterate_units is not None:
+            width = whole("iterate_units", self.iterate_units, 1, most)
+            self._set(iterate_units=None if width == self.units else width)
+
+    @cached_property
+    def views(self) -> tuple[Spectrum, ...]:
+        return (self.spectrum or Spectrum(self.d),)
+
+    @property
+    def widths(self) -> tuple[int, int]:
+        return self.units, self.iterate_units or self.units
+
+    @property
+    def degree(self) -> int | None:
+        return self.link.degree  # type: ignore[no-any-return]
+
+    @property
+    def has_kinks(self) -> bool:
+        return bool(self.link.has_kinks)
+
+    @property
+    def quantities(self) -> tuple[Quantity, ...]:
+        return _ONE_UNIT if self.widths == (1, 1) else (SQ_ERROR,)
+
+    @property
+    def loss_function(self) -> Loss:
+        return LOSSES[self.loss]
+
+    @property
+    def noise(self) -> float:
+        """As the loss feels it. A label is as noisy as a log-odds with a variance of about 5."""
+        if self.loss == "logistic":
+            return math.sqrt(5 + self.sigma**2)
+        gross = self.outlier_scale if self.loss == "squared" else min(self.outlier_scale, 1)
+        return math.sqrt((1 - self.outliers) * self.sigma**2 + self.outliers * gross**2)
+
+    @property
+    def measures_slowly(self) -> bool:
+        return True
+
+    @property
+    def compiled(self) -> Output:
+        return Output(self.link.code, self.loss_function.shape, self.sigma, self.outliers, self.outlier_scale)
+
+    @cached_property
+    def curvature(self) -> Curvature:
+        view, width = self.views[0], self.widths[1]
+        bend = 0.25 if self.loss == "logistic" else 1.0
+        mean = self.link.mean(lambda u, value, slope: slope**2)
+        along = self.link.mean(lambda u, value, slope: (u * slope) ** 2)
+        fourth = self.link.mean(lambda u, value, slope: slope**4)
+        bulk = view.trace * (fourth / mean + (width - 1) * mean)
+        return Curvature(bend * mean, bend * width * view.top * max(mean, along), bend * bulk)
+
+    @cached_property
+    def has_saddle(self) -> bool:
+        """Whether a start with no overlap feels no pull towards the truth."""
+        return abs(self.link.mean(lambda u, value, slope: slope)) < 1e-6 * self.curvature.mean**0.5  # type: ignore[no-any-return]
+
+    @property
+    def is_even(self) -> bool:
+        u = np.linspace(0.1, 4, 9)
+        return bool(np.allclose(self.link.apply(u)[0], self.link.apply(-u)[0]))
+
+    def checked_start(self, start: Any) -> Any:
+        """The usual start is zero, wherever one unit can learn from there."""
+        if start is None and self.widths == (1, 1) and not self.has_saddle and self.link.apply(np.zeros(1))[1][0]:
+            return ZeroStart()
+        return start if isinstance(start, ZeroStart) else super().checked_start(start)
+
+    def for_start(self, start: Any) -> "IndexModel":
+        if isinstance(start, Vectors) and (start.truth[0].shape[1], start.iterate[0].shape[1]) != self.widths:
+            return replace(self, units=start.truth[0].shape[1], iterate_units=start.iterate[0].shape[1])
+        return self
+
+    def outputs_of(self, u: Sequence[Array]) -> tuple[Array, Sequence[Array]]:
+        values, slopes = self.link.apply(u[0])
+        return values.sum(axis=-2), [slopes]
+
+    def observed(self, signal: Array, rng: Any) -> Array:
+        from scipy.special import expit, ndtr  # slow to import
+
+        noise, pick, toss = np.moveaxis(rng.standard_normal((3, signal.shape[-1])), -2, 0)
+        is_outlier = pick < (NormalDist().inv_cdf(self.outliers) if self.outliers else -np.inf)
+        if self.loss != "logistic":
+            return signal + np.where(is_outlier, self.outlier_scale, self.sigma) * noise  # type: ignore[no-any-return]
+        return np.where(ndtr(toss) < np.where(is_outlier, 0.5, expit(signal + self.sigma * noise)), 1.0, -1.0)
+
+    def quantities_at(self, coordinates: Sequence[Array]) -> Mapping[str, Array]:
+        (R,) = coordinates
+        overlaps = {"alpha": R[..., 0, 1], "beta": R[..., 1, 1]} if self.widths == (1, 1) else {}
+        return overlaps | {"sq_error": self.link.sq_errors(R, self.units)}
+
+    def difficulty(self, start: Any) -> Difficulty:
+        if not (isinstance(start, RandomStart) and self.has_saddle):
+            return Difficulty()
+        variance = self.link.mean(lambda u, value, slope: value**2) - self.link.mean(lambda u, value, slope: value) ** 2
+        return super().difficulty(start)._replace(saddle=variance / 2)
+
+    def __str__(self) -> str:
+        parts = [f"link {self.link}", f"{self.loss} loss", f"d = {self.d:,}", f"σ = {self.sigma:g}"]
+        if not self.is_flat:
+            parts.append(f"spectrum {self.views[0]}")
+        if self.widths != (1, 1):
+            parts.append(f"{self.units} unit(s)" + (f" fitted with {self.iterate_units}" if self.iterate_units else ""))
+        if self.outliers:
+            parts.append(f"{100 * self.outliers:g}% outliers")
+        return ", ".join(parts)
