@@ -2,7 +2,7 @@
 
 import argparse
 from collections import Counter
-from itertools import count, product
+from itertools import product
 
 import numpy as np
 
@@ -35,7 +35,7 @@ SPECTRA = {
 def random_setting(make, kind, seed, **more):
     """With d from 200 to 600, under half the safe limit, and one to four e-foldings."""
     rng = np.random.default_rng(seed)
-    for attempt in count():  # a noisy model needs shorter steps to fall so far
+    for attempt in range(100):  # a noisy model needs shorter steps to fall so far
         d, m = int(rng.integers(200, 600)), int(rng.choice([16, 32, 64]))
         problem = make(d, sigma=rng.choice([0, 0.05, 0.1]), **{name: value(d) for name, value in more.items()})
         least = max(each.of(m).least_lam(problem) for each in (kind, ProxLinear))
@@ -47,6 +47,7 @@ def random_setting(make, kind, seed, **more):
                 return problem, method, start, int(np.argmax(fall - fall[0] > wanted))
             if fall[-1] - fall[-50] < 0.01 or (fall - fall[0]).max() * 1500 / longest < wanted:
                 break
+    raise ValueError("no setting falls far enough")
 
 
 def gap_and_coverage(setting, seed):

@@ -103,9 +103,11 @@ class Limits:
         question, limit, margin = self.question, self.limit, self.question.margin
         # Where no law fits, the limit is unknown, which is neither inside the margin nor outside.
         gap = replace(limit.gap, error=np.where(limit.fits, limit.gap.error, np.inf))
-        less_bias = gap - np.sign(gap.value) * np.maximum(self.bias - margin, 0)
+        allowance = np.sign(gap.value) * np.maximum(self.bias - margin, 0)
+        # Where the bias may be that large, no law can be trusted to carry a gap further than it has been seen to go.
+        seen = where(self.bias > margin, self.gaps[-1], gap)
         unseen = np.max(self.unvaried / self.counts[:, None, None], axis=0)  # a rare outcome may not have come up yet
-        rivals = [*limit.rivals, less_bias, replace(gap, error=np.hypot(gap.error, unseen))]
+        rivals = [*limit.rivals, gap - allowance, seen - allowance, replace(gap, error=np.hypot(gap.error, unseen))]
         findings = []
         for i, name in enumerate(question.names):
             for zero in (False, True):

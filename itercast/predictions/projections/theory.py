@@ -113,10 +113,9 @@ class ProjectionTheory(Theory):
         """Fitted by `python -m tools.calibrate_models`, to the gap of order 1/d and what strong directions add."""
         problem = self.problem
         smallest = min(view.d for view in problem.views)
-        tails = problem.curvature.bulk / problem.curvature.mean / max(view.trace for view in problem.views)
-        flat = 0.02 + (4 + 3 * descent) * (1 + tails / 2) / smallest
+        flat = 0.015 + (4 + 3 * descent) / smallest
         few = 1 / problem.effective_size - 1 / smallest
-        return flat + np.sqrt(max(few, 0)) * tails * (0.1 + 0.05 * descent)  # type: ignore[no-any-return]
+        return flat + np.sqrt(max(few, 0)) * (0.15 + 0.1 * descent)  # type: ignore[no-any-return]
 
     def steering(self) -> Steering:
         def error_after(lam: Array, m: Array) -> float:

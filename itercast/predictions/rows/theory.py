@@ -110,8 +110,8 @@ class RowsTheory(Theory):
         if not self.is_proximal:
             rate, limit = 1 / self.setting.schedule.min(), self.method.largest_rate(self.problem)
             notes.append(
-                f"The largest safe learning rate is {limit:.3g}, and the plan's largest is {rate:.3g}. Both are for the "
-                "loss ½·MSE: halve them for a plain mean squared error."
+                f"The largest safe learning rate is {limit:.3g}, and the plan's largest is {rate:.3g}. Both are for "
+                "the loss ½·MSE: halve them for a plain mean squared error."
             )
         return [*notes, self._sureness()] if self.problem.pilot else notes
 
