@@ -100,7 +100,8 @@ class _FirstUse(event.Listener):  # type: ignore[misc]
     said = False
 
     def on_start(self, compiling: Any) -> None:
-        if not self.said and compiling.data["dispatcher"].py_func.__module__.startswith("itercast."):
+        module = compiling.data["dispatcher"].py_func.__module__ or ""  # a generated function has none
+        if not self.said and module.startswith("itercast."):
             self.said = True
             logging.getLogger(__name__).info("Compiling for this machine. It is needed only on first use.")
 

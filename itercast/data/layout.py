@@ -54,7 +54,7 @@ def find_layout(lines: list[str], decimal: str | None, has_header: bool | None) 
     """
     text = "".join(lines)
     splits = {each: _split(lines, each) for each in SEPARATORS if each in text or each == SEPARATORS[0]}
-    separator = max(splits, key=lambda each: _numeric_share(splits[each]))
+    separator = max(splits, key=lambda each: _fitness(splits[each], each))
     rows = splits[separator]
     counts = [len(row.numbers) for row in rows]
     if not any(counts):
@@ -128,11 +128,18 @@ def _filled(row: Row) -> int:
     return len(row.cells) - row.cells.count("")
 
 
-def _numeric_share(rows: list[Row]) -> tuple[bool, float]:
-    """Whether most rows were split at all, and the share of numbers in those that were."""
+def _fitness(rows: list[Row], separator: str) -> tuple[bool, bool, float]:
+    """Whether most rows were split at all, whether a header was split alike, and the share of numbers in them.
+
+    Decimal commas can split every row of data evenly, but not its header. Spaces can split any title.
+    """
     split = [row for row in rows if len(row.cells) > 1]
     several = 2 * len(split) > sum(any(row.cells) for row in rows)
-    return several, sum(len(row.numbers) for row in split) / max(sum(map(_filled, split)), 1)
+    share = sum(len(row.numbers) for row in split) / max(sum(map(_filled, split)), 1)
+    has_header = any(
+        not above.numbers and below.numbers and len(above.cells) == len(below.cells) for above, below in pairwise(split)
+    )
+    return several, has_header and separator in "\t;|", share
 
 
 def _decimal_mark(rows: list[Row]) -> str:

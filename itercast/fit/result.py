@@ -116,6 +116,14 @@ class Fit(Result):
         errors = _as_coefficients(self.coefficients, self._standard_errors)
         self.coefficients.save(path, errors, mu=self.mu, nu=self.nu, sigma=self.sigma)
 
+    def headline(self) -> dict[str, Any]:
+        return {
+            "held-out R²": self.held_out_r2,
+            "σ": self.sigma,
+            "error": self.predicted_error,
+            "concerns": len(self.concerns),
+        }
+
     def details(self) -> dict[str, Any]:
         names = "mu", "nu", "offset", "main_x", "main_z", "rank", "ridge", "sigma", "signal", "predicted_error"
         more = "concerns", "held_out_r2", "rows", "passes"

@@ -26,11 +26,14 @@ _OPERATORS: dict[type, Any] = {
 
 def expression_of(given: Any) -> Any:
     """In the symbol u."""
+    is_text = isinstance(given, str)
     try:
-        if isinstance(given, str):
+        if is_text:
             if len(given) > _LONGEST:
                 raise ValueError(f"it has over {_LONGEST} characters")
             given = _built(ast.parse(given.strip().replace("^", "**"), mode="eval").body)
+        if isinstance(given, sympy.Symbol) and is_text and len(given.name) > 1:
+            raise ValueError("it is not identity, square, erf, tanh or relu")
         if not isinstance(given, sympy.Expr) or len(given.free_symbols) != 1:
             raise ValueError("it must be identity, square, erf, tanh, relu, or a formula in one symbol")
     except (SyntaxError, TypeError, ValueError, AttributeError, RecursionError) as error:

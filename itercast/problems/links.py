@@ -36,8 +36,9 @@ class Link:
         self.degree = formulas.degree_of(self.expression)
         if self.degree and self.degree > _MOST_DEGREE:
             raise ValueError(f"the link {self.name} has a degree over {_MOST_DEGREE}")
-        values, slopes = self.apply(np.linspace(-12, 12, 2401) + 1e-9)
-        if not np.abs([values, slopes]).max() < 1e30 or np.abs(np.diff(values)).max() > 0.02 * np.abs(slopes).max():
+        values, slopes = self.apply(np.linspace(-12, 12, 4801) + 1e-9)
+        has_jump = np.abs(np.diff(values[::2])).max() > 0.02 * np.abs(slopes[1::2]).max()
+        if has_jump or not np.abs([values, slopes]).max() < 1e30:
             raise ValueError(f"the link {self.name} must be continuous, and of a moderate size, from −12 to 12")
 
     @property

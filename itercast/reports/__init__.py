@@ -1,7 +1,8 @@
 """Results in, HTML and figures out."""
 
-from itercast.reports.drawing import plot, save_figures
+from itercast.reports.drawing import save_figures
 from itercast.reports.page import write_report
+from itercast.reports.plotting import plot
 from itercast.reports.study import report_study
 
 __all__ = ["plot", "report_study", "save_figures", "write_report"]

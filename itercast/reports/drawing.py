@@ -4,65 +4,43 @@ import io
 import math
 import re
 import threading
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
+from functools import partial
 from os import PathLike
 from pathlib import Path
 from typing import Any
 
 import matplotlib.style
 import numpy as np
-import xarray as xr
 from matplotlib.axes import Axes
 from matplotlib.axis import Axis
+from matplotlib.collections import QuadMesh
 from matplotlib.colors import LogNorm
 from matplotlib.figure import Figure
+from matplotlib.font_manager import FontProperties, findfont
 from matplotlib.ticker import FuncFormatter, LogLocator, NullLocator
 
 from itercast.data.writing import replacing
 from itercast.results import Panel, Result, Series
-from itercast.results.curves import names_in
-from itercast.results.panels import curve_panel
-from itercast.support.checks import choose, one_of, whole
+from itercast.support.checks import one_of
 
 # Okabe and Ito's palette, which stays distinct under the common colour blindnesses. Markers and dashes vary too.
 COLOURS = "#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#7F7F7F"
 MARKERS = "o", "s", "^", "D", "v", "P", "X"
-DASHES = "-", "-.", ":"
+DASHES = "-", (0, (4, 1.5)), (0, (1, 1)), (0, (5, 1, 1, 1)), (0, (2.5, 1, 1, 1, 1, 1))
 FORMATS = {"svg": {"Date": None}, "pdf": {"CreationDate": None}, "png": {}}
 STYLE: Any = {
     "font.family": ["DejaVu Sans", "sans-serif"], "font.size": 9, "axes.titlesize": 10, "axes.titlelocation": "left",
     "axes.spines.top": False, "axes.spines.right": False, "svg.hashsalt": "itercast", "svg.fonttype": "none",
+    "axes.grid": True, "grid.alpha": 0.25, "grid.linewidth": 0.5,
     "pdf.fonttype": 42, "text.parse_math": False,
 }  # fmt: skip
 _styling = threading.Lock()  # matplotlib has one set of settings for all threads
 _MOST_LABELS = 12
+_EDGE = "edge"
+_ROUNDING = 1e-25  # of a curve's largest value
+_BLOWN_UP = 1e3  # times its first
 _SUPERSCRIPTS = str.maketrans("-0123456789", "⁻⁰¹²³⁴⁵⁶⁷⁸⁹")
-
-
-def plot(result: Result | xr.Dataset, ax: Axes | None = None, panel: int | str = 0) -> Axes:
-    """Draw one panel of a result on `ax`, or on a new figure, and return the axes.
-
-    result: a verdict, plan or fit, or a Dataset from `predict` or `simulate`.
-    panel: its number or title. For a Dataset, the name of a quantity; the default is the squared error.
-    ax: the axes.
-
-    Returns the axes.
-
-    >>> 1
-    1
-    """
-    if isinstance(result, xr.Dataset):
-        chosen = curve_panel(one_of("quantity", panel or "sq_error", names_in(result)), result)
-    elif isinstance(panel, str):
-        chosen = choose("panel", panel, {each.title: each for each in result.panels})
-    else:
-        chosen = result.panels[whole("panel", panel, 0, len(result.panels) - 1)]
-    if ax is None:
-        import matplotlib.pyplot as plt  # starts a backend, which reports do without
-
-        ax = plt.subplots(layout="constrained")[1]
-    _draw(chosen, ax)
-    return ax
 
 
 def save_figures(results: Result | Iterable[Result], folder: str | PathLike[str], format: str = "pdf") -> list[Path]:
@@ -93,71 +71,110 @@ def render(panel: Panel, format: str) -> bytes:
     """In itercast's own style, whatever the user's is."""
     with _styling, matplotlib.style.context(["default", STYLE]):
         figure = Figure(figsize=(4.3, 3.2))
-        _draw(panel, figure.add_axes((0.195, 0.14, 0.765, 0.77)))
+        ax = figure.add_axes((0.195, 0.14, 0.765, 0.77))
+        draw(panel, ax)
+        add_legend(ax, filled=any(series.kind == "band" and series.group < 0 for series in panel.series))
         buffer = io.BytesIO()
         figure.savefig(buffer, format=format, dpi=300, metadata=FORMATS[format])
     return buffer.getvalue()
 
 
-def _draw(panel: Panel, ax: Axes) -> None:
+def draw(panel: Panel, ax: Axes, colours: Sequence[Any] = COLOURS) -> None:
+    """Beside whatever is on the axes already."""
     with np.errstate(over="ignore", invalid="ignore"):
         for series in panel.series:
-            if (artist := _draw_series(series, ax, "y" in panel.log)) and series.label:
+            colour = colours[series.group % len(colours)] if series.group >= 0 else "black"
+            if (artist := _draw_series(series, ax, "y" in panel.log, colour)) and series.label:
                 artist.set_label(series.label)
-        ax.set_title(panel.title, parse_math=False, y=1)
+        if panel.title:
+            ax.set_title(panel.title, parse_math=False, y=1)
         ax.set_xlabel(panel.xlabel, parse_math=False)
         ax.set_ylabel(panel.ylabel, parse_math=False)
-        for name, axis in (("x", ax.xaxis), ("y", ax.yaxis)):
-            if name in panel.log:
-                ax.set(**{f"{name}scale": "log"})
-                _label_decades(axis)
+        if "x" in panel.log:
+            ax.set_xscale("log")
+            _label_decades(ax.xaxis)
+        if "y" in panel.log:
+            ax.set_yscale("log")
+        _fit_height(ax)
+        if ax.get_yscale() == "log":
+            _label_decades(ax.yaxis)
     if not panel.xlabel:
         ax.set_xticks([])
-    ax.grid(alpha=0.25, linewidth=0.5)
-    _add_legend(ax, filled=any(series.kind == "band" and series.group < 0 for series in panel.series))
 
 
-def _add_legend(ax: Axes, filled: bool) -> None:
+def add_legend(ax: Axes, filled: bool = False) -> None:
     """For whatever is on the axes. Where no corner is likely to be free, make room above the data."""
-    named = list(zip(*ax.get_legend_handles_labels(), strict=True))
-    if len(named) > _MOST_LABELS:
-        named = [named[round(i)] for i in np.linspace(0, len(named) - 1, _MOST_LABELS)]
+    named = legend_entries([ax])
     if not named:
         return
-    options: dict[str, Any] = {"fontsize": "small", "edgecolor": "0.8"}
+    options: dict[str, Any] = {"fontsize": "small", "edgecolor": "0.8", "handlelength": 2.6}
     if filled or len(named) > 5:
-        columns = 2 if max(len(label) for _, label in named) <= 26 else 1
+        columns = 2 if max(map(len, named)) <= 26 else 1
         options.update(loc="upper left", ncols=columns, fontsize="x-small", columnspacing=1, labelspacing=0.3)
-        share, scale = min(0.05 + 0.055 * math.ceil(len(named) / columns), 0.5), ax.yaxis.get_transform()
+        share = min(0.05 + 0.055 * math.ceil(len(named) / columns), 0.5)
+        scale = ax.yaxis.get_transform()
         low, high = scale.transform(np.array(ax.get_ylim()))
-        ax.set_ylim(top=scale.inverted().transform(np.array([low + (high - low) / (1 - share)]))[0])
-    for text in ax.legend(*zip(*named, strict=True), **options).get_texts():
+        ax.set_ylim(top=scale.inverted().transform(np.array([low + (high - low) / (1 - share)]))[0], auto=None)
+    for text in ax.legend(named.values(), named, **options).get_texts():
         text.set_parse_math(False)
 
 
-def _draw_series(series: Series, ax: Axes, log: bool) -> Any:
-    colour = COLOURS[series.group % len(COLOURS)] if series.group >= 0 else "black"
+def legend_entries(axes: Iterable[Axes]) -> dict[str, Any]:
+    """Things of the same label share an entry."""
+    named: dict[str, tuple[Any, ...]] = {}
+    for ax in axes:
+        for handle, label in zip(*ax.get_legend_handles_labels(), strict=True):
+            named[label] = *named.get(label, ())[:1], handle
+    shown: Any = np.unique(np.linspace(0, len(named) - 1, _MOST_LABELS).round().astype(int)) if named else []
+    return dict(list(named.items())[i] for i in shown)
+
+
+def _fit_height(ax: Axes) -> None:
+    """On a log scale, follow the curves. A band's edge, or a curve that has blown up, may leave the plot."""
+    if ax.get_yscale() != "log" or not ax.get_autoscaley_on() or any(isinstance(x, QuadMesh) for x in ax.collections):
+        return
+    shared = ax.get_shared_y_axes().get_siblings(ax)
+    curves = [np.asarray(line.get_ydata(), float) for each in shared for line in each.lines if line.get_gid() != _EDGE]
+    curves = [curve[curve > 0] for curve in curves if (curve > 0).any()]
+    if not curves:
+        return
+    low = max(min(curve.min() for curve in curves), _ROUNDING * min(curve.max() for curve in curves))
+    high = max(
+        min(curve.max(), _BLOWN_UP * curve[0]) if curve[-1] > 1e6 * curve[0] else curve.max() for curve in curves
+    )
+    bottom = max(min(each.dataLim.minposy for each in shared), low / 5)
+    top = min(max(each.dataLim.ymax for each in shared), 5 * high)
+    pad = max((top / bottom) ** 0.04, 1.02)
+    ax.set_ylim(bottom / pad, top * pad, auto=None)
+
+
+def _draw_series(series: Series, ax: Axes, log: bool, colour: Any) -> Any:
     x = np.asarray(series.x)
     y, low, high = (_drawable(values, log) for values in (series.y, series.low, series.high))
+    group = max(series.group, 0)
+    width = matplotlib.rcParams["lines.linewidth"]
     match series.kind:
         case "line":
-            dashes = DASHES[max(series.group, 0) // len(COLOURS) % len(DASHES)]
-            return ax.plot(x, y, dashes, color=colour, linewidth=1.5)[0]
+            return ax.plot(x, y, linestyle=DASHES[group // len(COLOURS) % len(DASHES)], color=colour)[0]
+        case "theory":
+            return ax.plot(x, y, linestyle=DASHES[group % len(DASHES)], color=colour, linewidth=0.8 * width)[0]
         case "guide":
-            return ax.plot(x, y, "--", color=colour, linewidth=1.1, zorder=3)[0]
+            return ax.plot(x, y, "--", color=colour, linewidth=0.75 * width, zorder=3)[0]
         case "edges":
-            return ax.plot(x, low, x, high, color=colour, linewidth=0.9, linestyle=(0, (1, 1)), zorder=3)[0]
+            return ax.plot(x, low, x, high, color=colour, linewidth=0.6 * width, ls=(0, (1, 1)), zorder=3, gid=_EDGE)[0]
         case "band":
             return ax.fill_between(x, low, high, color=colour, alpha=0.25 if series.group >= 0 else 0.08, linewidth=0)
         case "points":
             if series.low is not None:
-                ax.vlines(x, low, high, color=colour, linewidth=0.9)
-            marker = MARKERS[max(series.group, 0) % len(MARKERS)]
-            return ax.plot(x, y, marker, color=colour, markersize=4 if x.size < 60 else 1.5, zorder=4)[0]
+                ax.vlines(x, low, high, color=colour, linewidth=0.6 * width)
+            size = matplotlib.rcParams["lines.markersize"] * (0.6 if x.size < 60 else 0.25)
+            return ax.plot(x, y, MARKERS[group % len(MARKERS)], color=colour, markersize=size, zorder=4)[0]
         case "map":
             values = _drawable(series.values, log=True)
             mesh = ax.pcolormesh(x, y, values, norm=LogNorm(), cmap="viridis_r", rasterized=True)
-            ax.figure.colorbar(mesh, ax=ax, pad=0.03, format=FuncFormatter(_power_label)).minorticks_off()
+            ax.figure.colorbar(
+                mesh, ax=ax, pad=0.03, format=FuncFormatter(partial(_tick_label, False))
+            ).minorticks_off()
             return None
 
 
@@ -173,14 +190,17 @@ def _label_decades(axis: Axis) -> None:
         low, high = low / 1.3, high * 1.3
         axis.set_view_interval(low, high)
     subs = (1,) if high > 60 * low else (1, 2, 5) if high > 5 * low else (1, 1.5, 2, 3, 4, 6, 8)
-    axis.set_major_locator(LogLocator(subs=subs, numticks=6 if axis is axis.axes.xaxis else 8))
-    axis.set_major_formatter(FuncFormatter(_power_label))
+    axis.set_major_locator(LogLocator(subs=subs, numticks=6 if axis is axis.axes.xaxis else 7))
+    axis.set_major_formatter(FuncFormatter(partial(_tick_label, low > 5e-4 and high < 2e4)))
     axis.set_minor_locator(NullLocator())
 
 
-def _power_label(value: float, _: Any) -> str:
-    """Plain text, which draws far faster than mathtext."""
-    if 1e-3 <= value < 1e4:
+def _tick_label(plain: bool, value: float, _: Any) -> str:
+    """All of an axis's ticks are plain numbers, or all are powers of ten. Text draws far faster than mathtext."""
+    if plain:
         return f"{value:.3g}" if value < 100 else f"{value:.0f}"
     digits, exponent = f"{value:.1e}".split("e")
-    return ("" if digits == "1.0" else f"{float(digits):g}×") + "10" + str(int(exponent)).translate(_SUPERSCRIPTS)
+    factor = "" if digits == "1.0" else f"{float(digits):g}×"
+    if "DejaVu" not in findfont(FontProperties()):  # other fonts may lack the superscripts
+        return rf"{factor}$\mathdefault{{10^{{{int(exponent)}}}}}$"
+    return f"{factor}10{str(int(exponent)).translate(_SUPERSCRIPTS)}"

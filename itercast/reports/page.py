@@ -4,9 +4,9 @@ import json
 from collections.abc import Iterable
 from os import PathLike
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
-from jinja2 import Environment, PackageLoader, StrictUndefined
+from jinja2 import Environment, PackageLoader, StrictUndefined, Template
 from markupsafe import Markup
 
 from itercast.data.places import require_file
@@ -17,6 +17,12 @@ from itercast.results.result import Panel, Result, plain
 
 _MARK = b'<meta name="generator" content="itercast">'
 _LONGEST_LIST = 24
+_URGENCY = "disagrees", "failed", "inconclusive", "agrees"
+
+
+class Numbered(NamedTuple):
+    number: int
+    result: Result
 
 
 def write_report(
@@ -35,18 +41,28 @@ def write_report(
     'index.html'
     """
     file, sections = require_report(path), [results] if isinstance(results, Result) else list(results)
-    environment = Environment(
-        loader=PackageLoader(__package__, ""), autoescape=True, undefined=StrictUndefined, trim_blocks=True
-    )
-    environment.filters |= {"svg": _svg, "cell": _cell}
     statuses = [result.status for result in sections if result.status]
-    counts = {status: statuses.count(status) for status in sorted(set(statuses))}
-    page = environment.get_template("page.html").render(
-        title=title, results=sections, counts=counts, command=command, versions=versions()
+    families: dict[str, list[Numbered]] = {}
+    for numbered in sorted(map(Numbered._make, enumerate(sections, 1)), key=_urgency):
+        families.setdefault(numbered.result.settings.get("family", ""), []).append(numbered)
+    is_catalogue = len(sections) > 1 and len(statuses) == len(sections)
+    page = _template("page.html").render(
+        title=title,
+        families=families if is_catalogue else {"": [*map(Numbered._make, enumerate(sections, 1))]},
+        count=len(sections),
+        counts={status: statuses.count(status) for status in _URGENCY if status in statuses},
+        lead=_lead(sections) if is_catalogue else None,
+        command=command,
+        versions=versions(),
     )
     with replacing(file) as draft:
         draft.write_text(page, encoding="utf-8")
     return file
+
+
+def fragment(result: Result) -> str:
+    """For a notebook: the sentence, a small table and the first figure."""
+    return _template("fragment.html").render(result=result)
 
 
 def require_report(path: str | PathLike[str]) -> Path:
@@ -56,6 +72,25 @@ def require_report(path: str | PathLike[str]) -> Path:
     if file.exists() and file.stat().st_size and _MARK not in file.read_bytes():
         raise ValueError(f"{file} is not an itercast report, so it was left alone: move it, or choose another place")
     return file
+
+
+def _template(name: str) -> Template:
+    environment = Environment(
+        loader=PackageLoader(__package__, ""), autoescape=True, undefined=StrictUndefined, trim_blocks=True
+    )
+    environment.filters |= {"svg": _svg, "cell": _cell}
+    return environment.get_template(name)
+
+
+def _urgency(numbered: Numbered) -> int:
+    status = numbered.result.status
+    return _URGENCY.index(status) if status in _URGENCY else len(_URGENCY)
+
+
+def _lead(results: list[Result]) -> Result | None:
+    """The first whose figure has theory over runs, or else the first with a figure."""
+    drawn = [result for result in results if result.panels]
+    return next((each for each in drawn if each.panels[0].series[0].kind == "band"), drawn[0] if drawn else None)
 
 
 def _svg(panel: Panel) -> Markup:

@@ -15,11 +15,12 @@ from itercast.support.checks import require_memory
 class Series:
     """One thing drawn. Series of the same `group` share a colour; a negative group is grey or black.
 
-    A "line" and a "guide" (dashed) use y. "points" use y, with `low` and `high` as error bars if given. A "band" fills
+    A "line", a "guide" (dashed) and a "theory" (dashed by its group) use y.
+    "points" use y, with `low` and `high` as error bars if given. A "band" fills
     between `low` and `high`, and "edges" outline the same. A "map" colours `values` over x and y.
     """
 
-    kind: Literal["line", "guide", "points", "band", "edges", "map"]
+    kind: Literal["line", "theory", "guide", "points", "band", "edges", "map"]
     label: str
     x: ArrayLike
     y: ArrayLike | None = None
@@ -65,6 +66,16 @@ class Result:
 
     def details(self) -> dict[str, Any]:
         return {}
+
+    def headline(self) -> Mapping[str, Any]:
+        """The few numbers that a notebook shows."""
+        return {}
+
+    def _repr_html_(self) -> str | None:
+        """For notebooks. Drawing lies in a layer above this one, which is loaded only now."""
+        from itercast.reports.page import fragment
+
+        return fragment(self)
 
     def __repr__(self) -> str:
         heading = f"{self.title}: {self.status}" if self.status else self.title

@@ -37,7 +37,13 @@ def plan_panels(setting: Setting, prediction: xr.Dataset, runs: xr.Dataset | Non
     schedule = [
         Series("line", "the plan", shown[1:], setting.schedule[shown[1:] - 1]),
         Series("line", "rule of thumb", [1, steps], [rule] * 2, group=3),
-        Series("guide", "least proven λ", [1, steps], [method.least_lam(problem)] * 2, group=-1),
+        Series(
+            "guide",
+            "least proven λ" if math.isinf(method.largest_rate(problem)) else "least safe λ",
+            [1, steps],
+            [method.least_lam(problem)] * 2,
+            group=-1,
+        ),
     ]
     levels = np.geomspace(rule, max(steps, 10 * rule), 5)
     constants = [curve(method.scheduled(level), f"λ = {level:.3g}", i) for i, level in enumerate(levels)]

@@ -96,6 +96,13 @@ class Plan(Result):
         """
         return train(self.setting, X, y, Z, np.random.default_rng(as_seed(rng)), shuffle)
 
+    def headline(self) -> dict[str, Any]:
+        facts: dict[str, Any] = {"method": self.method.title, "m": self.method.m, "steps": self.steps}
+        facts |= {"samples": self.samples, "squared error": self.sq_error}
+        if self.method.has_schedule:
+            facts |= {"first rate": self.learning_rates[0], "last rate": self.learning_rates[-1]}
+        return facts | ({"largest safe rate": self.largest_safe_rate} if self.largest_safe_rate < np.inf else {})
+
     def details(self) -> dict[str, Any]:
         names = "steps", "samples", "seconds", "sq_error", "limit", "formula", "pilots", "largest_safe_rate"
         whole = self.setting.description(whole=True)

@@ -15,7 +15,7 @@ def claims() -> dict[str, Claim]:
     """Returns every claim, by name. Each has a `title` and a `statement`.
 
     >>> claims()["speed-up"].title
-    'Linear speed-up in the batch size'
+    'Twice the batch takes half the steps'
     """
     own = {name: each for name, each in DEFINED.items() if not each.is_built_in}
     from itercast.validate.definitions import MODULES  # slow to import

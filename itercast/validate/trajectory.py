@@ -123,6 +123,7 @@ def _descent(errors: Array, floor: float) -> Array:
     return np.cumsum(np.fmax(-np.diff(np.log(np.maximum(errors, floor)), prepend=-np.inf), 0))
 
 
+@np.errstate(all="ignore")  # a norm is 0 at a start from zero, and runs may have overflowed
 def _gap(quantity: Quantity, curve: Array, offset: Array, runs: Runs, floor: float) -> tuple[str, Estimates, Array]:
     """A quantity's gap from the prediction, on its scale, and the steps where it stands above rounding."""
     values, label = runs[quantity.name], quantity.label

@@ -36,6 +36,12 @@ class Verdict(Result):
     def __bool__(self) -> bool:
         return self.status == Status.AGREES
 
+    def headline(self) -> dict[str, Any]:
+        facts = {"verdict": self.status.value, "trials": self.trials, "seed": self.settings.get("seed")}
+        if self.departure:
+            facts |= {"departs in": self.departure.quantity, "at step": self.departure.step}
+        return facts | ({"trials needed": self.trials_needed} if self.trials_needed else {})
+
     def details(self) -> dict[str, Any]:
         departure = self.departure and asdict(self.departure)
         return {"trials": self.trials, "departure": departure, "trials_needed": self.trials_needed}

@@ -23,7 +23,12 @@ def test_away_from_a_threshold_it_agrees_and_a_slip_is_caught(entry, seed):
 
 @pytest.mark.parametrize(
     "arguments",
-    [gallery.spiked_wigner(1.0), gallery.spiked_wigner(1.1), gallery.streaming_pca(start=1e-4), gallery.streaming_pca(2.2, 3.5, 0.02)],
+    [
+        gallery.spiked_wigner(1.0),
+        gallery.spiked_wigner(1.1),
+        gallery.streaming_pca(start=1e-4),
+        gallery.streaming_pca(2.2, 3.5, 0.02),
+    ],
     ids=["at the threshold", "just above it", "a tiny start", "a gap that changes sign"],
 )
 def test_a_right_theory_does_not_disagree_before_its_gap_has_settled(arguments, seed):

@@ -15,6 +15,7 @@ from itercast.support.checks import Array
 
 _MOST_POINTS = 40_000
 _QUASI_RANDOM = 2**14
+_COARSE = 16  # times fewer
 _LIGHTEST = 1e-9  # of a point's weight, in a grid that is not exact for polynomials
 
 
@@ -47,16 +48,16 @@ def rule_for(problem: GaussianProblem, is_proximal: bool, is_coarse: bool = Fals
         along, across = (
             line if line.kind == "gauss" else Line(line.kind, max(line.size * 2 // 5, 12)) for line in (along, across)
         )
-    return _product((*[along] * width, *[across] * truths) * views, views)
+    return _product((*[along] * width, *[across] * truths) * views, views, _COARSE if is_coarse else 1)
 
 
 @cache
-def _product(lines: tuple[Line, ...], views: int) -> Rule:
+def _product(lines: tuple[Line, ...], views: int, thinning: int) -> Rule:
     """The finest grid that is small enough, or else quasi-random points."""
-    while math.prod(line.size for line in lines) > _MOST_POINTS * (1 if lines[0].kind == "gauss" else 2):
+    while math.prod(line.size for line in lines) > _MOST_POINTS / thinning * (1 if lines[0].kind == "gauss" else 2):
         finest = max(lines, key=lambda line: line.size)
         if finest.size <= (3 if finest.kind == "gauss" else 12):
-            return _quasi_random(len(lines), views)
+            return _quasi_random(len(lines), views, _QUASI_RANDOM // thinning)
         coarser = Line(finest.kind, finest.size - (1 if finest.kind == "gauss" else 2))
         lines = tuple(coarser if line == finest else line for line in lines)
     nodes, weights = zip(*map(_line, lines), strict=True)
@@ -82,12 +83,12 @@ def _line(line: Line) -> tuple[Array, Array]:
     return nodes, weights / weights.sum()
 
 
-def _quasi_random(size: int, views: int) -> Rule:
+def _quasi_random(size: int, views: int, count: int) -> Rule:
     from scipy.special import ndtri  # slow to import
     from scipy.stats.qmc import Sobol
 
-    half = ndtri(Sobol(size, rng=0).random(_QUASI_RANDOM // 2)).T
-    return _rule(np.hstack([half, -half]), np.ones(_QUASI_RANDOM), views)
+    half = ndtri(Sobol(size, rng=0).random(count // 2)).T
+    return _rule(np.hstack([half, -half]), np.ones(count), views)
 
 
 def _rule(points: Array, weights: Array, views: int) -> Rule:

@@ -15,6 +15,7 @@ from itercast.support.checks import Array
 
 _ERROR_CHANGE = 2.0  # in a block, over the noise's
 _LAM_CHANGE = 2.0
+_BEND = 0.4
 
 
 class Marks(NamedTuple):
@@ -63,9 +64,11 @@ def follow(
             C += added((noise - before) * (count - 1) / (2 * count))
         t += count
         marks.append((t, *_error(moments.roots, mean[0], C[0])))
-        changes = _change(before.diagonal() @ (1 / moments.h), noise.diagonal() @ (1 / moments.h))
         changes = max(
-            changes, _change(before.trace(), noise.trace()), _change(marks[-2][1], marks[-1][1]) / _ERROR_CHANGE
+            _change(before.diagonal() @ (1 / moments.h), noise.diagonal() @ (1 / moments.h)),
+            _change(before.trace(), noise.trace()),
+            _change(marks[-2][1], marks[-1][1]) / _ERROR_CHANGE,
+            _bend(marks[-3:]) / _BEND,
         )
         wanted = max(min(1.5 * wanted, count * tolerance / (changes + 1e-9)), 1.0)
     return Marks(*map(np.array, zip(*marks, strict=True)))
@@ -81,3 +84,11 @@ def _error(roots: Array, mean: Array, covariance: Array) -> tuple[float, float]:
 def _change(before: Any, after: Any) -> float:
     """On the log scale. Values that have sunk to rounding do not change."""
     return abs(math.log((abs(after) + 1e-200) / (abs(before) + 1e-200))) if math.isfinite(after) else math.inf
+
+
+def _bend(marks: list[tuple[int, Any, Any]]) -> float:
+    """How far ln(error) has ended from the line through the two marks before. Momentum makes it swing."""
+    if len(marks) < 3 or not all(0 < error < math.inf for _, error, _ in marks):
+        return 0.0
+    (t0, first, _), (t1, second, _), (t2, last, _) = marks
+    return abs(math.log(last / second) - math.log(second / first) * (t2 - t1) / (t1 - t0))

@@ -1,5 +1,5 @@
 """The built-in claims."""
 
-from itercast.validate.definitions import convergence, eigenvectors, fluctuations, tracking
+from itercast.validate.definitions import convergence, eigenvectors, fluctuations, models, tracking
 
-MODULES = tracking, fluctuations, convergence, eigenvectors  # in the report's order
+MODULES = tracking, models, fluctuations, convergence, eigenvectors  # in the report's order

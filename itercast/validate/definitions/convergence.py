@@ -42,7 +42,7 @@ def _steps_to_noise(lab: Lab, n: int, cells: list[tuple[int, int, float]]) -> tu
     return Estimates.stack(steps), np.array(scales), [f"d = {d}, m = {m}, σ = {sigma:g}" for d, m, sigma in cells]
 
 
-@claim("Steps to reach the noise level", trials=64, family=FAMILY)
+@claim("The steps to reach the noise level are as predicted", trials=64, family=FAMILY)
 def steps_to_noise(lab: Lab, n: int) -> Evidence:
     """At λ = d(1 + σ²)/m, the squared error reaches σ² after Θ(λ ln(err₀²/σ²)) steps on average. The factor is between
     2 and 5, which are fitted to runs, for d of 200 and 800, m = 32 and σ from 0.001 to 0.3."""
@@ -59,7 +59,7 @@ def steps_to_noise(lab: Lab, n: int) -> Evidence:
     )
 
 
-@claim("Linear speed-up in the batch size", trials=64, family=FAMILY)
+@claim("Twice the batch takes half the steps", trials=64, family=FAMILY)
 def speed_up(lab: Lab, n: int) -> Evidence:
     """At λ = d(1 + σ²)/m, the steps to reach σ² fall as 1/m, from m = 2 to m = d: the exponent is within 0.05 of −1."""
     d = 2048 if lab.thorough else 256
@@ -79,7 +79,7 @@ def speed_up(lab: Lab, n: int) -> Evidence:
     )
 
 
-@claim("Samples grow linearly with d", trials=64, family=FAMILY)
+@claim("Twice the dimension takes twice the samples", trials=64, family=FAMILY)
 def sample_complexity(lab: Lab, n: int) -> Evidence:
     """Reaching σ² takes at most 5d(1 + σ²) ln(err₀²/σ²) samples on average, an upper bound whose 5 is fitted to
     runs. Their exponent in d is within 0.1 of 1, at m = 50 and σ = 0.05."""
@@ -111,7 +111,7 @@ def _larger_lam(lab: Lab) -> tuple[list[Setting], Array, Array, Array]:
     return settings, load, level, scale
 
 
-@claim("The error floor is at most σ²d/(λm)", trials=128, family=FAMILY)
+@claim("Shorter steps end at a lower error", trials=128, family=FAMILY)
 def floor(lab: Lab, n: int) -> Evidence:
     """For λm/d from 1 to 100 at d = 100, the mean squared error settles at no more than σ²d/(λm), to within 10%.
     This is an upper bound, and it is attained, to within 10%, for λm/d ≥ 100."""
@@ -137,7 +137,7 @@ def floor(lab: Lab, n: int) -> Evidence:
     )
 
 
-@claim("A larger λ takes proportionally longer", trials=64, family=FAMILY)
+@claim("They take proportionally longer to get there", trials=64, family=FAMILY)
 def lambda_dependence(lab: Lab, n: int) -> Evidence:
     """For λm/d ≥ 1, coming within twice σ²d/(λm) takes Θ(λ ln(err₀²λm/(σ²d))) steps on average. At d = 100 the
     factor lies between 0.4 and 0.6 + 3d/(λm), so it tends to about ½. Those constants are fitted to runs."""

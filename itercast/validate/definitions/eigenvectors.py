@@ -96,7 +96,7 @@ def leader_regret(lab: Lab, n: int) -> Evidence:
     )
 
 
-@claim("MMWU's regret bound holds on every path", trials=8, family=FAMILY)
+@claim("Multiplicative weights (MMWU) never exceeds its regret bound", trials=8, family=FAMILY)
 def mmwu_regret(lab: Lab, n: int) -> Evidence:
     """MMWU's regret at its default is at most ln d/η★ + η★T/8 = √(T ln d / 2), the theorem's bound for η★, on every
     path drawn from four streams whose rewards have size 1."""
@@ -113,7 +113,7 @@ def mmwu_regret(lab: Lab, n: int) -> Evidence:
     )
 
 
-@claim("MMWU's regret on the alternating stream is predicted", trials=64, family=FAMILY)
+@claim("Its regret on a hard stream is predicted exactly", trials=64, family=FAMILY)
 def mmwu_alternating(lab: Lab, n: int) -> Evidence:
     """On the alternating stream, MMWU's regret is ln(d/2)/η★ + η★T/8, to within 2%, for T ≥ 2¹². The learner itself
     plays the shortest games, and a shortcut by symmetry the longer ones."""
@@ -133,7 +133,7 @@ def mmwu_alternating(lab: Lab, n: int) -> Evidence:
     return Evidence([finding, real], summary, lambda: [panel])
 
 
-@claim("Regret grows as √T", trials=64, family=FAMILY)
+@claim("Regret grows as the square root of the rounds", trials=64, family=FAMILY)
 def regret_in_t(lab: Lab, n: int) -> Evidence:
     """At d = 16, with each learner retuned for each T from 2¹⁰ to 2¹⁸, regret on the alternating stream has an
     exponent of T within 0.1 of ½. The games are played by a shortcut through each learner's own weights."""
@@ -141,7 +141,7 @@ def regret_in_t(lab: Lab, n: int) -> Evidence:
     return _scaling(lab, n, [(16, T) for T in horizons], horizons, lambda _: (0.4, 0.6), "T")
 
 
-@claim("FTPL pays √d, and the others a logarithm", trials=64, family=FAMILY)
+@claim("The perturbed leader (FTPL) suffers more from a large dimension", trials=64, family=FAMILY)
 def regret_in_d(lab: Lab, n: int) -> Evidence:
     """At T = 2¹⁶ and d from 8 to 2,048, FTPL's regret has an exponent of d within 0.1 of ½. The others' lie between
     0.05 and 0.25, as that of √(ln d) does over this range. The games are those of `regret-in-t`."""
@@ -151,7 +151,7 @@ def regret_in_d(lab: Lab, n: int) -> Evidence:
     )
 
 
-@claim("FTCL matches MMWU's regret", trials=16, family=FAMILY)
+@claim("The compressed leader (FTCL) has as little regret as MMWU", trials=16, family=FAMILY)
 def ftcl_regret(lab: Lab, n: int) -> Evidence:
     """As an upper bound, FTCL's mean regret is at most 1.25√(T ln d / 2) on four streams. The 1.25 is fitted to runs.
     A shortcut by symmetry plays the alternating stream."""
@@ -173,7 +173,7 @@ def ftcl_regret(lab: Lab, n: int) -> Evidence:
     )
 
 
-@claim("FTCL takes T^¼ products a round", trials=6, family=FAMILY)
+@claim("A round of FTCL needs only a few matrix products", trials=6, family=FAMILY)
 def ftcl_cost(lab: Lab, n: int) -> Evidence:
     """When the eigenvalues of S are uniform on [0, T/2], the number of block products in a round of FTCL has an
     exponent of T within 0.1 of ¼."""

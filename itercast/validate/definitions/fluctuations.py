@@ -68,7 +68,7 @@ def _by_m(settings: list[Setting]) -> list[str]:
     return [f"m = {each.method.m}" for each in settings]
 
 
-@claim("Fluctuations scale as (err + σ)/(λ√m)", trials=512, family=FAMILY)
+@claim("A step strays less with shorter steps, larger batches and less error", trials=512, family=FAMILY)
 def fluctuation_scale(lab: Lab, n: int, claimed: tuple[float, float, float] = (-1, -0.5, 1), d: int = 200) -> Evidence:
     """The RMS deviation of α after one step has exponents −1, −½ and 1 in λ, m and err + σ, each to within 0.1. This
     is claimed only for λm/d ≥ 30: below that, the proximal term damps the step and the scale is just an upper bound."""
@@ -114,7 +114,7 @@ def fluctuation_scale(lab: Lab, n: int, claimed: tuple[float, float, float] = (-
     )
 
 
-@claim("That scale bounds them across the proven range", trials=512, family=FAMILY)
+@claim("It never strays much more than that, across the proven range", trials=512, family=FAMILY)
 def fluctuation_bound(lab: Lab, n: int) -> Evidence:
     """As an upper bound only, for unit vectors: the RMS deviation of α after one step is at most 3(err + σ)/(λ√m), and
     that of β² at most 5(err + σ)²/(λ√m). The theorem leaves its constants open, so 3 and 5 are fitted to runs. It is
@@ -139,7 +139,7 @@ def fluctuation_bound(lab: Lab, n: int) -> Evidence:
     )
 
 
-@claim("Their size is predicted, constant included", trials=2048, family=FAMILY)
+@claim("How far it strays is predicted to 15%", trials=2048, family=FAMILY)
 def fluctuation_constant(lab: Lab, n: int) -> Evidence:
     """On a grid over the proven range at d = 200, the standard deviations of α and β² after one step are within 15% of
     the predicted ones."""

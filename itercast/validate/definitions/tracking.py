@@ -69,7 +69,7 @@ def alt_min_tracking(lab: Lab, n: int) -> Evidence:
     return _tracks(lab, n, Setting(Problem(60, 0.1), AltMin(480), UNEVEN, 3))
 
 
-@claim("The reduced engine draws the real iteration's law", trials=4096, family=FAMILY)
+@claim("The fast sampler behaves like the real iteration", trials=4096, family=FAMILY)
 def engines(lab: Lab, n: int) -> Evidence:
     """The reduced engine and the real iteration give each quantity the same mean, to 0.1 standard deviations, and the
     same standard deviation, to 15%, for prox-linear at the end of three short runs with d up to 30. The squared error
@@ -115,7 +115,7 @@ def engines(lab: Lab, n: int) -> Evidence:
     return Evidence([means, spreads], summary, panels, [f"Settings: {'; '.join(map(str, settings))}."])
 
 
-@claim("The gap shrinks as d grows", trials=1024, family=FAMILY)
+@claim("The gap from the runs shrinks as the dimension grows", trials=1024, family=FAMILY)
 def gap(lab: Lab, n: int) -> Evidence:
     """The mean squared error's gap from the recursion falls as 1/d, and one run's scatter as 1/√d: the exponents are
     within 0.4 of −1 and within 0.1 of −½, for d from 64 to 1,024, after a noiseless descent with m = d/8 and λ = 8."""
@@ -148,7 +148,7 @@ def gap(lab: Lab, n: int) -> Evidence:
     )
 
 
-@claim("It holds up to d = 10⁶", trials=1024, family=FAMILY)
+@claim("It holds up to a million dimensions", trials=1024, family=FAMILY)
 def large_d(lab: Lab, n: int) -> Evidence:
     """With m = d/100 and λ = 100, one step's deviation from the recursion has an exponent of d within 0.1 of −½, for d
     from 10³ to 10⁶, and in each quantity is within 30% of its predicted size. Only the thorough setting follows whole
