@@ -111,7 +111,7 @@ def bench_predicting_on_a_spectrum(race):
         return partial(predict, Problem(d, 0.1, spectrum=1), ProxLinear(32, max(d / 20, 10)), START, 1000)
 
     theirs = partial(numpy_recursion, 200, 32, 10, 0.1, 1000)
-    assert theirs() == pytest.approx(call(200)().sq_error[-1], rel=0.01)
+    assert theirs() == pytest.approx(float(call(200)().sq_error[-1]), rel=0.01)
     race("`predict`, 1/j, d = 200", call(200), "the same in NumPy", theirs, (1000, 1000))
     race("`predict`, 1/j, d = 10⁶", call(10**6), "d = 10³", call(1000), (1000, 1000))
 

@@ -52,15 +52,14 @@ def one_core():
 
 
 @pytest.fixture
-def race(benchmark):
+def race():
     """Time two calls in turns, after one untimed call of ours. `per` is how many units of work each call does."""
 
     def run(what, ours, against, theirs, per=(1, 1), rounds=5):
         ours()
-        times = []
-        benchmark.pedantic(ours, setup=lambda: times.append(seconds(theirs)), rounds=rounds)
-        mine, other = benchmark.stats["min"] / per[0], min(times) / per[1]
-        benchmark.extra_info["ratio"] = ratio = other / mine
+        pairs = [(seconds(theirs), seconds(ours)) for _ in range(rounds)]
+        other, mine = min(pair[0] for pair in pairs) / per[1], min(pair[1] for pair in pairs) / per[0]
+        ratio = other / mine
         RATIOS.append(
             (what, _duration(mine), against, _duration(other), f"{ratio:,.0f}×" if ratio > 20 else f"{ratio:.2f}×")
         )

@@ -81,11 +81,11 @@ class Chain:
         m, lam = self.method.m, self.setting.schedule.min(initial=1e18)
         traces = [self.problem.curvature.mean * view.trace for view in self.problem.views]
         top = self.problem.curvature.top * m + 2 * math.sqrt(self.problem.curvature.top * m * sum(traces))
-        return 3 + 7 * math.sqrt(top / (lam * m + sum(traces) * max(1 - m / self.problem.effective_size, 0) ** 2))
+        return 2 + 4 * math.sqrt(top / (lam * m + sum(traces) * max(1 - m / self.problem.effective_size, 0) ** 2))
 
     def _room(self) -> int:
         """For the vectors that are known on each side of G."""
-        reveals = min(self.method.m + 1, max(4 * self._products() * self._width, 48)) if self._is_proximal else 0
+        reveals = min(self.method.m + 1, max(6 * self._products() * self._width, 48)) if self._is_proximal else 0
         return int(self._columns + 3 * self._width + reveals + 1)
 
     def _size(self, view: Any, levels: float) -> float:

@@ -10,13 +10,14 @@ from itercast.chains.lazy import Known, Matrix, add, compress, dot, draw_fresh, 
 from itercast.compiled import inline, inner, kernel
 from itercast.compiled.draws import fill_normal, open_stream
 from itercast.compiled.lanes import WIDTH, Rows, as_rows, spread
-from itercast.compiled.solver import TOLERANCE, System, conjugate_gradients, is_resolved, iteration_limit
+from itercast.compiled.solver import System, conjugate_gradients, is_resolved, iteration_limit
 from itercast.problems.outputs import Output, evaluate
 from itercast.support.checks import Array
 
 # The slots of `Memory.batch`. The first three of the noise's are drawn together.
 F, SIGNAL, Y, V, INVERSE, P, KP, X, GX, NOISE = range(10)
 SLOTS = NOISE + 3
+_TOLERANCE = 1e-3  # on the relative residual. Conjugate gradients shorten a move only by its square
 
 
 class Space(NamedTuple):
@@ -140,8 +141,8 @@ def _project(job: Job, coordinates: Rows) -> None:
 def _step(job: Job, lam: float) -> bool:
     plan, memory = job.plan, job.memory
     flat = memory.batch_flat
-    evaluate(plan.output.link, memory.u_flat, 0, plan.truths, flat[SIGNAL], memory.slopes_flat)
-    evaluate(plan.output.link, memory.u_flat, plan.truths, plan.width, flat[F], memory.slopes_flat)
+    evaluate(plan.output.link, memory.u_flat, 0, plan.truths, flat[SIGNAL], memory.slopes_flat, False)
+    evaluate(plan.output.link, memory.u_flat, plan.truths, plan.width, flat[F], memory.slopes_flat, True)
     _observe(job)
     m = memory.batch.shape[1]
     shrink = plan.decay / (lam + plan.decay) if plan.is_proximal else 0.0
@@ -202,7 +203,7 @@ def _proximal_pulls(job: Job, ridge: float, shrink: float) -> bool:
     if plan.output.loss.cap < math.inf:
         return _dual_pulls(job, system, ridge)
     add(spread(-1.0), at[F], m, at[Y])
-    share = TOLERANCE**2 * ridge * m / size  # K ⪰ λmI is all that is certain
+    share = _TOLERANCE**2 * ridge * m / size  # K ⪰ λmI is all that is certain
     products, first = conjugate_gradients(_multiply, (job, ridge), system, share, iteration_limit(m))
     return bool(products >= 0 and is_resolved(system, first))
 

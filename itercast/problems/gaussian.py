@@ -97,6 +97,10 @@ class GaussianProblem(AbstractProblem):
         """Whether −θ gives the same output."""
         return True
 
+    @property
+    def is_odd(self) -> bool:
+        return False
+
     def observed(self, signal: Array, rng: Any) -> Array:
         """y, given the truth's output."""
         return signal + self.sigma * rng.standard_normal(signal.shape[-1:])  # type: ignore[no-any-return]

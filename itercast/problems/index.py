@@ -133,10 +133,13 @@ class IndexModel(GaussianProblem):
         """Whether a start with no overlap feels no pull towards the truth."""
         return abs(self.link.mean(lambda u, value, slope: slope)) < 1e-6 * self.curvature.mean**0.5  # type: ignore[no-any-return]
 
-    @property
+    @cached_property
     def is_even(self) -> bool:
-        u = np.linspace(0.1, 4, 9)
-        return bool(np.allclose(self.link.apply(u)[0], self.link.apply(-u)[0]))
+        return bool(self.link.has_parity(1))
+
+    @cached_property
+    def is_odd(self) -> bool:
+        return bool(self.link.has_parity(-1))
 
     def checked_start(self, start: Any) -> Any:
         """The usual start is zero, wherever one unit can learn from there."""

@@ -8,7 +8,7 @@ import numpy as np
 from numpy.polynomial.hermite_e import hermegauss, hermevander
 
 from itercast.compiled import inner, kernel
-from itercast.compiled.loops import dot
+from itercast.compiled.loops import dot, scale
 from itercast.problems.outputs import ERF, IDENTITY, RELU, SQUARE, TANH, add_link
 from itercast.support.checks import Array
 
@@ -61,6 +61,10 @@ class Link:
         u = np.linspace(-9, 9, 360)
         return float(np.average(function(u, *self.apply(u)), weights=np.exp(-(u**2) / 2)))
 
+    def has_parity(self, sign: int) -> bool:
+        u = np.linspace(0.01, 12, 300)
+        return bool(np.allclose(self.apply(u)[0], sign * self.apply(-u)[0], rtol=1e-9, atol=1e-12))
+
     def sq_errors(self, coordinates: Array, truths: int) -> Array:
         """E(Σ link(uₐ) − Σ link(u★ₐ))², where the projections are these columns' products with a normal vector.
 
@@ -98,7 +102,7 @@ class Link:
 
 @kernel
 def _apply(link: int, u: Array, values: Array, slopes: Array) -> None:
-    add_link(link, u, values, slopes)
+    add_link(link, u, values, slopes, True)
 
 
 @kernel
@@ -112,7 +116,10 @@ def _sq_errors(
         error = 0.0
         for a in range(size):
             norm = math.sqrt(dot(columns[i, a], columns[i, a], size))
-            if not abs(norm - coefficients[a, terms]) <= 5e-16 * norm:  # the truth's is known already
+            known = coefficients[a, terms]
+            if link == RELU and 1e-100 < known < 1e100:  # its series is proportional to the norm
+                scale(norm / known, coefficients[a])
+            elif not abs(norm - known) <= 5e-16 * norm:  # the truth's is known already
                 _expand(link, norm, nodes, series, has_kinks, scratch, coefficients[a])
             sign = -1.0 if a < truths else 1.0
             error += (size - 2 * truths) * sign * dot(coefficients[a], coefficients[a], terms)
@@ -130,7 +137,7 @@ def _expand(link: int, norm: float, nodes: Array, series: Array, has_kinks: bool
     for j in range(count):
         u[j] = norm * nodes[j]
         values[j] = 0.0
-    add_link(link, u, values, slopes)
+    add_link(link, u, values, slopes, has_kinks)
     for n in range(terms):
         out[n] = dot(series[n], values, count)
     for parity in range(2):

@@ -22,13 +22,13 @@ class Output(NamedTuple):
 
 
 @inner
-def evaluate(link: int, u: Array, first: int, count: int, f: Array, slopes: Array) -> None:
+def evaluate(link: int, u: Array, first: int, count: int, f: Array, slopes: Array, wants_slopes: bool) -> None:
     """From the projections u[view, first : first + count, n], fill f[n] and its gradient in slopes[view, :count, n]."""
     for n in range(len(f)):
         f[n] = 0.0
     for a in range(count):
         if len(u) == 1:
-            add_link(link, u[0, first + a], f, slopes[0, a])
+            add_link(link, u[0, first + a], f, slopes[0, a], wants_slopes)
             continue
         left, right = u[0, first + a], u[1, first + a]
         slope, slopet = slopes[0, a], slopes[1, a]
@@ -38,8 +38,8 @@ def evaluate(link: int, u: Array, first: int, count: int, f: Array, slopes: Arra
 
 
 @inner
-def add_link(link: int, u: Array, f: Array, slope: Array) -> None:
-    """Add link(u) to f, and put its derivative in `slope`."""
+def add_link(link: int, u: Array, f: Array, slope: Array, wants_slope: bool) -> None:
+    """Add link(u) to f, and put its derivative in `slope`, which may be skipped if it is not wanted."""
     if link == IDENTITY:
         for n in range(len(u)):
             f[n] += u[n]
@@ -51,6 +51,7 @@ def add_link(link: int, u: Array, f: Array, slope: Array) -> None:
     elif link == ERF:
         for n in range(len(u)):
             f[n] += math.erf(u[n])
+        for n in range(len(u) if wants_slope else 0):
             slope[n] = 2 / math.sqrt(math.pi) * math.exp(-u[n] * u[n])
     elif link == TANH:
         for n in range(len(u)):

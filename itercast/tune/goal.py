@@ -18,6 +18,7 @@ from itercast.tune.forecast import ROUNDING, predicted
 from itercast.tune.schedules import SCHEDULES, Scenario, Schedule, Search, rough
 
 MOST_STEPS = 10**7
+_SURPRISE = 1.1
 _SPARE = 1.001  # so that the iteration on the band ends under the target
 
 
@@ -81,7 +82,14 @@ class Goal:
 
     def within(self, m: int, steps: int) -> Option:
         """The least error after this many steps. Over a range, the least worst ratio to what hindsight would allow."""
-        return self._judged(self.scaled(m, steps)._best(m, steps))
+        goal = self.scaled(m, steps)
+        plain = goal._best(m, steps)
+        options = [self._judged(plain)]
+        # A search that scores schedules roughly can miss what rare runs do near the limit.
+        while self.theory.gives_mean and options[-1].worst > _SURPRISE * plain.worst and len(options) < 5:
+            plain = replace(goal, caution=self.caution * 1.3 ** len(options))._best(m, steps)
+            options.append(self._judged(plain))
+        return min(options, key=lambda option: option.worst)
 
     def reaching(self, m: int, target: float, most_steps: int) -> Option:
         """The fewest steps to the target in every scenario. If there are none, the best that was found."""

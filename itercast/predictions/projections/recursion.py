@@ -106,8 +106,8 @@ def _evaluate(job: Job, work: Work) -> float:
             for j in range(size):
                 add_multiple(projections[a, j], job.rule.points[view, j], work.u[view, a])
     signal = work.points.signal
-    evaluate(job.model.link, work.u, 0, truths, signal, work.slopes)
-    evaluate(job.model.link, work.u, truths, width, work.f, work.slopes)
+    evaluate(job.model.link, work.u, 0, truths, signal, work.slopes, False)
+    evaluate(job.model.link, work.u, truths, width, work.f, work.slopes, True)
     for n in range(count):
         work.weighted[n] = (work.f[n] - signal[n]) ** 2
     if job.model.loss.logistic:

@@ -48,11 +48,18 @@ def rule_for(problem: GaussianProblem, is_proximal: bool, is_coarse: bool = Fals
         along, across = (
             line if line.kind == "gauss" else Line(line.kind, max(line.size * 2 // 5, 12)) for line in (along, across)
         )
-    return _product((*[along] * width, *[across] * truths) * views, views, _COARSE if is_coarse else 1)
+    lines = (*[along] * width, *[across] * truths) * views
+    return _product(lines, views, _COARSE if is_coarse else 1, problem.is_even or problem.is_odd)
+
+
+def _folded(rule: Rule) -> Rule:
+    """Where turning a view's signs changes no mean, half its points will do."""
+    weights = rule.weights * np.prod(1 + np.sign(rule.points[:, 0].round(9)), axis=0)
+    return Rule(np.ascontiguousarray(rule.points[..., weights > 0]), weights[weights > 0] / weights.sum())
 
 
 @cache
-def _product(lines: tuple[Line, ...], views: int, thinning: int) -> Rule:
+def _product(lines: tuple[Line, ...], views: int, thinning: int, is_symmetric: bool) -> Rule:
     """The finest grid that is small enough, or else quasi-random points."""
     while math.prod(line.size for line in lines) > _MOST_POINTS / thinning * (1 if lines[0].kind == "gauss" else 2):
         finest = max(lines, key=lambda line: line.size)
@@ -65,7 +72,8 @@ def _product(lines: tuple[Line, ...], views: int, thinning: int) -> Rule:
     products = reduce(np.multiply.outer, weights).ravel()
     is_exact = any(line.kind == "gauss" for line in lines)
     kept = products > (0 if is_exact else _LIGHTEST)
-    return _rule(points[:, kept], products[kept], views)
+    rule = _rule(points[:, kept], products[kept], views)
+    return _folded(rule) if is_symmetric else rule
 
 
 def _line(line: Line) -> tuple[Array, Array]:

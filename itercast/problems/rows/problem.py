@@ -276,9 +276,11 @@ class Order:
 
     def next(self, count: int, generator: np.random.Generator) -> Array:
         if not self._shuffle:
-            return generator.integers(self._rows, size=count)
-        left = self._left.get(id(generator), np.empty(0, np.int64))
-        epochs = [generator.permutation(self._rows) for _ in range(-((len(left) - count) // self._rows))]
+            return generator.integers(self._rows, size=count, dtype=np.uint32)
+        left = self._left.get(id(generator), np.empty(0, np.uint32))
+        epochs = [
+            generator.permutation(self._rows).astype(np.uint32) for _ in range(-((len(left) - count) // self._rows))
+        ]
         order = np.concatenate([left, *epochs]) if epochs else left
         self._left[id(generator)] = order[count:]
         return order[:count]

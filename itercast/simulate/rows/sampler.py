@@ -8,7 +8,7 @@ from itercast.algorithms import SGD, ProxLinear
 from itercast.model import Minibatch, Setting
 from itercast.problems import DataProblem
 from itercast.problems.rows.problem import Order
-from itercast.simulate.rows.steps import Rows, Stepper, run, work_shape
+from itercast.simulate.rows.steps import Rows, Stepper, padded, run, work_shape
 from itercast.simulate.sampler import SAMPLERS, Sampler, Trials, Work, sampler_for
 from itercast.support.checks import Array
 
@@ -30,7 +30,7 @@ class RowsSampler(Sampler):
 
     def prepare(self, trials: Trials, workers: int) -> tuple[Work, int]:
         moments = self.problem.table.moments()
-        rows = Rows(moments.rows, moments.residual, moments.solution, moments.h)
+        rows = Rows(padded(moments.rows), moments.residual, padded(moments.solution), padded(moments.h), len(moments.h))
         first = self.problem.first_theta(self.setting.start) @ moments.basis - moments.solution
         lam = self.setting.schedule.copy()
         marks = np.union1d(trials.kept, [0, self.steps])
@@ -57,8 +57,8 @@ class RowsSampler(Sampler):
             is_proximal=is_proximal,
             momentum=getattr(method, "momentum", 0.0),
             decay=method.weight_decay,
-            e=first.copy(),
-            velocity=np.zeros(d),
+            e=padded(first),
+            velocity=padded(np.zeros(d)),
             work=np.empty(work_shape(method.m, d) if is_proximal else (0, 0)),
         )
         order = Order(len(rows.A), self.problem.shuffle)
@@ -76,7 +76,7 @@ class RowsSampler(Sampler):
                 np.append(marks[within] - done, -1),
                 errors[within],
             )
-        return stepper.e
+        return stepper.e.ravel()[:d]
 
 
 def train(setting: Setting, X: Any, y: Any, Z: Any, rng: np.random.Generator, shuffle: bool) -> Any:
@@ -100,7 +100,9 @@ def train(setting: Setting, X: Any, y: Any, Z: Any, rng: np.random.Generator, sh
 
 def _compiled(setting: Setting, theta: Array, rng: np.random.Generator) -> Array:
     sampler = RowsSampler(setting)
-    rows = Rows(*sampler.problem.table.samples, origin=np.zeros(len(theta)), weights=np.empty(0))  # type: ignore[misc]
+    X, y = sampler.problem.table.samples
+    zeros = padded(np.zeros(len(theta)))
+    rows = Rows(padded(X), y, origin=zeros, weights=zeros, d=len(theta))
     return sampler.descend(rows, theta, setting.schedule.copy(), rng, np.empty(0, np.int64), np.empty(0), [False])
 
 

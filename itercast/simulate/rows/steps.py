@@ -1,19 +1,21 @@
 """Steps of least squares on picked rows."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
-from itercast.compiled import inline, inner, kernel, reducing
-from itercast.compiled.loops import add_multiple, dot, solve_positive
+from itercast.chains.lazy import add, dot
+from itercast.compiled import inline, inner, kernel, loops
+from itercast.compiled.lanes import WIDTH, aligned, as_rows, lane, spread, total
 from itercast.support.checks import Array
 
 
 class Rows(NamedTuple):
     """The steps move e, and the coefficients are e + origin."""
 
-    A: Array
+    A: Array  # from `padded`
     target: Array  # y less the origin's output
     origin: Array
     weights: Array  # of the squares of e, in the squared error
+    d: int
 
 
 class Stepper(NamedTuple):
@@ -21,9 +23,18 @@ class Stepper(NamedTuple):
     is_proximal: bool
     momentum: float
     decay: float
-    e: Array
+    e: Array  # from `padded`, as the velocity is
     velocity: Array
     work: Array  # for prox-linear, of `work_shape`
+
+
+def padded(array: Array) -> Array:
+    """With its last axis in rows of lanes, and zeros after its end."""
+    out = aligned(*array.shape[:-1], -(-array.shape[-1] // WIDTH))
+    flat = out.reshape(*array.shape[:-1], -1)
+    flat[..., : array.shape[-1]] = array
+    flat[..., array.shape[-1] :] = 0
+    return out
 
 
 def work_shape(m: int, d: int) -> tuple[int, int]:
@@ -33,67 +44,66 @@ def work_shape(m: int, d: int) -> tuple[int, int]:
 @kernel
 def run(rows: Rows, stepper: Stepper, picks: Array, lam: Array, marks: Array, errors: Array) -> None:
     """Take a step for each λ. After the numbers of steps in `marks`, which end in −1, put the error in `errors`."""
-    m, column = stepper.m, 0
+    A, e, weights = as_rows(rows.A), as_rows(stepper.e), as_rows(rows.weights)
+    m = stepper.m
+    is_plain = m == 1 and not stepper.momentum and not stepper.decay
+    column = 0
     for t in range(len(lam)):
-        batch = picks[t * m : (t + 1) * m]
         if stepper.is_proximal:
-            _proximal_step(rows, stepper, batch, lam[t] + stepper.decay)
-        elif m == 1 and not stepper.momentum and not stepper.decay:
-            add_multiple(_residual(rows, batch[0], stepper.e) / lam[t], rows.A[batch[0]], stepper.e)
+            _proximal_step(rows, stepper, picks[t * m : (t + 1) * m], lam[t] + stepper.decay)
+        elif is_plain:
+            add(_residual(rows, picks[t], e) * (1 / lam[t]), A[picks[t]], len(e), e)
         else:
-            _gradient_step(rows, stepper, batch, lam[t])
+            _gradient_step(rows, stepper, picks[t * m : (t + 1) * m], lam[t])
         if t + 1 == marks[column]:
-            errors[column] = _weighted_squares(rows.weights, stepper.e)
+            error = spread(0.0)
+            for j in range(len(e)):
+                error += weights[j] * e[j] * e[j]
+            errors[column] = lane(total(error), 0)
             column += 1
 
 
 @inner
 def _gradient_step(rows: Rows, stepper: Stepper, batch: Array, lam: float) -> None:
-    e, velocity = stepper.e, stepper.velocity
+    e, velocity, origin = as_rows(stepper.e), as_rows(stepper.velocity), as_rows(rows.origin)
     for j in range(len(e)):
-        velocity[j] = stepper.momentum * velocity[j] + stepper.decay * (e[j] + rows.origin[j])
+        velocity[j] = stepper.momentum * velocity[j] + stepper.decay * (e[j] + origin[j])
     for row in batch:
-        add_multiple(_residual(rows, row, e) * (-1 / len(batch)), rows.A[row], velocity)
-    add_multiple(-1 / lam, velocity, e)
+        add(_residual(rows, row, e) * (-1 / len(batch)), as_rows(rows.A)[row], len(e), velocity)
+    add(spread(-1 / lam), velocity, len(e), e)
 
 
 @inner
 def _proximal_step(rows: Rows, stepper: Stepper, batch: Array, lam: float) -> None:
     """By the smaller of the two systems."""
-    e, r, A = stepper.e, stepper.work[0], rows.A
-    m, d = len(batch), len(e)
-    for j in range(d if stepper.decay else 0):
-        e[j] -= stepper.decay / lam * (e[j] + rows.origin[j])
+    A, e, r = as_rows(rows.A), as_rows(stepper.e), stepper.work[0]
+    m, d = len(batch), rows.d
+    for j in range(len(e) if stepper.decay else 0):
+        e[j] -= stepper.decay / lam * (e[j] + as_rows(rows.origin)[j])
     for i in range(m):
-        r[i] = _residual(rows, batch[i], e)
+        r[i] = lane(_residual(rows, batch[i], e), 0)
     if m <= d:
         K = stepper.work[1:]
         for i in range(m):
             for k in range(i + 1):
-                K[i, k] = dot(A[batch[i]], A[batch[k]], d)
-        solve_positive(K, lam * m, r, m)
+                K[i, k] = lane(total(dot(A[batch[i]], A[batch[k]], len(e))), 0)
+        loops.solve_positive(K, lam * m, r, m)
         for i in range(m):
-            add_multiple(r[i], A[batch[i]], e)
+            add(spread(r[i]), A[batch[i]], len(e), e)
         return
     move, columns, K = stepper.work[1], stepper.work[2 : d + 2], stepper.work[d + 2 :]
     for j in range(d):
         for i in range(m):
-            columns[j, i] = A[batch[i], j]
-        move[j] = dot(columns[j], r, m)
+            columns[j, i] = rows.A[batch[i], j // WIDTH, j % WIDTH]
+        move[j] = loops.dot(columns[j], r, m)
         for k in range(j + 1):
-            K[j, k] = dot(columns[j], columns[k], m)
-    solve_positive(K, lam * m, move, d)
-    add_multiple(1.0, move, e)
+            K[j, k] = loops.dot(columns[j], columns[k], m)
+    loops.solve_positive(K, lam * m, move, d)
+    for j in range(d):
+        stepper.e[j // WIDTH, j % WIDTH] += move[j]
 
 
 @inline
-def _residual(rows: Rows, row: int, e: Array) -> float:
-    return rows.target[row] - dot(rows.A[row], e, len(e))  # type: ignore[no-any-return]
-
-
-@reducing
-def _weighted_squares(weights: Array, e: Array) -> float:
-    total = 0.0
-    for j in range(len(weights)):
-        total += weights[j] * e[j] * e[j]
-    return total
+def _residual(rows: Rows, row: int, e: Any) -> Any:
+    """In every lane."""
+    return rows.target[row] - total(dot(as_rows(rows.A)[row], e, len(e)))
