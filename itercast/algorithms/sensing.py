@@ -32,7 +32,8 @@ def step(theta: Array, X: Array, Z: Array, y: Array, lam: float) -> Array:
 
     Here G = Xμ, G̃ = Zν, r = y − G∘G̃ and A = [diag(G̃)X | diag(G)Z].
     """
-    m, width = y.shape[-1], X.shape[-1] + Z.shape[-1]
+    m = y.shape[-1]
+    width = X.shape[-1] + Z.shape[-1]
     if not (X.shape[:-1] == Z.shape[:-1] == y.shape and theta.shape == (*y.shape[:-1], width)):
         raise ValueError(f"the shapes {theta.shape, X.shape, Z.shape} of θ, X and Z do not fit y's {y.shape}")
     if small_batches.suits(m, width):  # the kernel checks no bounds

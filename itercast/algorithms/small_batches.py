@@ -54,7 +54,11 @@ def run(theta: Array, x: Side, z: Side, y: Array, lams: Array, m: int, work: Arr
 @inner
 def _by_rows(mu: Array, nu: Array, x: Side, z: Side, ridge: float, work: Array) -> None:
     """Δ = Aᵀ(AAᵀ + λmI)⁻¹r."""
-    G, Gt, v, K, m = work[0], work[1], work[2], work[3:], len(x[1])
+    G = work[0]
+    Gt = work[1]
+    v = work[2]
+    K = work[3:]
+    m = len(x[1])
     for i in range(m):
         for j in range(i + 1):
             K[i, j] = 0.0
@@ -70,8 +74,13 @@ def _by_rows(mu: Array, nu: Array, x: Side, z: Side, ridge: float, work: Array) 
 @inner
 def _by_columns(mu: Array, nu: Array, x: Side, z: Side, ridge: float, work: Array) -> None:
     """Δ = (AᵀA + λmI)⁻¹Aᵀr. A gets the extra row √m(μ, −ν), as `ridge_move` explains."""
-    d, n, m = len(mu), len(mu) + len(nu), len(x[1])
-    r, delta, columns, K = work[2], work[3], work[4 : n + 4], work[n + 4 :]
+    d = len(mu)
+    n = len(mu) + len(nu)
+    m = len(x[1])
+    r = work[2]
+    delta = work[3]
+    columns = work[4 : n + 4]
+    K = work[n + 4 :]
     _fill_columns(x, work[1], mu, math.sqrt(m), columns)
     _fill_columns(z, work[0], nu, -math.sqrt(m), columns[d:])
     for i in range(n):
@@ -97,21 +106,30 @@ def _fill_columns(side: Side, weights: Array, last: Array, factor: float, out: A
 @inline
 def _four(side: Side, i: int) -> tuple[Array, Array, Array, Array]:
     """Rows i to i + 3, with the last repeated past the end. Memory serves four at once faster than one by one."""
-    X, rows, last = side[0], side[1], len(side[1]) - 1
+    X = side[0]
+    rows = side[1]
+    last = len(side[1]) - 1
     return X[rows[i]], X[rows[min(i + 1, last)]], X[rows[min(i + 2, last)]], X[rows[min(i + 3, last)]]
 
 
 @reducing
 def _times(side: Side, vector: Array, out: Array) -> bool:
-    scale, all_near = side[2], True
+    scale = side[2]
+    all_near = True
     for i in range(0, len(side[1]), 4):
         p, q, r, s = _four(side, i)
         vp = vq = vr = vs = 0.0
         for k in range(len(vector)):
             v = vector[k] * scale[k]
-            vp, vq, vr, vs = vp + v * p[k], vq + v * q[k], vr + v * r[k], vs + v * s[k]
+            vp = vp + v * p[k]
+            vq = vq + v * q[k]
+            vr = vr + v * r[k]
+            vs = vs + v * s[k]
             all_near &= (abs(p[k]) + abs(q[k]) + abs(r[k]) + abs(s[k])) * scale[k] <= FAR
-        out[i], out[i + 1], out[i + 2], out[i + 3] = vp, vq, vr, vs
+        out[i] = vp
+        out[i + 1] = vq
+        out[i + 2] = vr
+        out[i + 3] = vs
     return all_near
 
 
@@ -120,7 +138,10 @@ def _add_rows(side: Side, weights: Array, out: Array) -> None:
     """The weights must run on with three zeros."""
     for i in range(0, len(side[1]), 4):
         p, q, r, s = _four(side, i)
-        wp, wq, wr, ws = weights[i], weights[i + 1], weights[i + 2], weights[i + 3]
+        wp = weights[i]
+        wq = weights[i + 1]
+        wr = weights[i + 2]
+        ws = weights[i + 3]
         for k in range(len(out)):
             out[k] += side[2][k] * (wp * p[k] + wq * q[k] + wr * r[k] + ws * s[k])
 
@@ -128,7 +149,8 @@ def _add_rows(side: Side, weights: Array, out: Array) -> None:
 @reducing
 def _add_gram(side: Side, weights: Array, K: Array) -> None:
     """Add diag(w)XXᵀdiag(w) to K's lower triangle, in tiles of 2×4 so that each load serves several products."""
-    scale, m = side[2], len(side[1])
+    scale = side[2]
+    m = len(side[1])
     for i in range(0, m, 2):
         upper, lower, _, _ = _four(side, i)
         for j in range(0, min(i + 2, m), 4):
@@ -136,10 +158,17 @@ def _add_gram(side: Side, weights: Array, K: Array) -> None:
             ap = aq = ar = as_ = bp = bq = br = bs = 0.0
             for k in range(len(scale)):
                 a, b = upper[k] * scale[k] ** 2, lower[k] * scale[k] ** 2
-                ap, aq, ar, as_ = ap + a * p[k], aq + a * q[k], ar + a * r[k], as_ + a * s[k]
-                bp, bq, br, bs = bp + b * p[k], bq + b * q[k], br + b * r[k], bs + b * s[k]
+                ap = ap + a * p[k]
+                aq = aq + a * q[k]
+                ar = ar + a * r[k]
+                as_ = as_ + a * s[k]
+                bp = bp + b * p[k]
+                bq = bq + b * q[k]
+                br = br + b * r[k]
+                bs = bs + b * s[k]
             tile = ap, aq, ar, as_, bp, bq, br, bs
             for n in range(8):
-                row, column = i + n // 4, j + n % 4
+                row = i + n // 4
+                column = j + n % 4
                 if column <= row < m:
                     K[row, column] += weights[row] * weights[column] * tile[n]

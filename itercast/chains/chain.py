@@ -41,7 +41,8 @@ class Chain:
 
     def seconds(self) -> float:
         """A rough cost of one step of one trial."""
-        m, products = self.method.m, self._products()
+        m = self.method.m
+        products = self._products()
         reveals = self._columns + min(products * self._width, m)
         passes = self._columns**2 + (1 + products) * self._width * (6 + 3 * reveals)
         sizes = sum(m + self._size(view, reveals / 2) for view in self.problem.views)
@@ -49,7 +50,8 @@ class Chain:
         return float(1e-9 * (100 + 5 * m + links + 0.07 * passes * sizes + (5 * m * m if self._is_dual else 0)))
 
     def numbers(self) -> float:
-        room, views = self._room(), self.problem.views
+        room = self._room()
+        views = self.problem.views
         longest = max(self._size(view, room) for view in views)
         listed = sum(20.0 * self._columns * view.d for view in views if not view.is_flat)
         return listed + WIDTH * len(views) * (2.0 * room + 2 * self._columns + SLOTS) * (longest + self.method.m)  # type: ignore[no-any-return]
@@ -78,7 +80,8 @@ class Chain:
             return 0
         if self._is_dual:
             return float(self.method.m)
-        m, lam = self.method.m, self.setting.schedule.min(initial=1e18)
+        m = self.method.m
+        lam = self.setting.schedule.min(initial=1e18)
         traces = [self.problem.curvature.mean * view.trace for view in self.problem.views]
         top = self.problem.curvature.top * m + 2 * math.sqrt(self.problem.curvature.top * m * sum(traces))
         return 2 + 4 * math.sqrt(top / (lam * m + sum(traces) * max(1 - m / self.problem.effective_size, 0) ** 2))
@@ -139,8 +142,12 @@ class Chain:
 
     def _memory(self) -> Memory:
         views, length = self._space.values.shape
-        m, room, size = self.method.m, self._room(), self._truths + self._width
-        u, slopes, batch = aligned(views, size, m), aligned(views, max(self._truths, self._width), m), aligned(SLOTS, m)
+        m = self.method.m
+        room = self._room()
+        size = self._truths + self._width
+        u = aligned(views, size, m)
+        slopes = aligned(views, max(self._truths, self._width), m)
+        batch = aligned(SLOTS, m)
         side = m if self._is_dual else 0
         return Memory(
             stream=aligned(4),

@@ -65,7 +65,9 @@ def transposed_times(G: Matrix, x: Rows, out: Rows) -> None:
 @inner
 def draw_fresh(G: Matrix, out: Rows) -> None:
     """A standard normal d-vector. All of it that is outside the levels in use becomes the next level."""
-    level, groups, size = G.tally[2], len(G.counts), size_of(G)
+    level = G.tally[2]
+    groups = len(G.counts)
+    size = size_of(G)
     fill_normal(G.stream, out[:size])
     for group in range(groups):
         rest = G.counts[group] - level
@@ -78,7 +80,9 @@ def draw_fresh(G: Matrix, out: Rows) -> None:
 @inner
 def compress(G: Matrix, columns: Rows, scratch: Rows) -> None:
     """Rotate each group so that these vectors need only as many levels as there are of them."""
-    count, groups, levels = len(columns), len(G.counts), G.tally[2]
+    count = len(columns)
+    groups = len(G.counts)
+    levels = G.tally[2]
     for first in range(G.outright, G.outright + groups):
         for a in range(count):
             column = columns[a, first::groups]

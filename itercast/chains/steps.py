@@ -89,8 +89,10 @@ def run(job: Job, key: Array, group: int, out: Array, stop: Array) -> bool:
 
 @inline
 def _matrix(job: Job, view: int) -> Matrix:
-    space, memory = job.space, job.memory
-    long, short = as_rows(memory.long)[view], as_rows(memory.short)[view]
+    space = job.space
+    memory = job.memory
+    long = as_rows(memory.long)[view]
+    short = as_rows(memory.short)[view]
     return Matrix(
         Known(long[0], short[1], memory.sizes[view, 0]),
         Known(short[0], long[1], memory.sizes[view, 1]),
@@ -104,7 +106,8 @@ def _matrix(job: Job, view: int) -> Matrix:
 
 @inner
 def _begin(job: Job) -> None:
-    plan, scratch = job.plan, as_rows(job.memory.scratch)
+    plan = job.plan
+    scratch = as_rows(job.memory.scratch)
     for view, columns in enumerate(as_rows(job.memory.columns)):
         G = _matrix(job, view)
         G.tally[2] = len(columns)
@@ -139,7 +142,8 @@ def _project(job: Job, coordinates: Rows) -> None:
 
 @inner
 def _step(job: Job, lam: float) -> bool:
-    plan, memory = job.plan, job.memory
+    plan = job.plan
+    memory = job.memory
     flat = memory.batch_flat
     evaluate(plan.output.link, memory.u_flat, 0, plan.truths, flat[SIGNAL], memory.slopes_flat, False)
     evaluate(plan.output.link, memory.u_flat, plan.truths, plan.width, flat[F], memory.slopes_flat, True)
@@ -157,11 +161,16 @@ def _step(job: Job, lam: float) -> bool:
 
 @inner
 def _observe(job: Job) -> None:
-    output, flat = job.plan.output, job.memory.batch_flat
+    output = job.plan.output
+    flat = job.memory.batch_flat
     draws = 3 if output.loss.logistic else 2 if output.outliers else 1
     for slot in range(NOISE, NOISE + draws):
         fill_normal(as_rows(job.memory.stream), as_rows(job.memory.batch)[slot])
-    y, signal, noise, pick, toss = flat[Y], flat[SIGNAL], flat[NOISE], flat[NOISE + 1], flat[NOISE + 2]
+    y = flat[Y]
+    signal = flat[SIGNAL]
+    noise = flat[NOISE]
+    pick = flat[NOISE + 1]
+    toss = flat[NOISE + 2]
     for n in range(len(y)):
         y[n] = signal[n] + output.sigma * noise[n]
     for n in range(len(y) if draws > 1 else 0):
@@ -175,7 +184,9 @@ def _observe(job: Job) -> None:
 
 @inner
 def _gradient_pulls(output: Output, flat: Array, m: int) -> None:
-    v, f, y = flat[V], flat[F], flat[Y]
+    v = flat[V]
+    f = flat[F]
+    y = flat[Y]
     if output.loss.logistic:
         for n in range(len(v)):
             v[n] = logistic_pull(f[n], y[n], 0.0) / m
@@ -187,8 +198,11 @@ def _gradient_pulls(output: Output, flat: Array, m: int) -> None:
 @inner
 def _proximal_pulls(job: Job, ridge: float, shrink: float) -> bool:
     """Put in the slot V the v for which the move is Jᵀv. The output is first that of the shrunken iterate."""
-    plan, memory = job.plan, job.memory
-    at, u, slopes = as_rows(memory.batch), as_rows(memory.u), as_rows(memory.slopes)
+    plan = job.plan
+    memory = job.memory
+    at = as_rows(memory.batch)
+    u = as_rows(memory.u)
+    slopes = as_rows(memory.slopes)
     m = at.shape[1]
     size = spread(0.0)
     for i in range(m):
@@ -220,10 +234,14 @@ def _dual_pulls(job: Job, system: System, ridge: float) -> bool:
             return False
         for i in range(m):
             as_rows(memory.K)[j, i] = system.product[i]
-    K, output, y, v = memory.one_trial[:m], memory.one_trial[m], memory.one_trial[m + 1], memory.one_trial[m + 2]
+    K = memory.one_trial[:m]
+    output = memory.one_trial[m]
+    y = memory.one_trial[m + 1]
+    v = memory.one_trial[m + 2]
     for trial in range(WIDTH):
         for i in range(m):
-            output[i], y[i] = memory.batch[F, i, trial], memory.batch[Y, i, trial]
+            output[i] = memory.batch[F, i, trial]
+            y[i] = memory.batch[Y, i, trial]
             for j in range(m):
                 K[i, j] = memory.K[i, j, trial] / ridge
         if not solve_pulls(K, output, y, job.plan.output.loss, v):
@@ -237,8 +255,11 @@ def _dual_pulls(job: Job, system: System, ridge: float) -> bool:
 def _multiply(k: int, system: System, context: Any) -> bool:
     """K = ridge·I + Σ diag(φ)GΣGᵀdiag(φ), over the views and the units."""
     job, ridge = context
-    at, slopes, long = as_rows(job.memory.batch), as_rows(job.memory.slopes), as_rows(job.memory.scratch)[0]
-    p, out = system.direction, system.product
+    at = as_rows(job.memory.batch)
+    slopes = as_rows(job.memory.slopes)
+    long = as_rows(job.memory.scratch)[0]
+    p = system.direction
+    out = system.product
     for i in range(len(p)):
         out[i] = ridge * p[i]
     for view in range(len(slopes)):
@@ -256,7 +277,9 @@ def _multiply(k: int, system: System, context: Any) -> bool:
 @inner
 def _pull_back(job: Job, view: int, a: int, v: Rows) -> None:
     """Put ΣGᵀ(φₐ∘v) in the first row of the scratch."""
-    x, slopes, long = as_rows(job.memory.batch)[X], as_rows(job.memory.slopes), as_rows(job.memory.scratch)[0]
+    x = as_rows(job.memory.batch)[X]
+    slopes = as_rows(job.memory.slopes)
+    long = as_rows(job.memory.scratch)[0]
     G = _matrix(job, view)
     for i in range(len(v)):
         x[i] = slopes[view, a, i] * v[i]
@@ -268,8 +291,10 @@ def _pull_back(job: Job, view: int, a: int, v: Rows) -> None:
 
 @inner
 def _move(job: Job, view: int, lam: float, shrink: float) -> None:
-    plan, G = job.plan, _matrix(job, view)
-    columns, scratch = as_rows(job.memory.columns)[view], as_rows(job.memory.scratch)
+    plan = job.plan
+    G = _matrix(job, view)
+    columns = as_rows(job.memory.columns)[view]
+    scratch = as_rows(job.memory.scratch)
     filled = G.outright + len(columns) * len(G.counts)
     for a in range(plan.width):
         _pull_back(job, view, a, as_rows(job.memory.batch)[V])
@@ -277,7 +302,8 @@ def _move(job: Job, view: int, lam: float, shrink: float) -> None:
         for column in columns:
             _pad(column, filled, size)
         filled = size
-        w, push = columns[plan.truths + a], scratch[0]
+        w = columns[plan.truths + a]
+        push = scratch[0]
         if plan.is_proximal:
             for i in range(size):
                 w[i] += push[i] - shrink * w[i]

@@ -36,7 +36,8 @@ def verify(
         return print(*(f"{name}\n  {text}" for name, text in statements.items()), sep="\n")
     output = Output(as_json, out, figures)
     verdicts = validate.verify(names, rng=seed, thorough=thorough, workers=workers)
-    status, used = validate.overall(each.status for each in verdicts), verdicts[0].settings["seed"]
+    status = validate.overall(each.status for each in verdicts)
+    used = verdicts[0].settings["seed"]
     data = {"status": status, "seed": used, "verdicts": [each.to_dict() for each in verdicts]}
     output.finish(verdicts, "The theory’s claims, against simulated runs", used if seed is None else None, data)
     return exit_with(status)

@@ -49,7 +49,8 @@ def eigen(
     output = Output(as_json, out, figures, [(target, CSV)], [data])
     require_file(target, ours=not save)
     if data is None:
-        rewards, names = choose("stream", stream, STREAMS)(d), None
+        rewards = choose("stream", stream, STREAMS)(d)
+        names = None
     else:
         rows, names = read_rows(data, columns=columns, header=header, decimal=decimal, encoding=encoding)
         rewards = DataRows(rows, centre=centre, unit_rows=unit_rows)

@@ -29,7 +29,8 @@ def run(
     """Run a grid of settings. The same command resumes it, and computes only what is new."""
     from itercast import studies
 
-    grid, folder = studies.read_study(study), out or Path("reports", study.stem)
+    grid = studies.read_study(study)
+    folder = out or Path("reports", study.stem)
     if dry_run:
         estimate = studies.dry_run(grid, folder, workers=workers)
         if as_json:
@@ -71,7 +72,8 @@ def _require_places(folder: Path, figures: str | None, tables: bool, source: Pat
 def _report(results: "StudyResults", folder: Path | None, figures: str | None, tables: bool, as_json: bool) -> None:
     from itercast.reports import report_study
 
-    page, cells = report_study(results, folder, figures=figures, tables=tables), results.cells.reset_index()
+    page = report_study(results, folder, figures=figures, tables=tables)
+    cells = results.cells.reset_index()
     if as_json:
         return print_json(
             {

@@ -28,7 +28,8 @@ _INDICES = ir.VectorType(_INDEX, WIDTH)
 
 class _Vector(types.Type):  # type: ignore[misc]
     def __init__(self, scalar: Any, element: Any) -> None:
-        self.scalar, self.llvm = scalar, ir.VectorType(element, WIDTH)
+        self.scalar = scalar
+        self.llvm = ir.VectorType(element, WIDTH)
         super().__init__(f"{scalar}x{WIDTH}")
 
 
@@ -113,7 +114,8 @@ def as_rows(typing: Any, memory: Any) -> Any:
     rows = types.Array(_LANES, memory.ndim - 1, "C")
 
     def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        source, view = context.make_array(memory)(context, builder, args[0]), context.make_array(rows)(context, builder)
+        source = context.make_array(memory)(context, builder, args[0])
+        view = context.make_array(rows)(context, builder)
         shape, strides = (cgutils.unpack_tuple(builder, part)[:-1] for part in (source.shape, source.strides))
         data = builder.bitcast(source.data, view.data.type)
         context.populate_array(view, data=data, shape=shape, strides=strides, itemsize=8 * WIDTH, meminfo=None)

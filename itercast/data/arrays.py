@@ -32,7 +32,8 @@ def require_finite(name: str, block: Array, rows: Array | None = None) -> None:
     """`rows` are the numbers of the block's rows, if it was cut from a larger array."""
     if not np.isfinite(block).all():
         place = np.argwhere(~np.isfinite(block))[0]
-        value, column = block[tuple(place)], f", column {place[1]}" if block.ndim > 1 else ""
+        value = block[tuple(place)]
+        column = f", column {place[1]}" if block.ndim > 1 else ""
         raise ValueError(
             f"{name} holds {value} at row {place[0] if rows is None else rows[place[0]]}{column} (counting from 0)"
         )

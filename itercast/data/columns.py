@@ -15,15 +15,16 @@ def pick(header: list[str], role: str, wanted: Columns) -> list[int]:
 
     Each item is a name, a pattern with *, or a prefix that a digit or a sign such as _ follows.
     """
-    names, picked = [name.casefold() for name in header], []
+    names = [name.casefold() for name in header]
+    picked = []
     if isinstance(wanted, str):
         wanted = [wanted] if wanted.casefold() in names else next(csv.reader([wanted], skipinitialspace=True))
     for item in wanted:
         key = item.strip().casefold()
         found = _matching(names, key, alone=role == "y" or len(wanted) > 1 or key[-1:].isdigit())
         if not found or not key:
-            shown = ", ".join(map(repr, header[:12])) + ", …" * (len(header) > 12) or "no names"
-            hint = ". It is not UTF-8 text, so give its encoding, such as cp1252" * ("\ufffd" in shown)
+            shown = ", ".join(map(repr, header[:12])) + (", …" if len(header) > 12 else "") or "no names"
+            hint = ". It is not UTF-8 text, so give its encoding, such as cp1252" if "\ufffd" in shown else ""
             raise ValueError(f"no column for {role} is named or starts with {item!r}: the header has {shown}{hint}")
         picked += found
     if repeated := [name for name, count in Counter(names[i] for i in picked).items() if count > 1]:

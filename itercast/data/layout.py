@@ -38,7 +38,8 @@ class Row(NamedTuple):
 
 def top_of(file: Iterable[str]) -> list[str]:
     """Enough of a file's lines to find its layout."""
-    lines, long = [], 0
+    lines = []
+    long = 0
     for line in islice(file, 60):
         lines.append(line.rstrip("\n"))
         long += len(lines[-1].strip(SEPARATORS)) > 4000
@@ -71,7 +72,8 @@ def find_layout(lines: list[str], decimal: str | None, has_header: bool | None) 
     above = first if header is None else header + 1
     if header is not None and _has_units(rows, header):
         above += 1
-    body, names = rows[above:], [] if header is None else _names(rows[header].cells, separator)
+    body = rows[above:]
+    names = [] if header is None else _names(rows[header].cells, separator)
     if names and _has_row_names(body, len(names), lines, separator):
         names = ["", *names]
     width = max([len(names), *(len(row.cells) for row in body)])
@@ -107,7 +109,7 @@ def _is_header(row: Row, given: bool | None) -> bool:
 def _names(cells: list[str], separator: str) -> list[str]:
     """Without the # that NumPy puts before a header."""
     if cells[0] == "#":
-        return cells[separator == " " :]
+        return cells[1:] if separator == " " else cells
     return [cells[0].removeprefix("#").strip(), *cells[1:]]
 
 

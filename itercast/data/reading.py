@@ -55,7 +55,9 @@ def read_samples(
                 "it is one array, and a fit needs three: give the folder that holds X.npy, Z.npy and y.npy"
             )
         table = Table(file, decimal, encoding, header=True)
-        xs, zs, ys = pick(table.names, "X", x), pick(table.names, "Z", z), pick(table.names, "y", y)
+        xs = pick(table.names, "X", x)
+        zs = pick(table.names, "Z", z)
+        ys = pick(table.names, "y", y)
         if len(ys) > 1 or ys[0] in xs + zs:
             raise ValueError(
                 f"y must be one column that is in neither X nor Z, but {y!r} picks {[table.label(i) for i in ys]}"

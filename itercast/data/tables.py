@@ -68,7 +68,8 @@ class Table:
         values = self.values(columns)
         if not np.isfinite(values).all():
             bad = np.argwhere(~np.isfinite(values))
-            line, column = self.frame.index[bad[0, 0]], columns[bad[0, 1]]
+            line = self.frame.index[bad[0, 0]]
+            column = columns[bad[0, 1]]
             cell = self.frame.at[line, column]
             problem = "is empty" if pd.isna(cell) else f"holds {str(cell)[:40]!r}, which is not a finite number"
             more = f" {len(bad) - 1:,} more cells are like it." if len(bad) > 1 else ""
@@ -168,7 +169,8 @@ def _parsed(cells: pd.Series, mark: str) -> pd.Series:
 
     Fortran's 1.0D+01 is 10. A column of nothing but True and False is ones and zeros.
     """
-    done, group = cells.map(type).isin([int, float]), r"[.'\s]" if mark == "," else r"[,'\s]"
+    done = cells.map(type).isin([int, float])
+    group = r"[.'\s]" if mark == "," else r"[,'\s]"
     text = cells.mask(done).astype("string[python]").str.strip().str.replace("−", "-")
     truth = text.str.lower().map({"true": 1.0, "false": 0.0})
     if truth.count() == cells.count():

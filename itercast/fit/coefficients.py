@@ -150,6 +150,7 @@ def _from_table(table: pd.DataFrame) -> Coefficients:
         levels = [level or None for level in rows.get("level", [""] * len(rows))]
         return Columns(name, rows["column"].tolist(), levels), np.column_stack([values[letters + n] for n in numbers])
 
-    (x, mu), (z, nu) = side("X", "mu"), side("Z", "nu")
+    (x, mu) = side("X", "mu")
+    (z, nu) = side("Z", "nu")
     offset = float(values["offset"][0]) if "offset" in values else None
     return Coefficients(x, z, mu, nu, offset, values.get("main_x"), values.get("main_z"))

@@ -61,7 +61,8 @@ def select(model: Model, choices: Choices, data: Data, sample: Block, rng: np.ra
         gains = losses - their_losses
         if not gains.mean() > 2.5 * gains.std() / math.sqrt(len(gains)) + 1e-20:
             break
-        model, losses = larger, their_losses
+        model = larger
+        losses = their_losses
     return model
 
 
@@ -77,7 +78,9 @@ def _best_ridge(
     """The model, its held-out squared residuals, and its solution without each fold."""
     tried = []
     for ridge in _RIDGES if choices.ridge == "auto" else [model.ridge]:
-        each, losses, thetas = replace(model, ridge=ridge), [], []
+        each = replace(model, ridge=ridge)
+        losses = []
+        thetas = []
         for i, fold in enumerate(folds):
             start = starts[i] if starts else spectral_start(each, _outside(sample, fold), rng).theta
             thetas.append(each.balanced(solve(each, data.without(sample.part(fold)), start, 0.01, most=200).theta))

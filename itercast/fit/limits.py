@@ -22,9 +22,14 @@ def first_beyond(values: Array, limits: Array) -> list[int]:
 @kernel
 def _any_beyond(X: Array, limits: Array) -> bool:
     """Memory serves four distant rows at once faster than one."""
-    within, gap, last = True, (len(X) + 3) // 4, len(X) - 1
+    within = True
+    gap = (len(X) + 3) // 4
+    last = len(X) - 1
     for i in range(gap):
-        p, q, r, s = X[i], X[min(i + gap, last)], X[min(i + 2 * gap, last)], X[min(i + 3 * gap, last)]
+        p = X[i]
+        q = X[min(i + gap, last)]
+        r = X[min(i + 2 * gap, last)]
+        s = X[min(i + 3 * gap, last)]
         for k in range(len(limits)):
             limit = limits[k]
             within &= (abs(p[k]) <= limit) & (abs(q[k]) <= limit) & (abs(r[k]) <= limit) & (abs(s[k]) <= limit)

@@ -127,7 +127,8 @@ class Live:
 
     def _stepped(self, rows: Batch) -> tuple["Live", Array]:
         """With the residuals that the last rows had. Those of all the rows would take as long as the steps."""
-        count, width = len(rows.y), self.units.x.width
+        count = len(rows.y)
+        width = self.units.x.width
         run = Run(self.units, self.theta[:width], self.theta[width:], self.m)
         run.balance()
         x, z = self.units.x.matrix @ run.mu, self.units.z.matrix @ run.nu
@@ -143,7 +144,8 @@ class Live:
         return replace(self, theta=run.theta, outliers=outliers, weight=weight, squared_weight=weight), residual
 
     def _solved(self, rows: Batch) -> tuple["Live", Array]:
-        live, residuals = self, []
+        live = self
+        residuals = []
         size = math.ceil(0.1 / self.forget) if self.forget else len(rows.y)
         for first in range(0, len(rows.y), size):
             part = rows.part(slice(first, first + size))
@@ -154,7 +156,8 @@ class Live:
 
     def _solved_with(self, block: Block) -> "Live":
         assert self.information is not None
-        data, kept = Data.of(block), (1 - self.forget) ** len(block.y)
+        data = Data.of(block)
+        kept = (1 - self.forget) ** len(block.y)
         weight = kept * self.weight + data.count
         added = data.gram(self.model, self.theta) + np.diag(self.model.penalty * data.count)
         information = kept * self.information + added
@@ -178,7 +181,8 @@ class Live:
             np.pad(each, ((0, 0), (0, width - each.shape[1]))) for each, width in zip(marks, units.widths, strict=True)
         )
         old = np.flatnonzero(model.gather(*padded))
-        theta, information = np.zeros(model.size), None
+        theta = np.zeros(model.size)
+        information = None
         theta[old] = self.theta
         if self.information is not None:
             information = np.zeros((model.size, model.size))

@@ -53,7 +53,8 @@ def _beyond(data: Batch, limits: dict[int, Array], before: int) -> list[str]:
 
 
 def _named(data: Batch, part: int, place: list[int], before: int) -> str:
-    value, row = data[part][*place], before + place[0]
+    value = data[part][*place]
+    row = before + place[0]
     if part == 2:
         return f"y has an outlier of size {abs(value):.3g} at row {row} (counting from 0)"
     return f"{'XZ'[part]} has an outlier of {value:.3g} at row {row}, column {place[1]} (counting from 0)"

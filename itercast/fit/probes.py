@@ -57,7 +57,8 @@ def rows_to_probe(count: int, size: int) -> int:
 
 def probe(model: Model, theta: Array, sample: Block, count: int, fitted: float, rng: np.random.Generator) -> Findings:
     """The sample is spread over `count` rows, and θ rests on `fitted`."""
-    J, n = Jacobian(model, theta, sample), len(sample.y)
+    J = Jacobian(model, theta, sample)
+    n = len(sample.y)
     output = (J.P * J.Q).sum(axis=0).astype(float)
     residual = sample.y - output
     k = model.size - model.rank**2
@@ -89,9 +90,11 @@ def _product(stack: Array, matrix: Array) -> Array:
 def _inverse_forms(J: Jacobian, weights: Array) -> Array:
     """gᵀ(JᵀJ)⁺g with g = Jᵀw, for each row of weights. Conjugate gradients reach it from below."""
     slope = J.transposed(weights)
-    direction, forms = slope, np.zeros(len(weights))
+    direction = slope
+    forms = np.zeros(len(weights))
     for _ in range(100):
-        image, before = J.times(direction), np.vecdot(slope, slope)
+        image = J.times(direction)
+        before = np.vecdot(slope, slope)
         length = before / (np.vecdot(image, image) + 1e-30)
         forms += length * before
         if (length * before)[2:].sum() <= 0.08 * forms[2:].sum():
@@ -112,7 +115,8 @@ def _linear_misfits(model: Model, sample: Block, residual: Array, output: Array)
     ]
     misfits: dict[str, float] = {}
     for name, features, r in groups:
-        scores, lengths = features @ r.astype(features.dtype), np.einsum("kn,kn->n", features, features)
+        scores = features @ r.astype(features.dtype)
+        lengths = np.einsum("kn,kn->n", features, features)
         chance = lengths @ r**2 + 1e-300
         if stands_out(len(features) * (scores @ scores) / (_SLACK * chance), len(features)):
             misfits[name] = misfits.get(name, 0) + float((scores @ scores - chance) / lengths.mean() * len(features))
@@ -123,7 +127,8 @@ def _further_component(
     model: Model, theta: Array, sample: Block, residual: Array, rng: np.random.Generator
 ) -> dict[str, float]:
     """Found in four fifths of the rows and tested on the rest."""
-    rest, cut = sample._replace(y=residual), 4 * len(residual) // 5
+    rest = sample._replace(y=residual)
+    cut = 4 * len(residual) // 5
     pair = top_pair(rest.part(slice(cut)), rng)
     # The parts along the fitted components are only θ's own error.
     u, v = (own - span @ (own @ span) for own, span in zip(pair, model.spans(theta), strict=True))

@@ -80,7 +80,8 @@ def standard_errors_of(model: Model, theta: Array, units: Units, covariance: Cov
 
 def _restored(model: Model, units: Units, directions: Array) -> _Restored:
     """It is linear. A linear term's weight on the column of ones joins the offset."""
-    frames, linear = (units.x, units.z), model.linear_terms
+    frames = (units.x, units.z)
+    linear = model.linear_terms
     U, V = (
         (frame.matrix @ change.reshape(-1, frame.width).T).T.reshape(*change.shape[:2], len(frame.scale))
         for frame, change in zip(frames, model.changes(directions), strict=True)

@@ -38,7 +38,8 @@ class _Later:
         if not self.known:
             if self._compute is None:
                 raise ValueError("a pickled fit does not hold its rows, so ask for this before you pickle it")
-            self._value, self._compute = self._compute(), None
+            self._value = self._compute()
+            self._compute = None
         return self._value
 
     def __getstate__(self) -> dict[str, Any]:
@@ -133,7 +134,9 @@ class Fit(Result):
 
 def describe(estimate: Estimate, choices: Choices) -> Fit:
     """What is costly on wide rows is left until it is asked for."""
-    model, units, findings = estimate.model, estimate.units, estimate.findings
+    model = estimate.model
+    units = estimate.units
+    findings = estimate.findings
     coefficients = coefficients_of(model, estimate.theta, units, estimate.columns)
     shown = estimate.sample.part(slice(0, None, 1 + len(estimate.sample.y) // 2000))
     shown = shown._replace(y=shown.y.astype(float))
@@ -148,7 +151,8 @@ def describe(estimate: Estimate, choices: Choices) -> Fit:
         covariance = estimate.covariance()
         return covariance and standard_errors_of(model, estimate.theta, units, covariance)
 
-    linear_r2, errors = _Later(estimate.linear_r2), _Later(standard_errors)
+    linear_r2 = _Later(estimate.linear_r2)
+    errors = _Later(standard_errors)
     if max(len(each.names) for each in estimate.columns) <= NARROW:
         linear_r2()
     if not findings or findings.covariance:
@@ -177,7 +181,8 @@ def describe(estimate: Estimate, choices: Choices) -> Fit:
 
 
 def _concerns(estimate: Estimate, choices: Choices, signal: float, noise: float) -> list[str]:
-    findings, unit = estimate.findings, estimate.units.y
+    findings = estimate.findings
+    unit = estimate.units.y
     if findings is None:
         return [*estimate.concerns, "there are too few rows to estimate the error, so go by the held-out R²"]
     concerns = [*estimate.concerns, *(MISFITS[name] for name in findings.misfits)]

@@ -16,11 +16,14 @@ from itercast.fit.sandwich import NOISELESS
 
 
 def review(live: Live, latest: Batch) -> Estimate:
-    model, rng = live.model, np.random.default_rng(live.choices.seed)
+    model = live.model
+    rng = np.random.default_rng(live.choices.seed)
     if live.forget:
         latest = latest.part(slice(-int(max(1 / live.forget, 10 * model.size)), None))
     window = live.units.white(with_ones(latest) if live.choices.adds_ones else latest, np.arange(len(latest.y)))
-    theta, data, fitted = model.balanced(live.theta), Data.of(window), live.weight**2 / live.squared_weight
+    theta = model.balanced(live.theta)
+    data = Data.of(window)
+    fitted = live.weight**2 / live.squared_weight
     ordinary = live.ordinary and is_ordinary(model, theta, window, rng)
     findings = assess(model, theta, data, window, fitted, ordinary, rng)
     concerns = list(live.outliers)
@@ -36,7 +39,8 @@ def review(live: Live, latest: Batch) -> Estimate:
     fold = slice(-max(held, 50), None)
     loss, r2 = live.first_scores
     if held >= 50:
-        loss, r2 = float(np.mean(live.unseen[fold] ** 2)), r_squared(live.unseen[fold], window.y[fold])
+        loss = float(np.mean(live.unseen[fold] ** 2))
+        r2 = r_squared(live.unseen[fold], window.y[fold])
     return Estimate(
         columns=live.columns,
         units=live.units,
@@ -70,7 +74,8 @@ def _drift(findings: Findings, live: Live, latest: Batch, slack: float) -> dict[
     earlier = [each for each in live.snapshots if each.rows < 0.7 * live.rows]
     if not earlier:
         return {}
-    few, (rows, before) = latest.part(slice(-1000, None)), earlier[-1]
+    few = latest.part(slice(-1000, None))
+    (rows, before) = earlier[-1]
     moved = (
         float(np.mean((live.coefficients.output(few.X, few.Z) - before.output(few.X, few.Z)) ** 2)) / live.units.y**2
     )
@@ -81,7 +86,8 @@ def _drift(findings: Findings, live: Live, latest: Batch, slack: float) -> dict[
 
 
 def _linear_misfits(live: Live, window: Block, slack: float) -> dict[str, float]:
-    totals, variance = live.totals, live.totals.squares / live.totals.rows
+    totals = live.totals
+    variance = live.totals.squares / live.totals.rows
     sides = (totals.by_x, live.units.x, window.x), (totals.by_z, live.units.z, window.z)
     centred = [np.asarray(sums) @ frame.matrix - totals.plain * rows.mean(axis=1) for sums, frame, rows in sides]
     misfits = {}

@@ -81,7 +81,8 @@ class Rows:
 
     def pieces_of(self, side: int, stop: int) -> Iterator[Array]:
         """The first rows of X (side 0) or Z (side 1). All the rows come in their own order, which is faster."""
-        array, size = self.data[side], max(2**16 // self.widths[side], 512)
+        array = self.data[side]
+        size = max(2**16 // self.widths[side], 512)
         for first in range(0, stop, size):
             rows = np.arange(first, min(first + size, stop))
             if stop < self.count:

@@ -39,33 +39,41 @@ def sandwich(model: Model, theta: Array, data: Data, fitted: float, ordinary: bo
     """`fitted` counts the rows that θ rests on. Rows that are `ordinary` are well conditioned in single precision."""
     dtype, cutoff = (np.float32, 1e-4) if ordinary else (np.float64, 1e-10)
     first = _first_pass(model, theta, data, dtype, cutoff)
-    k, n = len(first.root), data.count
+    k = len(first.root)
+    n = data.count
     variance = max(n - first.slope @ first.slope, 0) / max(n - k, 1)  # from here on, residuals are in units of `size`
     groups = _groups(model, k) if tests and first.size**2 * variance > NOISELESS else {}
     width = max((group.stop for group in groups.values()), default=k)
 
-    plain, weighted, scores = np.zeros((width, width)), np.zeros((width, width)), np.zeros(width)
+    plain = np.zeros((width, width))
+    weighted = np.zeros((width, width))
+    scores = np.zeros(width)
     thinning = 1 + n // _GRAM_ROWS if ordinary else 1
-    influence, outlier, error_sum = 0.0, None, 0.0
+    influence = 0.0
+    outlier = None
+    error_sum = 0.0
     for block, features, residual in _features(model, theta, data, first, groups, dtype):
         leverage = np.minimum(np.einsum("kn,kn->n", features[:k], features[:k]), 1 - 1e-7)
         squares = residual**2
         moved = leverage * squares / ((1 - leverage) * np.maximum(variance - squares / n, 1e-6))
         if moved.max() > influence:
-            influence, outlier = moved.max(), int(block.rows[moved.argmax()])
+            influence = moved.max()
+            outlier = int(block.rows[moved.argmax()])
         # A row's own excess of noise shows in its residual only by (1 − h)², so undo that as far as is stable.
         excess = (squares - (1 - leverage) * variance) / ((1 - leverage) ** 2 + 0.1 * leverage**2)
         error_sum += float(leverage @ (variance + excess))
         scores += features @ residual
         kept = math.ceil(len(residual) / thinning)
-        features, weight = features[:, :kept], len(residual) / kept
+        features = features[:, :kept]
+        weight = len(residual) / kept
         if groups:
             plain += weight * (features @ features.T)
         # A row of high leverage hides its own noise, so there the common variance stands in. It is unbiased either way.
         features *= np.sqrt((squares + variance * leverage**2) / (1 - leverage + leverage**2))[:kept]
         weighted += weight * (features @ features.T)
 
-    unit, error_sum = first.size**2, max(error_sum, 0.7 * float(np.trace(weighted[:k, :k])))
+    unit = first.size**2
+    error_sum = max(error_sum, 0.7 * float(np.trace(weighted[:k, :k])))
     misfits = _misfits(groups, k, scores, plain, weighted, cutoff) if groups else {}
     values, vectors = eigh(weighted[:k, :k]) if k else (np.empty(0), np.empty((0, 0)))
     root = (vectors * np.sqrt(values.clip(0) * unit * n / fitted)).T @ first.root
@@ -92,7 +100,9 @@ def _linearised(model: Model, theta: Array, data: Data, dtype: Any) -> Iterator[
 
 
 def _first_pass(model: Model, theta: Array, data: Data, dtype: Any, cutoff: float) -> _FirstPass:
-    H, slope, moments = np.zeros((model.size, model.size)), np.zeros(model.size), np.zeros((2, *model.widths))
+    H = np.zeros((model.size, model.size))
+    slope = np.zeros(model.size)
+    moments = np.zeros((2, *model.widths))
     squares = outputs = 0.0
     for block, J, output in _linearised(model, theta, data, dtype):
         H += J @ J.T
@@ -100,7 +110,8 @@ def _first_pass(model: Model, theta: Array, data: Data, dtype: Any, cutoff: floa
         squares += block.y @ block.y
         outputs += output @ output
         weights = tamed(block.y).astype(dtype)
-        whole, odd = (block.x * weights) @ block.z.T, (block.x * (weights * _is_odd(block))) @ block.z.T
+        whole = (block.x * weights) @ block.z.T
+        odd = (block.x * (weights * _is_odd(block))) @ block.z.T
         moments += [whole - odd, odd]
     scale = 1 / np.sqrt(model.curvature(theta))
     values, vectors = eigh(H * np.outer(scale, scale))
@@ -123,7 +134,9 @@ def _features(
     model: Model, theta: Array, data: Data, first: _FirstPass, groups: dict[str, slice], dtype: Any
 ) -> Iterator[tuple[Block, Array, Array]]:
     """Each block with K above the tests' features, and the residuals that an exact solve on these rows would leave."""
-    k, root, slope = len(first.root), first.root.astype(dtype), first.slope.astype(dtype)
+    k = len(first.root)
+    root = first.root.astype(dtype)
+    slope = first.slope.astype(dtype)
     pairs = [(u.astype(dtype), v.astype(dtype)) for u, v in first.pairs]
     for block, J, output in _linearised(model, theta, data, dtype):
         features = np.empty((groups["drift"].stop if groups else k, len(output)), dtype)
@@ -155,7 +168,8 @@ def _misfits(
     misfits = {}
     for name, group in groups.items():
         place = slice(group.start - k, group.stop - k)
-        statistic, freedom = np.sum(robust[place] ** 2), np.sum(counted[place])
+        statistic = np.sum(robust[place] ** 2)
+        freedom = np.sum(counted[place])
         if name == "component":  # its two halves share the noise that chose them, and only a gain counts
             statistic = max(robust[place][0], 0) ** 2 / 2
         if stands_out(statistic, freedom):

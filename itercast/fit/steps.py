@@ -43,7 +43,8 @@ class Stepped(NamedTuple):
 
 
 def fit_by_steps(rows: Rows, units: Units, choices: Choices, rng: np.random.Generator) -> Stepped:
-    m, width = batch_size(rows.count, sum(rows.widths), choices.m), sum(rows.widths)
+    m = batch_size(rows.count, sum(rows.widths), choices.m)
+    width = sum(rows.widths)
     held = min(rows.count // 5, 2000 if width < 500 else 1024)
     for_start = max(6 * max(rows.widths), 4000)
     held_out = units.sample(rows, 0, held)
@@ -78,13 +79,15 @@ def batch_size(count: int, width: int, given: int | None) -> int:
 def _spectral_start(
     rows: Rows, units: Units, held_out: Block, sample: Block, rng: np.random.Generator
 ) -> tuple[Array, Array]:
-    held, used = len(held_out.y), len(sample.y)
+    held = len(held_out.y)
+    used = len(sample.y)
     mu, nu = top_pair(sample, rng)
     slope, score = held_out.regress_on(mu, nu)
     if abs(score) < 8 and held + used < rows.count:  # the noise is strong, so use every row
         pieces = (units.white(*piece) for piece in rows.shuffled(held, rows.count, 512))
         mu, nu = top_of(sum(((x * tamed(y)) @ z.T for x, z, y, _ in pieces), np.zeros(units.widths)))
-        slope, used = held_out.regress_on(mu, nu)[0], rows.count - held
+        slope = held_out.regress_on(mu, nu)[0]
+        used = rows.count - held
     # Noise of relative size v tilts each vector by about v/S², which shrinks the slope from S to S³/(S² + v).
     v = math.sqrt(len(mu) * len(nu)) / used
     root = math.sqrt(np.clip(abs(slope) + v / max(abs(slope), math.sqrt(v)), 0.02, 1))
@@ -93,8 +96,11 @@ def _spectral_start(
 
 def _descend(run: Run, rows: Rows, held_out: Block, position: int, choices: Choices) -> tuple[int, bool]:
     """Take long steps until the held-out loss stops falling. Returns the next position, and whether it did stop."""
-    held, width, signal = len(held_out.y), _problem(run, 0).d_max, run.signal
-    best, idle = run.check(held_out), 0
+    held = len(held_out.y)
+    width = _problem(run, 0).d_max
+    signal = run.signal
+    best = run.check(held_out)
+    idle = 0
     for _ in range(_MOST_CHECKS):
         lam = choices.lam or (0.75 + 2 * min(best / signal**2, 1e3)) * width / run.m
         steps = min(math.ceil(lam + max(2 * width, 30) / run.m), math.ceil(rows.count / run.m))
@@ -102,7 +108,8 @@ def _descend(run: Run, rows: Rows, held_out: Block, position: int, choices: Choi
         _steps(run, rows, run.lams[-1], partial(_training, rows.count, held, position), steps * run.m)
         position += steps * run.m
         loss = run.check(held_out)
-        best, idle = min(best, loss), 0 if loss < 0.93 * best else idle + 1
+        idle = 0 if loss < 0.93 * best else idle + 1
+        best = min(best, loss)
         if idle == (2 if held > 1000 else 4):
             return position, True
     return position, False
@@ -110,7 +117,8 @@ def _descend(run: Run, rows: Rows, held_out: Block, position: int, choices: Choi
 
 def _average(run: Run, rows: Rows, held_out: Block, position: int, choices: Choices) -> None:
     """One pass over every row, with the rows seen longest ago first and the held-out rows last."""
-    held, steps = len(held_out.y), math.ceil(rows.count / run.m)
+    held = len(held_out.y)
+    steps = math.ceil(rows.count / run.m)
 
     def position_of(done: int, k: Array) -> Array:
         k = k + done
@@ -140,7 +148,8 @@ def _training(count: int, held: int, position: int, k: Array) -> Array:
 
 def _planned(run: Run, steps: int, given_sigma: float | None) -> Array:
     """The tuned schedule from the level where the descent stalled. There the loss is σ² plus the error."""
-    loss, lam = max(run.losses[-1] / run.signal**2, 1e-20), run.lams[-1][-1] / run.signal
+    loss = max(run.losses[-1] / run.signal**2, 1e-20)
+    lam = run.lams[-1][-1] / run.signal
     sigma = math.sqrt(loss / 2)
     for _ in range(3):
         problem = _problem(run, sigma)

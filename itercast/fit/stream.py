@@ -102,7 +102,8 @@ class StreamingFit:
         first = estimate(rows, columns, self._choices)
         live = Live.after_warm_up(first, rows, self._choices, self._forget)
         self._fit = None if self._forget else describe(first, self._choices)
-        self._live, self._count = live, 0
+        self._live = live
+        self._count = 0
         block = live.m * math.ceil(max(_BLOCK, 4 * first.model.size) / live.m)
         self._buffer = Batch(*(np.empty((block, *part.shape[1:])) for part in rows))
         self._last_block = Batch(*(np.array(part[-block:], float) for part in rows))
@@ -113,7 +114,8 @@ class StreamingFit:
 
     def _admit(self, batch: Batch) -> None:
         """A step cannot be taken back, so refuse a value that would swamp all the rows so far."""
-        widths, before = (batch.X.shape[1], batch.Z.shape[1]), (len(self._limits.X), len(self._limits.Z))
+        widths = (batch.X.shape[1], batch.Z.shape[1])
+        before = (len(self._limits.X), len(self._limits.Z))
         if widths != before:
             raise ValueError(f"X and Z had {before} columns before, and now have {widths}")
         for name, part, limits in zip(Batch._fields, batch, self._limits, strict=True):
@@ -131,7 +133,8 @@ class StreamingFit:
         self._store(batch)
 
     def _swap_buffers(self) -> None:
-        spare, self._last_block = self._last_block, self._buffer
+        spare = self._last_block
+        self._last_block = self._buffer
         self._buffer = spare if len(spare.y) == len(self._buffer.y) else Batch(*map(np.empty_like, self._buffer))
         self._count = 0
 

@@ -38,7 +38,8 @@ class Units:
             2.0 * count * sum(self.widths), f"a fit with {max(self.widths):,} columns on a side", "use fewer"
         )
         sides = (np.empty((side.width, count), dtype, "F" if side.only_scales else "C") for side in (self.x, self.z))
-        sample, filled = Block(*sides, np.empty(count, dtype), np.empty(count, int)), 0  # type: ignore[call-arg]
+        sample = Block(*sides, np.empty(count, dtype), np.empty(count, int))  # type: ignore[call-arg]
+        filled = 0
         for piece in rows.shuffled(start, stop, least=256 if max(self.widths) < 500 else 32):
             for whole, part in zip(sample, self.white(*piece), strict=True):
                 whole[..., filled : filled + len(piece[1])] = part

@@ -49,7 +49,8 @@ class Frame:
         shown = np.linalg.norm(parts, axis=0) > 2e-6 * sizes
         if not shown.any():
             return self
-        parts, sizes = parts[:, shown], sizes[shown]
+        parts = parts[:, shown]
+        sizes = sizes[shown]
         values, vectors = eigh((parts / sizes).T @ (parts / sizes))
         new = values > 1e-12
         directions = self.unseen[:, shown] / sizes @ vectors
@@ -71,7 +72,8 @@ class _Moments(NamedTuple):
 
 def frame_for(rows: Rows, side: int, first: Array, left_out: Sequence[int], standardise: bool) -> Frame:
     """For X (side 0) or Z (side 1), given its first rows. `standardise` keeps the columns apart, for a penalty."""
-    d, scale = rows.widths[side], _inverse_size(side, first)
+    d = rows.widths[side]
+    scale = _inverse_size(side, first)
     if standardise:
         return _standardised(side, _moments(rows, side, first, rows.count, full=False))
     if d > NARROW and not rows.adds_ones and not left_out and _looks_white(first[: 2 * d], scale):
@@ -88,7 +90,8 @@ def _moments(rows: Rows, side: int, first: Array, count: int, full: bool) -> _Mo
     """Of the first `count` rows. They are taken about a typical row, so that a large offset costs no digits."""
     d = rows.widths[side]
     typical = np.sort(first[:9, :d], axis=0)[min(len(first), 9) // 2]
-    total, squares = np.zeros(d), np.zeros((d, d) if full else d)
+    total = np.zeros(d)
+    squares = np.zeros((d, d) if full else d)
     with np.errstate(over="ignore", invalid="ignore"):
         for piece in rows.pieces_of(side, count):
             shifted = piece - typical
@@ -98,7 +101,8 @@ def _moments(rows: Rows, side: int, first: Array, count: int, full: bool) -> _Mo
         second = squares / count - (np.outer(shift, shift) if full else shift**2)
     variance = second.diagonal() if full else second
     _require_in_range(side, [*np.flatnonzero(~np.isfinite(variance))])
-    mean, spread = typical + shift, np.sqrt(variance.clip(0))
+    mean = typical + shift
+    spread = np.sqrt(variance.clip(0))
     spread[spread < _ROUNDING * np.abs(mean)] = 0
     if rows.adds_ones:
         return _Moments(np.append(mean, 1), np.append(spread, 0), np.pad(second, (0, 1)) if full else None)
@@ -108,10 +112,13 @@ def _moments(rows: Rows, side: int, first: Array, count: int, full: bool) -> _Mo
 def _whitened(side: int, moments: _Moments, left_out: Sequence[int], adds_ones: bool) -> tuple[Frame, bool]:
     """The frame, and whether some combination of the user's columns hardly varies."""
     assert moments.covariance is not None
-    mean, spread, d = moments.mean, moments.spread, len(moments.mean)
+    mean = moments.mean
+    spread = moments.spread
+    d = len(moments.mean)
     varying = np.setdiff1d(np.flatnonzero(spread), left_out, assume_unique=True)
     fixed = np.setdiff1d(np.flatnonzero(spread == 0), left_out, assume_unique=True)
-    directions, values = np.zeros((d, len(varying))), np.empty(0)
+    directions = np.zeros((d, len(varying)))
+    values = np.empty(0)
     if varying.size:
         values, vectors = eigh(moments.covariance[varying][:, varying] / np.outer(spread[varying], spread[varying]))
         directions[varying] = vectors / spread[varying, None]
@@ -140,7 +147,9 @@ def _whitened(side: int, moments: _Moments, left_out: Sequence[int], adds_ones: 
 
 def _standardised(side: int, moments: _Moments) -> Frame:
     """Columns of unit size, which are centred if one of them is constant."""
-    mean, spread, d = moments.mean, moments.spread, len(moments.mean)
+    mean = moments.mean
+    spread = moments.spread
+    d = len(moments.mean)
     if not (mean.any() or spread.any()):
         raise ValueError(f"{'XZ'[side]} is all zeros")
     constants = np.flatnonzero((spread == 0) & (mean != 0))

@@ -13,7 +13,8 @@ from itercast.model.fields import Named, field_names, given_fields
 from itercast.model.problem import AbstractProblem, Samples
 from itercast.support.checks import Array, number, whole
 
-MIN_LAM, MAX_LAM = 1e-15, 1e18
+MIN_LAM = 1e-15
+MAX_LAM = 1e18
 KINDS: dict[str, type["Method"]] = {}
 
 

@@ -55,7 +55,8 @@ class Setting(NamedTuple):
 
     def varied(self, changes: Mapping[str, Any]) -> "Setting":
         """With other values for some fields of the method or the problem."""
-        problem, method = self.problem, self.method
+        problem = self.problem
+        method = self.method
         for name, value in changes.items():
             if name in field_names(method):
                 method = replace(method, **{name: value})

@@ -212,7 +212,8 @@ class GaussianProblem(AbstractProblem):
     def with_overlap(self, start: Any, overlap: float) -> State:
         if not isinstance(start, State):
             raise ValueError(f"only a State has an overlap to vary, got {start}")
-        (L, Lt), unit = start.norms, State.from_overlap(overlap)
+        (L, Lt) = start.norms
+        unit = State.from_overlap(overlap)
         return State(L * unit.alpha, L * unit.beta, Lt * unit.alpha, Lt * unit.beta)
 
     @classmethod
@@ -243,7 +244,8 @@ class GaussianProblem(AbstractProblem):
         return alpha * np.eye(*self.widths), beta
 
     def _frame(self, index: int, start: Any, ratio: float) -> Frame:
-        view, (truths, width) = self.views[index], self.widths
+        view = self.views[index]
+        (truths, width) = self.widths
         groups = view.groups(ratio)
         if isinstance(start, Vectors):
             truth, iterate = (view.roots[:, None] * view.rotated(side[index]) for side in (start.truth, start.iterate))
@@ -255,7 +257,8 @@ class GaussianProblem(AbstractProblem):
 
     def _vectors(self, index: int, start: Any, rng: Any) -> tuple[Array, Array]:
         """W★ᵀ and Wᵀ. Without a spectrum, the truth lies in a random direction."""
-        view, (truths, width) = self.views[index], self.widths
+        view = self.views[index]
+        (truths, width) = self.widths
         normal = rng.standard_normal((truths + width, view.d))
         trials = normal.shape[:-2]
         if isinstance(start, Vectors):

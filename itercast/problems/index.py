@@ -120,7 +120,8 @@ class IndexModel(GaussianProblem):
 
     @cached_property
     def curvature(self) -> Curvature:
-        view, width = self.views[0], self.widths[1]
+        view = self.views[0]
+        width = self.widths[1]
         bend = 0.25 if self.loss == "logistic" else 1.0
         mean = self.link.mean(lambda u, value, slope: slope**2)
         along = self.link.mean(lambda u, value, slope: (u * slope) ** 2)

@@ -52,7 +52,8 @@ class Link:
 
     def apply(self, u: Array) -> tuple[Array, Array]:
         """The values and the derivatives."""
-        values, slopes = np.zeros(u.shape), np.empty(u.shape)
+        values = np.zeros(u.shape)
+        slopes = np.empty(u.shape)
         _apply(self.code, np.ascontiguousarray(u, float).ravel(), values.ravel(), slopes.ravel())
         return values, slopes
 
@@ -111,7 +112,8 @@ def _sq_errors(
 ) -> None:
     """A row of `coefficients` holds a unit's series, its tails of even and of odd order, and its norm."""
     coefficients, scratch = work
-    size, terms = columns.shape[1], len(series) + 2
+    size = columns.shape[1]
+    terms = len(series) + 2
     for i in range(len(columns)):
         error = 0.0
         for a in range(size):
@@ -133,7 +135,8 @@ def _sq_errors(
 def _expand(link: int, norm: float, nodes: Array, series: Array, has_kinks: bool, scratch: Array, out: Array) -> None:
     """A kink's series falls as n^−1.25. One term of three times the last order keeps the slope that its tail holds."""
     u, values, slopes = scratch[0], scratch[1], scratch[2]
-    count, terms = len(nodes), len(series)
+    count = len(nodes)
+    terms = len(series)
     for j in range(count):
         u[j] = norm * nodes[j]
         values[j] = 0.0

@@ -40,7 +40,8 @@ def write_report(
     >>> write_report(Result(title="A note", summary="Nothing to see."), "report").name
     'index.html'
     """
-    file, sections = require_report(path), [results] if isinstance(results, Result) else list(results)
+    file = require_report(path)
+    sections = [results] if isinstance(results, Result) else list(results)
     statuses = [result.status for result in sections if result.status]
     families: dict[str, list[Numbered]] = {}
     for numbered in sorted(map(Numbered._make, enumerate(sections, 1)), key=_urgency):

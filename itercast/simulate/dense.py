@@ -42,7 +42,8 @@ class DenseEngine(Sampler):
         return work, 1
 
     def _run_block(self, trials: Trials, block: range, stop: Array) -> None:
-        problem, method = self.problem, self.method
+        problem = self.problem
+        method = self.method
         rng = Generators(trials, block, self._in_blocks) if problem.vectorised else trials.generator(block.start)
         theta, truth = problem.begin(self.setting.start, rng)
         theta = np.asarray(theta, float)

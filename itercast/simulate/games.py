@@ -43,10 +43,14 @@ def play_game(learner: Learner, stream: Stream, rounds: int, *, rng: Rng = None,
             f"the learner must be fresh and have the stream's d = {stream.d}, got d = {learner.d} after "
             f"{learner.rounds} rounds"
         )
-    generator, last_play = np.random.default_rng(as_seed(rng)), np.zeros(stream.d)
+    generator = np.random.default_rng(as_seed(rng))
+    last_play = np.zeros(stream.d)
     guess = generator.standard_normal(stream.d)
     marks = set(spaced_steps(rounds, whole("checks", checks, 1) + 1).tolist())
-    total, gain, seconds, rows = learner.history, 0.0, 0.0, []
+    total = learner.history
+    gain = 0.0
+    seconds = 0.0
+    rows = []
     for t, reward in track(enumerate(islice(stream.rewards(generator, last_play), rounds), 1), rounds, learner.title):
         began = time.perf_counter()
         last_play[:] = learner.play()

@@ -85,7 +85,9 @@ def simulate(
     require_memory(numbers, f"{count * int(cells.count):,} trials of {columns:,} steps", "run or keep fewer")
     kept = np.arange(setting.steps + 1) if keep is None else _checked_keep(keep, setting.steps)
 
-    values, diverged, engines = [], [], []
+    values = []
+    diverged = []
+    engines = []
     for cell in cells.settings(setting):
         if cell.problem.quantities != quantities:
             raise ValueError("the settings of a grid must have the same quantities")

@@ -32,7 +32,9 @@ def oja_overlaps(
     d: int, start: float, theta: float, tau: float, steps: Array, trials: int, rng: np.random.Generator
 ) -> Array:
     """(trial, step): ⟨w, v⟩² of Oja's rule on the spiked stream. Three numbers of each x matter."""
-    cosine, kept, out = np.full(trials, start**0.5), set(steps.tolist()), []
+    cosine = np.full(trials, start**0.5)
+    kept = set(steps.tolist())
+    out = []
     for t in range(1, steps[-1] + 1):
         along, beside = rng.standard_normal((2, trials)) * [[(1 + theta) ** 0.5], [1]]
         sine = np.sqrt(1 - cosine**2)

@@ -53,7 +53,8 @@ class Alternating(Stream):
 class Projectors(Stream):
     """Projectors onto independent random subspaces of half the dimension."""
 
-    name, most_d = "projectors", 3000
+    name = "projectors"
+    most_d = 3000
 
     def rewards(self, rng: np.random.Generator, last_play: Array) -> Iterator[Reward]:
         while True:
@@ -64,7 +65,8 @@ class Projectors(Stream):
 class Adaptive(Stream):
     """An adversary that keeps M ← 0.8M + 0.2vvᵀ of past plays, and rewards the lower half of M's eigenvectors."""
 
-    name, most_d = "adaptive", 3000
+    name = "adaptive"
+    most_d = 3000
 
     def rewards(self, rng: np.random.Generator, last_play: Array) -> Iterator[Reward]:
         memory = np.zeros((self.d, self.d))
@@ -81,7 +83,8 @@ class Spiked(Stream):
 
     def __init__(self, d: int, theta: float | None = None, unit_rows: bool = True) -> None:
         super().__init__(d)
-        self.theta, self.unit_rows = self.d / 4 if theta is None else number("theta", theta, 0, 1e12), unit_rows
+        self.theta = self.d / 4 if theta is None else number("theta", theta, 0, 1e12)
+        self.unit_rows = unit_rows
 
     def rewards(self, rng: np.random.Generator, last_play: Array) -> Iterator[Reward]:
         while True:
@@ -116,16 +119,19 @@ class DataRows(Stream):
     name = "data"
 
     def __init__(self, rows: ArrayLike, *, centre: bool = True, unit_rows: bool = False) -> None:
-        self._rows, self.centre, self.unit_rows = real_array("the data", rows, 2), centre, unit_rows
+        self._rows = real_array("the data", rows, 2)
+        self.centre = centre
+        self.unit_rows = unit_rows
         super().__init__(self._rows.shape[1])
-        self.length, self._mean = len(self._rows), np.zeros(self.d)
+        self.length = len(self._rows)
+        self._mean = np.zeros(self.d)
         if centre:
             self._mean = self._mean + sum(piece.sum(axis=0) / len(self._rows) for piece in self._pieces())
         with np.errstate(over="ignore"):
             self._longest = max(np.linalg.norm(piece, axis=1).max() for piece in self._pieces())
         if not 0 < self._longest < np.inf:
             raise ValueError(
-                f"the longest {'centred ' * centre}row has length {self._longest:g}, so there is nothing to learn"
+                f"the longest {'centred ' if centre else ''}row has length {self._longest:g}, so there is nothing to learn"
             )
 
     def rewards(self, rng: np.random.Generator, last_play: Array) -> Iterator[Reward]:
@@ -142,7 +148,7 @@ class DataRows(Stream):
 
     def __str__(self) -> str:
         return (
-            f"{'centred ' * self.centre}rows of {self.d:,} columns, "
+            f"{'centred ' if self.centre else ''}rows of {self.d:,} columns, "
             f"{'each of length 1' if self.unit_rows else 'divided by the longest'}"
         )
 

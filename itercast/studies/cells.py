@@ -83,7 +83,8 @@ class Cell:
         return "listed" if isinstance(self.schedule, list) else self.schedule or "none"
 
     def __str__(self) -> str:
-        problem, method = self.base.problem, self.base.method
+        problem = self.base.problem
+        method = self.base.method
         return f"{method.name} at {problem}, m = {method.m:,}, λ = {self.schedule_in_words}"
 
     def setting(self, tuned: bool = True) -> Setting:

@@ -32,7 +32,8 @@ def varied(cells: pd.DataFrame, settings: list[str]) -> list[str]:
     distinct = 1
     for name in settings:
         if (count := len(cells[[*names, name]].drop_duplicates())) > distinct:
-            names, distinct = [*names, name], count
+            names = [*names, name]
+            distinct = count
     return names or ["d" if "d" in settings else "method"]
 
 

@@ -46,8 +46,11 @@ def run_study(
     >>> run_study(Study(d=[50, 100], m=8, steps=5, trials=32), "results").cells["d"].tolist()
     [50, 100]
     """
-    study, workers = study if isinstance(study, Study) else read_study(study), worker_count(workers)
-    cells, store, file = study.cells(), Checkpoints(Path(folder)), Path(folder, FILE_NAME)
+    study = study if isinstance(study, Study) else read_study(study)
+    workers = worker_count(workers)
+    cells = study.cells()
+    store = Checkpoints(Path(folder))
+    file = Path(folder, FILE_NAME)
     require_replaceable(file)
     store.sweep()
     missing = [cell for cell in cells if store.load(cell) is None]
@@ -82,11 +85,13 @@ def dry_run(
     >>> len(dry_run(Study(d=[50, 100], m=8, steps=5)).table)
     2
     """
-    study, workers = study if isinstance(study, Study) else read_study(study), worker_count(workers)
+    study = study if isinstance(study, Study) else read_study(study)
+    workers = worker_count(workers)
     cells = study.cells()
     table: list[dict[str, Any]] = []
     for cell in cells:
-        done, seconds = folder is not None and Checkpoints(Path(folder)).load(cell) is not None, cell.seconds()
+        done = folder is not None and Checkpoints(Path(folder)).load(cell) is not None
+        seconds = cell.seconds()
         columns = cell.columns()
         sizes = {name: columns.get(name) for name in ("method", "d", "m", "sigma", "steps")}
         start = next(value for name, value in columns.items() if name.startswith("start"))

@@ -8,7 +8,9 @@ from itercast.results.panels import curve_panel
 from itercast.studies.labels import URGENCY, label, symbol, tally
 from itercast.studies.results import StudyResults
 
-_MOST_SECTIONS, _MOST_ROWS, _MOST_CURVES = 24, 3000, 8
+_MOST_SECTIONS = 24
+_MOST_ROWS = 3000
+_MOST_CURVES = 8
 _GROUPS = {"agrees": 0, "disagrees": 1, "inconclusive": 4, "simulated": 2}
 
 
@@ -18,7 +20,8 @@ def sections_of(results: StudyResults) -> list[Result]:
 
 
 def _section(results: StudyResults, i: int) -> Result:
-    row, panels = results.cells.loc[i], []
+    row = results.cells.loc[i]
+    panels = []
     if row["status"] != "failed":
         runs, theory = results.runs_and_theory(i)
         brief = row["status"] == "agrees" or len(results.cells) > 12
@@ -35,7 +38,8 @@ def _section(results: StudyResults, i: int) -> Result:
 
 
 def _overview(results: StudyResults, ranked: pd.DataFrame) -> Result:
-    cells, names = results.cells, results.varied
+    cells = results.cells
+    names = results.varied
     shown = {*names, *(name for name in ("m", "schedule", "steps") if cells[name].nunique() > 1)}
     headings = {name: symbol(name) for name in results.settings if name in shown}
     headings |= {"status": "status", "final_predicted": "predicted", "final_mean": "mean of runs"}
@@ -59,7 +63,8 @@ def _overview(results: StudyResults, ranked: pd.DataFrame) -> Result:
 
 
 def _curves_panel(results: StudyResults, ran: pd.DataFrame, names: list[str]) -> Panel:
-    chosen, series = ran.index[np.unique(np.linspace(0, len(ran) - 1, _MOST_CURVES).astype(int))], []
+    chosen = ran.index[np.unique(np.linspace(0, len(ran) - 1, _MOST_CURVES).astype(int))]
+    series = []
     for group, i in enumerate(chosen):
         error = results.cell(i)["sq_error"]
         step, predicted, mean = error["step"].values, *error.sel(curve=["predicted", "mean"]).values
@@ -83,7 +88,8 @@ def _final_panels(ran: pd.DataFrame, name: str) -> list[Panel]:
 
     with np.errstate(all="ignore"):
         gaps = np.log(ran["final_mean"] / ran["final_predicted"])
-    axis, log = symbol(name), ran[name].min() > 0
+    axis = symbol(name)
+    log = ran[name].min() > 0
     errors = Panel(
         f"final error, by {axis}", axis, "mean squared error", points(ran["final_mean"]), "xy" if log else "y"
     )

@@ -47,7 +47,8 @@ class Task:
 
 def work(task: Task) -> Outcome | Runs:
     """Run some of a cell's trials, and judge them if they are all of it."""
-    cell, part = task.cell, task.part
+    cell = task.cell
+    part = task.part
     if numerics() != task.numerics:
         raise ValueError(
             "a worker has another version of itercast, NumPy, SciPy or numba: install the same ones everywhere"

@@ -61,7 +61,8 @@ def fits_in_memory(numbers: float) -> bool:
 def require_memory(numbers: float, what: str, remedy: str) -> None:
     """Refuse a job of this many doubles before any of it is done."""
     if not fits_in_memory(numbers):
-        need, limit = 8 * numbers / 1e9, _memory_limit() / 1e9
+        need = 8 * numbers / 1e9
+        limit = _memory_limit() / 1e9
         raise ValueError(f"{what} would take {need:,.1f} GB of memory, over the limit of {limit:.1f} GB: {remedy}")
 
 

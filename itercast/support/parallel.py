@@ -32,7 +32,8 @@ def in_threads(
 
     Long work polls `stop[0]`, which is set on an error or an interrupt. A single `brief` part needs no thread for that.
     """
-    stop, parts = np.zeros(1, dtype=bool), [range(i, min(i + size, count)) for i in range(0, count, size)]
+    stop = np.zeros(1, dtype=bool)
+    parts = [range(i, min(i + size, count)) for i in range(0, count, size)]
     if brief and len(parts) == 1:
         work(parts[0], stop)
         return

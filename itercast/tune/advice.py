@@ -23,10 +23,13 @@ from itercast.tune.plan import Plan
 def make_plan(
     goal: Goal, options: list[Option], chosen: int, price: Callable[[int], float] | None, trials: int, seed: int
 ) -> Plan:
-    target, probability = goal.target, goal.probability
+    target = goal.target
+    probability = goal.probability
     option = options[chosen]
     setting = goal.scenarios[0].setting(option.method, option.steps)
-    problem, start, theory = setting.problem, setting.start, theory_of(setting)
+    problem = setting.problem
+    start = setting.start
+    theory = theory_of(setting)
     seconds = option.steps * price(option.method.m) if price else None
     limit = problem.least_error(option.samples)
     notes = [f"Problem: {problem}, {start_in_words(start)}."]
@@ -100,7 +103,8 @@ def _pilot_note(final: Array, setting: Setting) -> str:
 
 
 def _advice(option: Option, limit: float, seconds: float | None) -> str:
-    method, lam = option.method, option.method.schedule(option.steps)
+    method = option.method
+    lam = option.method.schedule(option.steps)
     schedule = option.formula or f"the plan's schedule, in which λ goes from {lam[0]:.3g} to {lam[-1]:.4g}"
     time = f", about {seconds:.2g} s" if seconds else ""
     error = option.errors[0]

@@ -9,7 +9,8 @@ from itercast.simulate.runs import seconds_per_trial
 from itercast.tune.forecast import ROUNDING
 from itercast.tune.goal import Goal, Option
 
-_RUNS, _FEWEST = 48, 8
+_RUNS = 48
+_FEWEST = 8
 _SECONDS = 5.0  # by formula, on one core
 _SEED = 3
 _CLOSE = 0.2  # in ln(mean of the runs / prediction), beside their sampling error

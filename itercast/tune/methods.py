@@ -41,7 +41,9 @@ def compare_methods(
     start = problem.checked_start(start)
     problem = problem.for_start(start)
     half = problem.at_start(start)["sq_error"] / 2
-    seed, m, trials = as_seed(rng), whole("m", m, 1), whole("trials", trials, 1)
+    seed = as_seed(rng)
+    m = whole("m", m, 1)
+    trials = whole("trials", trials, 1)
     lams = (
         problem.usual_lam(m)
         / (1 + problem.noise**2)
@@ -49,7 +51,8 @@ def compare_methods(
     )
     curves: list[Series] = []
     scans: list[Series] = []
-    table, notes = [], [f"Problem: {problem}, {start_in_words(start)}."]
+    table = []
+    notes = [f"Problem: {problem}, {start_in_words(start)}."]
     methods = [kind.of(m) for kind in (ProxLinear, SGD, AltMin)]
     methods = [each for each in methods if has_theory(Setting(problem, each, start, 1))] or methods
     for group, kind in enumerate(track(methods, len(methods), "Comparing methods")):
@@ -58,7 +61,8 @@ def compare_methods(
             notes.append(f"There are too few samples for one step of {kind.title}.")
             continue
         plan = tune(problem, start, m=m if low <= m <= high else None, samples=samples, method=kind)
-        shown, size = spaced_steps(plan.steps, 200), plan.method.m * kind.batches
+        shown = spaced_steps(plan.steps, 200)
+        size = plan.method.m * kind.batches
         medians = np.median(
             simulate(*plan, trials=trials, rng=subseed(seed, kind.name), keep=shown)["sq_error"], axis=0
         )

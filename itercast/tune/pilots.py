@@ -24,10 +24,12 @@ _SEARCH_SECONDS = 25.0
 _PILOT_SECONDS = 1.0  # for one schedule in the search
 _CHECK_SECONDS = 10.0  # for the runs behind a promise
 _PILOTS = 24
-_FEWEST_PILOTS, _FEWEST_CHECKS = 8, 100
+_FEWEST_PILOTS = 8
+_FEWEST_CHECKS = 100
 _MOST_RUNS = 0.7  # of the pilots must reach a target, lest the search favour a plan that strands half its runs
 _WORTH = 0.03  # the least relative gain for which the search goes on
-_SEARCH_SEED, _CHECK_SEED = 1, 2
+_SEARCH_SEED = 1
+_CHECK_SEED = 2
 
 
 @dataclass
@@ -79,7 +81,8 @@ class PilotSearch:
         """Lengthen the runs until some schedule gets to the target. Add pilots while more runs do not bear that out."""
         assert self.goal.target is not None
         most = max(min(self.affordable(size), MOST_STEPS) * size for size in self.sizes) * self.goal.method.batches
-        trials, shapes = _PILOTS, self._grid(m, min(horizon, most))
+        trials = _PILOTS
+        shapes = self._grid(m, min(horizon, most))
         while trials < 1000:
             best = self._search(shapes, horizon, trials)
             option = self._tried[best]
@@ -232,12 +235,14 @@ class PilotSearch:
         """With `shorten`, it stops at the first step that reaches the target, with a firm median if there is one."""
         bound = np.max([each.bound for each in forecasts], axis=0)
         firm = np.all([each.firm for each in forecasts], axis=0)
-        step, end = forecasts[0].step, -1
+        step = forecasts[0].step
+        end = -1
         if shorten and self.goal.target:
             reached = (bound <= self.goal.target) & (step > 0)
             choices = np.flatnonzero(reached & firm).tolist() or np.flatnonzero(reached).tolist()
             end = choices[0] if choices else -1
-        steps, runs = int(step[end]), forecasts[0].runs
+        steps = int(step[end])
+        runs = forecasts[0].runs
         units = [scenario.unit for scenario in self.goal.scenarios]
         return Option(
             method=schedule._replace(lam=schedule.lam[:steps]).given_to(self.goal.method.resized(m)),

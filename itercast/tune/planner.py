@@ -194,7 +194,8 @@ def _scenarios(
             raise ValueError(f"{name} must be a pair (low, high), got {values!r}")
         return list(values)
 
-    sigmas, overlaps = ends("sigma_range", sigma_range), ends("overlap_range", overlap_range)
+    sigmas = ends("sigma_range", sigma_range)
+    overlaps = ends("overlap_range", overlap_range)
     if not sigmas and not overlaps:
         return (Scenario(problem, start),)
     if sigmas and "sigma" not in field_names(problem):

@@ -22,7 +22,8 @@ from itercast.validate.stored import stored_runs
 from itercast.validate.trajectory import predicted, tracking
 from itercast.validate.verdict import Verdict
 
-FIRST_TRIALS, MOST_TRIALS = 128, 16_384
+FIRST_TRIALS = 128
+MOST_TRIALS = 16_384
 _BUDGET_SECONDS = 30
 
 
@@ -105,7 +106,8 @@ def compare(
         return stored or lab.runs(drawn, n, engine=engine, design=design)
 
     step = first(counts[0]).step  # before the prediction, so that what the engine refuses is refused at once
-    prediction, gaussian = predicted(setting, step, theory), design in ("gaussian", Design())
+    prediction = predicted(setting, step, theory)
+    gaussian = design in ("gaussian", Design())
 
     def look(n: int) -> Evidence:
         evidence = tracking(prediction, first(n), margin, gaussian, resolvable=n == counts[-1])
@@ -134,7 +136,8 @@ def _check_theory(theory: Any, setting: Setting) -> None:
     at_start = setting.problem.at_start(setting.start)
     for quantity in (each for each in setting.problem.quantities if each.name in theory):
         name = quantity.name
-        values, first = theory[name].values, at_start[name]
+        values = theory[name].values
+        first = at_start[name]
         begins_there = setting.problem.is_random(setting.start) or np.isclose(values.flat[0], first, rtol=1e-3)
         if theory[name].dims != ("step",) or not begins_there:
             raise ValueError(

@@ -62,7 +62,8 @@ def _departure(findings: list[Finding], tail: float, refuted: Departure | None) 
     if not failures:
         return refuted
     finding, cells = min(failures, key=lambda pair: _step(pair[0], pair[1][0]) or 0)
-    first, largest = cells[0], cells[np.argmax(np.abs(finding.estimates.value[cells]))]
+    first = cells[0]
+    largest = cells[np.argmax(np.abs(finding.estimates.value[cells]))]
     message = f"The disagreement first shows {finding.describe(first, tail)}."
     if largest != first:
         message += f" It is largest {finding.describe(largest, tail)}."
@@ -82,7 +83,8 @@ def _what_would_decide(
 
     def growth(finding: Finding, i: int) -> float:
         """Intervals shrink as 1/√n, so this many times the trials would clear the edge of the range."""
-        room, estimate = finding.room()[i], finding.estimates[i]
+        room = finding.room()[i]
+        estimate = finding.estimates[i]
         return float(np.nan_to_num((estimate.reach(tail if room > 0 else strict) / room) ** 2, nan=1e30, posinf=1e30))
 
     beyond = [cell for cell in open_cells if cell[0].room()[cell[1]] < 0]

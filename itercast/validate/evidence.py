@@ -71,7 +71,8 @@ class Finding:
         allowed = f"{low:.3g} to {high:.3g}"
         if low == -np.inf or high == np.inf:
             allowed = f"at least {low:.3g}" if low > -np.inf else f"at most {high:.3g}"
-        value, reach = self.estimates.value[i], self.estimates[i].reach(tail)
+        value = self.estimates.value[i]
+        reach = self.estimates[i].reach(tail)
         if self.relative:
             return f"at {self.where(i)}, {self.measure} is {percent(value)} ± {100 * reach:.2g}% (allowed: ±{high:.1%})"
         return f"at {self.where(i)}, {self.measure} is {value:.3g} ± {reach:.2g} (allowed: {allowed})"

@@ -83,7 +83,8 @@ class Experiment:
 
     def _count(self, i: int, most: int) -> None:
         """Trials count in the order of their numbers, whatever order they finish in."""
-        sample, waiting = self.samples[i], self._waiting[i]
+        sample = self.samples[i]
+        waiting = self._waiting[i]
         ready: list[Array] = []
         while (number := sample.count + len(ready)) < most and number in waiting:
             ready.append(waiting.pop(number))

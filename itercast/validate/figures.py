@@ -31,7 +31,8 @@ def range_panel(
 ) -> Panel:
     """A finding's estimates, against the range that they should lie in."""
     order = np.argsort(x)
-    along, (low, high) = np.asarray(x)[order], (limit[order] for limit in finding.limits())
+    along = np.asarray(x)[order]
+    (low, high) = (limit[order] for limit in finding.limits())
     if np.isfinite(low).all() and np.isfinite(high).all():
         allowed = Series("band", "allowed", along, low=low, high=high, group=-1)
     else:

@@ -60,7 +60,9 @@ def compare_learners(
     >>> len(compare_learners(Spiked(8), 50, learners=["oja", "mmwu"], rng=0).table)
     2
     """
-    seed, epsilon, d = as_seed(rng), number("epsilon", epsilon, 1e-12, 1), stream.d
+    seed = as_seed(rng)
+    epsilon = number("epsilon", epsilon, 1e-12, 1)
+    d = stream.d
     T = whole("rounds", (stream.length or 2000) if rounds is None else rounds, 1, stream.length or 10**8)
     require_room(stream, T)
     names = list(learners or (name for name in LEARNERS if name != "mmwu" or d <= _MMWU_BY_DEFAULT))
@@ -70,7 +72,8 @@ def compare_learners(
         play_game(kind(d, 2, rng=0), stream, min(T, 2), rng=0, checks=1)
     games = {name: play_game(players.pop(name), stream, T, rng=subseed(seed, "stream")) for name in kinds}
 
-    bound, best = mmwu_bound(d, T), games[names[0]]["best"].values
+    bound = mmwu_bound(d, T)
+    best = games[names[0]]["best"].values
     best = best * np.sign(best[np.argmax(np.abs(best))])
     vectors = {
         name: game["last_play"].values * math.copysign(1, game["last_play"].values @ best)
@@ -116,7 +119,8 @@ def _row(title: str, game: xr.Dataset, bound: float, epsilon: float) -> dict[str
 
 
 def _panels(games: dict[str, xr.Dataset], d: int, epsilon: float) -> list[Panel]:
-    t, each = next(iter(games.values()))["round"].values, list(enumerate(games.items()))
+    t = next(iter(games.values()))["round"].values
+    each = list(enumerate(games.items()))
     bound = Series("guide", "MMWU's bound", t, mmwu_bound(d, t[-1], t), group=-1)
     regrets = [Series("line", title, t, game["regret"].values, group=i) for i, (title, game) in each]
     timed = [

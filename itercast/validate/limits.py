@@ -39,13 +39,16 @@ class Limits:
     """What some runs say, at each point and for each quantity."""
 
     def __init__(self, question: Question, samples: list[Sample], last: bool, any_copy: bool = False) -> None:
-        self.question, self.samples, self.last = question, samples, last
+        self.question = question
+        self.samples = samples
+        self.last = last
         self.repeated = any(sample.has_repeats(any_copy) for sample in samples)
         self.counts = np.array([sample.count for sample in samples])
         tallies = [sample.tally() for sample in samples]
         self.means = Estimates.stack([tally.mean() for tally in tallies])
         self.scatter = self.means.error * np.sqrt(self.counts)[:, None, None]
-        size, margin = np.abs(question.curves), question.margin
+        size = np.abs(question.curves)
+        margin = question.margin
         rounding = _ROUNDING * np.maximum.accumulate(size.max(axis=0)) + 1e-150  # in the user's own arithmetic
         self.unvaried = self.scatter <= rounding
         usual = np.fmin(self.scatter[-1], tallies[-1].bulk / 2)  # heavy tails must not pass for a lack of power
@@ -56,13 +59,17 @@ class Limits:
 
     @cached_property
     def limit(self) -> Limit:
-        sizes, margin, exponent = self.question.sizes, self.question.margin, self.question.exponent
+        sizes = self.question.sizes
+        margin = self.question.margin
+        exponent = self.question.exponent
         return extrapolate(self.gaps, sizes, self.counts, ~self.zero, ~self.faint, margin, exponent)
 
     @cached_property
     def bias(self) -> Array:
         """The finite-size gap that the runs' own scatter leaves possible, whatever law fits."""
-        sizes, gap, scale = self.question.sizes, self.gaps, np.abs(self.scale[-1])
+        sizes = self.question.sizes
+        gap = self.gaps
+        scale = np.abs(self.scale[-1])
         level = np.where(self.zero, np.abs(self.means.value[-1]), scale) + 1e-300
         squared = (self.scatter[-1] / level) ** 2
         shrinks = self.scatter[-1] <= self.scatter[0] * (sizes[0] / sizes[-1]) ** 0.2
@@ -82,7 +89,8 @@ class Limits:
         return bool(self.limit.lead < _LEAD or self.beyond.any() or not self.limit.fits[~self.faint].all())
 
     def evidence(self) -> Evidence:
-        question, frozen = self.question, self.unvaried[-1].all()
+        question = self.question
+        frozen = self.unvaried[-1].all()
         powerless = self._powerless()
         sizes = question.sizes.astype(int).tolist()
         return Evidence(
@@ -100,7 +108,9 @@ class Limits:
         )
 
     def _findings(self) -> list[Finding]:
-        question, limit, margin = self.question, self.limit, self.question.margin
+        question = self.question
+        limit = self.limit
+        margin = self.question.margin
         # Where no law fits, the limit is unknown, which is neither inside the margin nor outside.
         gap = replace(limit.gap, error=np.where(limit.fits, limit.gap.error, np.inf))
         allowance = np.sign(gap.value) * np.maximum(self.bias - margin, 0)
@@ -137,7 +147,8 @@ class Limits:
     def _powerless(self) -> str:
         """Says so if some quantity is nowhere large enough to judge."""
         first = 1 if len(self.faint) > 1 else 0  # the start is no test of a recursion
-        judged, faint = (~self.faint & ~self.unvaried[-1])[first:], self.faint[first:]
+        judged = (~self.faint & ~self.unvaried[-1])[first:]
+        faint = self.faint[first:]
         for i, name in enumerate(self.question.names):
             if faint[:, i].any() and not judged[:, i].any():
                 least = np.min((self.scatter[-1] / np.abs(self.scale[-1]))[first:, i][faint[:, i]])
@@ -155,7 +166,9 @@ class Limits:
             return "every trial returned the same numbers, so draw all randomness from the rng that trial is given"
         if self.repeated or powerless:
             return REPEATED if self.repeated else powerless
-        margin, names, label = self.question.margin, self.question.names, self.question.axis.label
+        margin = self.question.margin
+        names = self.question.names
+        label = self.question.axis.label
         if (excused := self.beyond & ~self.faint & (self.bias > np.abs(self.limit.gap.value))).any():
             point, i = np.argwhere(excused)[0]
             return (
@@ -175,7 +188,8 @@ class Limits:
         return "some quantities have not varied" if unvaried[1:].any() and not self.last else ""
 
     def _summary(self) -> str:
-        sizes, judged = self.question.sizes, ~self.faint
+        sizes = self.question.sizes
+        judged = ~self.faint
         counts = ", ".join(f"{count:,}" for count in self.counts)
         opening = f"The runs tend to the theory in {self._judged_in_words()}, by {counts} trials at the sizes in turn."
         if not (relative := judged & ~self.zero).any():
@@ -190,7 +204,8 @@ class Limits:
         )
 
     def _judged_in_words(self) -> str:
-        axis, parts = self.question.axis, []
+        axis = self.question.axis
+        parts = []
         for name, faint in zip(self.question.names, self.faint.T, strict=True):
             at = np.flatnonzero(~faint)
             if len(at) == len(faint):
@@ -216,7 +231,8 @@ class Limits:
         for d, sample in zip(self.question.sizes, self.samples, strict=True):
             if sample.infinite:
                 trial, point, i = sample.infinite
-                name, axis = self.question.names[i], self.question.axis
+                name = self.question.names[i]
+                axis = self.question.axis
                 message = f"Trial {trial} at size {d:.0f} diverged: {name} is infinite at {axis.label(point)}."
                 return Departure(name, int(axis.rows[point]), np.inf, message)
         return None
@@ -224,12 +240,15 @@ class Limits:
     def _panels(self) -> list[Panel]:
         question = self.question
         shown = spaced_steps(len(self.zero) - 1, 400)
-        x, margin = question.axis.points[shown], np.full(len(shown), 100 * question.margin)
-        sizes, panels = list(enumerate(f"d = {d:,.0f}" for d in question.sizes)), []
+        x = question.axis.points[shown]
+        margin = np.full(len(shown), 100 * question.margin)
+        sizes = list(enumerate(f"d = {d:,.0f}" for d in question.sizes))
+        panels = []
         hidden = Estimates(np.nan, np.nan, np.inf)  # type: ignore[arg-type]
         gaps, limit = (where(self.zero | self.faint, hidden, each) / 0.01 for each in (self.gaps, self.limit.gap))
         for i, name in enumerate(question.names[:12]):
-            curve, kind = question.curves[-1, shown, i], "line" if len(x) > 1 else "points"
+            curve = question.curves[-1, shown, i]
+            kind = "line" if len(x) > 1 else "points"
             runs = [Series(kind, f"mean at {label}", x, self.means.value[j, shown, i], group=j) for j, label in sizes]  # type: ignore[arg-type]
             theory = Series("guide" if len(x) > 1 else "points", "theory", x, curve, group=-1)
             wide = curve.min() > 0 and curve.max() > 20 * curve.min()

@@ -81,7 +81,8 @@ class Tally:
         self.unit = np.maximum(np.abs(samples - self.centre).max(axis=0), 1e-16 * np.abs(self.centre))
         self.unit = np.where(self.unit > 0, self.unit, 1.0)
         self.bulk = np.diff(np.quantile(samples, [0.05, 0.95], axis=0), axis=0)[0]  # a width that outliers cannot move
-        self.count, self.sums = 0, np.zeros((4, *samples.shape[1:]))
+        self.count = 0
+        self.sums = np.zeros((4, *samples.shape[1:]))
         self.add(samples)
 
     def add(self, samples: Array) -> None:
@@ -134,7 +135,8 @@ def exponents_of(y: Estimates, *factors: ArrayLike) -> tuple[Estimates, Array]:
     """
     from statsmodels.regression.linear_model import OLS  # slow to import, and only claims need it
 
-    design, logs = np.column_stack([np.ones(len(y.value)), *(np.log(x) for x in factors)]), y.log()
+    design = np.column_stack([np.ones(len(y.value)), *(np.log(x) for x in factors)])
+    logs = y.log()
     model = OLS(logs.value, design)
     fitted = np.exp(model.fit().fittedvalues)
     return Estimates.stack([logs.combine(weights) for weights in model.pinv_wexog[1:]]), fitted

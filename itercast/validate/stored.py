@@ -75,13 +75,15 @@ def check_runs(
     name = axis if isinstance(axis, str) else "step" if axis is None else "time"
     positions = _positions(dims, stored, expected)
     common = Axis.shared_by(name, [*(own for own, _ in positions), *(predicted for _, predicted in positions)])
-    samples, curves = [], []
+    samples = []
+    curves = []
     for own, predicted, (at, theory_at) in zip(stored, expected, positions, strict=True):
         samples.append(Sample())
         samples[-1].add(resampled(own.values, at, common.points))
         curves.append(resampled(predicted.values, theory_at, common.points))
     question = question_of(dims, curves, common, names, margin, exponent)
-    counts, error_rate = [max(sample.count for sample in samples)], probability("error_rate", error_rate)
+    counts = [max(sample.count for sample in samples)]
+    error_rate = probability("error_rate", error_rate)
     return decide(title, lambda _: Limits(question, samples, last=True).evidence(), counts, error_rate, None)
 
 
@@ -162,7 +164,8 @@ def _positions(dims: list[int], stored: list[_Curves], expected: list[_Curves]) 
     """Of the runs and of the theory at each size. One that has none of its own takes the other's, or counts steps."""
     pairs = []
     for d, own, predicted in zip(dims, stored, expected, strict=True):
-        steps, theory_steps = own.values.shape[1], len(predicted.values)
+        steps = own.values.shape[1]
+        theory_steps = len(predicted.values)
         if (own.positions is None or predicted.positions is None) and steps != theory_steps:
             raise ValueError(f"the runs at size {d} have {steps:,} steps, and the theory has {theory_steps:,}")
         known = [each for each in (own.positions, predicted.positions) if each is not None] or [np.arange(steps)]

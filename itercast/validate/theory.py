@@ -81,8 +81,11 @@ def check_theory(
     agrees
     """
     deadline = math.inf if seconds is None else time.monotonic() + number("seconds", seconds, 1e-3, 1e9)
-    dims, most, workers = checked_sizes(np.ravel(sizes)), whole("max_trials", max_trials, FEWEST), worker_count(workers)
-    error_rate, batch = probability("error_rate", error_rate), None if batch is None else whole("batch", batch, 1)
+    dims = checked_sizes(np.ravel(sizes))
+    most = whole("max_trials", max_trials, FEWEST)
+    workers = worker_count(workers)
+    error_rate = probability("error_rate", error_rate)
+    batch = None if batch is None else whole("batch", batch, 1)
     curves = [predicted_curve(theory, d) for d in dims]
     positions, common = _positions(axis, dims, curves)
     on_points = [resampled(curve, positions[d], common.points) for d, curve in zip(dims, curves, strict=True)]
@@ -138,7 +141,8 @@ def _positions(
 
 def _costs(experiment: Experiment, cost: Callable[[int], float] | None) -> tuple[Array, int]:
     """Those of a trial at each size, and the trials to begin with. Rounding to a power of d lets a seed repeat them."""
-    sizes, journal = np.array(experiment.sizes, float), experiment.journal
+    sizes = np.array(experiment.sizes, float)
+    journal = experiment.journal
     if cost is not None:
         return np.array([number(f"cost({d})", cost(d), 1e-100, 1e100) for d in experiment.sizes]), FEWEST
     if journal.get("power") is None:
@@ -164,7 +168,8 @@ def _staged(
 ) -> Verdict:
     """Stage n costs as much as n trials at every size would. It spends that where the last stage was left wanting."""
     levels = stages(first, most)
-    asked, needs_law = np.zeros(len(costs)), False
+    asked = np.zeros(len(costs))
+    needs_law = False
     if experiment.batch:
         experiment.run_up_to(np.full(len(costs), FEWEST))
 

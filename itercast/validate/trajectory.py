@@ -55,7 +55,8 @@ def tracking(
     With `resolvable`, for runs that cannot be added to, an agreement gets the margin that so many can resolve.
     """
     curves, theory, _ = prediction
-    floor, level = theory.rounding_floor, theory.setting.divergence_level
+    floor = theory.rounding_floor
+    level = theory.setting.divergence_level
     bounded = np.logical_and.accumulate(curves["sq_error"].values <= level)
     margins = _margins(prediction, runs, margin, gaussian, resolvable)
     offsets = _offsets(prediction)
@@ -69,11 +70,13 @@ def tracking(
         measure, gap, visible = _gap(quantity, curves[quantity.name].values, offsets[index], runs, floor)
         if quantity.name == "sq_error" and "sq_error_geometric" in curves:
             logs = np.log(np.maximum([curves["sq_error_geometric"].values, *runs.sq_error], floor))
-            measure, gap = "ln(geometric mean of the squared error / prediction)", mean_of(logs[1:]) - logs[0]
+            measure = "ln(geometric mean of the squared error / prediction)"
+            gap = mean_of(logs[1:]) - logs[0]
         if quantity.name == "sq_error":
             resolved = visible
         at = visible & resolved & bounded & (runs.step > 0)
-        allowed, slack = margins.allowed[index, at], margins.slack[index, at]
+        allowed = margins.allowed[index, at]
+        slack = margins.slack[index, at]
         findings.append(Finding(measure, runs.step[at], gap[at], -allowed, allowed, quantity.name, slack=slack))
 
     def panels() -> list[Panel]:
@@ -126,13 +129,15 @@ def _descent(errors: Array, floor: float) -> Array:
 @np.errstate(all="ignore")  # a norm is 0 at a start from zero, and runs may have overflowed
 def _gap(quantity: Quantity, curve: Array, offset: Array, runs: Runs, floor: float) -> tuple[str, Estimates, Array]:
     """A quantity's gap from the prediction, on its scale, and the steps where it stands above rounding."""
-    values, label = runs[quantity.name], quantity.label
+    values = runs[quantity.name]
+    label = quantity.label
     norm2 = np.mean(sum(runs[name] ** 2 for name in quantity.norm), axis=0) if quantity.norm else 1.0
     if quantity.scale == "linear":  # a length, where the others are squares: hence the 2
         gap = (mean_of(values) - curve) / (np.sqrt(norm2) / 2) - offset
         return f"2(mean {label} − prediction)/norm", gap, np.ones(len(curve), bool)
     if quantity.scale == "square":
-        values, curve = values**2, curve**2
+        values = values**2
+        curve = curve**2
         label += "²"
     curve = curve * np.exp(offset)
     mean = mean_of(values)
@@ -147,7 +152,8 @@ def _summary(findings: list[Finding], trials: int) -> str:
         return ""
     i = int(np.argmax(np.abs(error.estimates.value)))
     used = max(np.max(np.abs(each.estimates.value) / each.widest(), initial=0) for each in findings)
-    gap, margin = error.estimates.value[i], error.widest()[i]
+    gap = error.estimates.value[i]
+    margin = error.widest()[i]
     return (
         f"The mean of {trials:,} runs follows the predicted mean at all {len(error.places):,} steps judged. The "
         f"squared error's largest gap is {np.expm1(gap):+.2%}, at {error.where(i)}, where {np.expm1(-margin):+.1%} to "
@@ -179,7 +185,8 @@ def _notes(steps: int, resolved: Array, floor: float) -> list[str]:
 
 
 def _margin_panel(finding: Finding) -> Panel:
-    bars, margin = finding.estimates.bars(), finding.widest()
+    bars = finding.estimates.bars()
+    margin = finding.widest()
     series = [
         Series("band", "margin", finding.places, low=-margin, high=margin, group=-1),
         Series("band", "95% interval", finding.places, low=bars["low"], high=bars["high"]),

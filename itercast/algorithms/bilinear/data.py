@@ -73,7 +73,9 @@ class Data:
         if self.maps:
             U, V = (self.maps[0] @ U.T).T, (self.maps[1] @ V.T).T
         U, V = U.copy(), V.copy()  # NumPy multiplies by a strided row without BLAS
-        loss, slope_U, slope_V = 0.0, np.zeros(U.shape), np.zeros(V.shape)
+        loss = 0.0
+        slope_U = np.zeros(U.shape)
+        slope_V = np.zeros(V.shape)
         for block in self.blocks():
             P, Q = U @ block.x, V @ block.z
             residual = block.y - np.einsum("kn,kn->n", P, Q)

@@ -127,8 +127,10 @@ class Model:
         U, V = self.factors(theta)
         directions = []
         for j, k in product(range(self.linear_terms, len(U)), repeat=2):
-            dU, dV = np.zeros(U.shape), np.zeros(V.shape)
-            dU[j], dV[k] = U[k], -V[j]
+            dU = np.zeros(U.shape)
+            dV = np.zeros(V.shape)
+            dU[j] = U[k]
+            dV[k] = -V[j]
             directions.append(self.gather(dU, dV))
         return np.linalg.qr(np.transpose(directions)).Q.T
 

@@ -61,7 +61,9 @@ def solve(
     pairs: deque[tuple[Array, Array]] = deque(maxlen=_MEMORY)
     period = 4 + model.size // 30
     share = tolerance * min(model.size / problem.count, 1)
-    damping, age, passes = 1e-4, 0, 1
+    damping = 1e-4
+    age = 0
+    passes = 1
     while passes < most:
         if age >= period and model.size <= MOST_DENSE:
             metric = problem.gauss_newton(point.theta, damping)
@@ -79,7 +81,8 @@ def solve(
             return Solution(point.theta, point.loss, math.isfinite(point.loss), metric, passes)
         if tries > 2:
             damping = min(max(100 * damping, 1e-6), 1.0)
-        step, change = after.theta - point.theta, point.slope - after.slope
+        step = after.theta - point.theta
+        change = point.slope - after.slope
         if step @ change > 0:
             pairs.append((step, change))
         point = after

@@ -17,7 +17,8 @@ _LOOSE = 0.3  # tolerance, for a solve that only leads to the next
 
 def spectral_start(model: Model, sample: Block, rng: np.random.Generator) -> Solution:
     """A rough solution on rows in memory. Each component starts from the residuals of those before it."""
-    data, theta = Data.of(sample), np.zeros(model.of_rank(0).size)
+    data = Data.of(sample)
+    theta = np.zeros(model.of_rank(0).size)
     for rank in range(model.rank):
         smaller = model.of_rank(rank)
         if smaller.size:
@@ -34,12 +35,14 @@ def grown(model: Model, theta: Array, sample: Block, rng: np.random.Generator) -
 
 def restarts(model: Model, sample: Block, rng: np.random.Generator) -> Iterator[Solution]:
     """Solutions from other starts, without end. The loss has local minima where x and z are dependent."""
-    data, inner = Data.of(sample), _inner(model, sample)
+    data = Data.of(sample)
+    inner = _inner(model, sample)
     linear = model.of_rank(0)
     base = solve(linear, data, np.zeros(linear.size), _LOOSE).theta if linear.size else np.empty(0)
     residual = sample.residual(*linear.factors(base))
     while True:
-        theta, rest = base, inner._replace(y=residual)
+        theta = base
+        rest = inner._replace(y=residual)
         for _ in range(model.rank):
             u, v = _random_pair(rest, rng)
             theta = np.concatenate([theta, component := _sized(rest, u, v)])

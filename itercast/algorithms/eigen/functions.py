@@ -24,13 +24,16 @@ class Solver:
     """It remembers how deep the last basis went, and stays with the dense way for a while after Lanczos has lost."""
 
     def __init__(self, history: History, kind: str) -> None:
-        self.history, self.kind = history, kind
+        self.history = history
+        self.kind = kind
         self.depth = 0  # block products with S in the last round
-        self._rest, self._penalty = 0, 16
+        self._rest = 0
+        self._penalty = 16
 
     def apply(self, f: Filter, X: Array) -> Array | None:
         """X f(S) by Lanczos, or None where the dense way is cheaper."""
-        d, forced = self.history.d, self.kind == "krylov" or not self.history.may_be_dense
+        d = self.history.d
+        forced = self.kind == "krylov" or not self.history.may_be_dense
         if self.kind != "dense" and (forced or (d > 48 and not self._rest)):
             with one_blas_thread() if d > _THREADED else nullcontext():  # NumPy's threads and SciPy's would compete
                 result = self._lanczos(f, X, np.inf if forced else _eigh_seconds(d))
@@ -41,17 +44,20 @@ class Solver:
                 raise ValueError(
                     f"Lanczos did not converge in the {self.depth} steps that memory allows at d = {d:,}: lower eta"
                 )
-            self._rest, self._penalty = self._penalty, min(2 * self._penalty, 1024)
+            self._rest = self._penalty
+            self._penalty = min(2 * self._penalty, 1024)
         self._rest = max(self._rest - 1, 0)
         return None
 
     def _lanczos(self, f: Filter, X: Array, budget: float) -> Array | None:
         b, d = X.shape
         krylov = Krylov(self.history.times, X, min(d, 3000, max(BASIS_NUMBERS // d, 10 * b)))
-        check, product = max(self.depth - 1, 2), 8e-6 + b * (2e-6 + 2e-10 * self.history.entries)
+        check = max(self.depth - 1, 2)
+        product = 8e-6 + b * (2e-6 + 2e-10 * self.history.entries)
         for depth in range(1, d + 1):
             krylov.grow()
-            self.depth, n = depth, krylov.size
+            self.depth = depth
+            n = krylov.size
             if depth >= check or krylov.exhausted or krylov.full:
                 values, vectors = krylov.ritz()
                 coordinates = _filtered(f, values, krylov.start[:, :n] @ vectors[:b]) @ vectors.T

@@ -19,10 +19,12 @@ class History:
     """S = dense + sparse + RᵀR. Only the lower triangle of the dense part is kept up to date."""
 
     def __init__(self, d: int) -> None:
-        self.d, self.empty = d, True
+        self.d = d
+        self.empty = True
         self._dense: Array | None = None
         self._sparse: Any = None
-        self._rows, self._rank = np.empty((0, d)), 0
+        self._rows = np.empty((0, d))
+        self._rank = 0
 
     @property
     def may_be_dense(self) -> bool:
@@ -57,16 +59,19 @@ class History:
         """All of S, in the lower triangle."""
         S = self._dense_part()
         if self._sparse is not None:
-            cells, self._sparse = self._sparse.tocoo(), None
+            cells = self._sparse.tocoo()
+            self._sparse = None
             np.add.at(S, (cells.row, cells.col), cells.data)
         if self._rank:
             self._add_gram(self._rows[: self._rank])
-            self._rows, self._rank = np.empty((0, self.d)), 0
+            self._rows = np.empty((0, self.d))
+            self._rank = 0
         return S
 
     def times(self, X: Array) -> Array:
         """XS. A row at a time, since BLAS's matrix products are slow on so few."""
-        out, R = np.zeros_like(X), self._rows[: self._rank]
+        out = np.zeros_like(X)
+        R = self._rows[: self._rank]
         for x, image in zip(X, out, strict=True):
             if self._dense is not None:
                 dsymv(1.0, self._dense.T, x, y=image, overwrite_y=True)
@@ -96,6 +101,8 @@ class History:
         rank = self._rank + len(rows)
         if rank > len(self._rows):
             require_memory(2.5 * rank * self.d, f"{rank:,} factors of length {self.d:,}", "Oja's rule keeps none")
-            old, self._rows = self._rows, np.empty((max(3 * rank // 2, 2 * _PENDING), self.d))
+            old = self._rows
+            self._rows = np.empty((max(3 * rank // 2, 2 * _PENDING), self.d))
             self._rows[: self._rank] = old[: self._rank]
-        self._rows[self._rank : rank], self._rank = rows, rank
+        self._rows[self._rank : rank] = rows
+        self._rank = rank

@@ -18,8 +18,10 @@ class Krylov:
     """Orthonormal rows that span X, XS, XS², …. The projection of S is known on the first `size` of them."""
 
     def __init__(self, times: Callable[[Array], Array], start: Array, capacity: int) -> None:
-        self.times, self.capacity = times, capacity
-        self.basis, self._projection = np.empty((capacity + len(start), start.shape[1])), np.empty((0, 0))
+        self.times = times
+        self.capacity = capacity
+        self.basis = np.empty((capacity + len(start), start.shape[1]))
+        self._projection = np.empty((0, 0))
         self.start = np.zeros((len(start), len(start)))  # the starting rows' coordinates
         self.ends = [0, _append(self.basis, 0, start.copy(), self.start, 0.0)]  # of the blocks
         self._scale = 0.0
@@ -40,7 +42,8 @@ class Krylov:
     def grow(self) -> None:
         first, last = self.ends[-2:]
         if len(self._projection) < last + len(self.start):
-            old, self._projection = self._projection, np.zeros((2 * last + 32,) * 2)
+            old = self._projection
+            self._projection = np.zeros((2 * last + 32,) * 2)
             self._projection[: len(old), : len(old)] = old
         images = self.times(self.basis[first:last])
         self._scale = max(self._scale, math.sqrt(np.vdot(images, images)))
@@ -78,7 +81,8 @@ def top_by_lanczos(times: Callable[[Array], Array], guess: Array) -> tuple[float
 def _append(basis: Array, count: int, rows: Array, coordinates: Array, negligible: float) -> int:
     """Add to the basis what is new in each row, and note the rows' coordinates. Returns the new count."""
     for i in range(len(rows)):
-        row, recent = rows[i], max(count - 2 * len(coordinates), 0)
+        row = rows[i]
+        recent = max(count - 2 * len(coordinates), 0)
         for j in range(recent, count):  # Lanczos's own terms, which are the large ones
             coordinates[i, j] += _remove(basis[j], row)
         for _ in range(3):

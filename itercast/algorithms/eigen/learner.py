@@ -31,10 +31,13 @@ class Learner(ABC):
     def __init__(
         self, d: int, horizon: int | None = None, *, bound: float = 1.0, eta: float | None = None, rng: Rng = None
     ) -> None:
-        self.d, self.horizon = whole("d", d, 2, MOST_D), None if horizon is None else whole("horizon", horizon, 1)
+        self.d = whole("d", d, 2, MOST_D)
+        self.horizon = None if horizon is None else whole("horizon", horizon, 1)
         self.bound = number("bound", bound, 1e-100, 1e100)
         self._eta = None if eta is None else number("eta", eta, 0, 1e100)
-        self.rng, self.history, self.rounds = np.random.default_rng(as_seed(rng)), History(self.d), 0
+        self.rng = np.random.default_rng(as_seed(rng))
+        self.history = History(self.d)
+        self.rounds = 0
         self._scale = Scale(self.d, self.horizon)
         self._mixture: Array | None = None
 
@@ -93,7 +96,8 @@ class Perturbed(Learner):
     ) -> None:
         super().__init__(d, horizon, **options)
         self.solver = Solver(self.history, one_of("solver", solver, SOLVERS))
-        self.fresh_noise, self.noise = fresh_noise, np.empty((self.d, 0))
+        self.fresh_noise = fresh_noise
+        self.noise = np.empty((self.d, 0))
 
     @abstractmethod
     def filter(self, distance: Array, energy: Array) -> Array:

@@ -26,7 +26,8 @@ MOST_EXACT_D = 10_000
 class FollowTheLeader(Learner):
     """Plays the top eigenvector of S. Its regret can be linear in T."""
 
-    name, title = "leader", "follow the leader"
+    name = "leader"
+    title = "follow the leader"
 
     def _mix(self) -> Array:
         if self.history.solves_directly:
@@ -43,7 +44,8 @@ class MMWU(Learner):
     Regret is at most ln d/η + ηT/8. Each round takes a full eigendecomposition.
     """
 
-    name, title = "mmwu", "MMWU"
+    name = "mmwu"
+    title = "MMWU"
     _spectrum: Spectrum  # of S at the last play
     _roots = np.empty(0)  # of its eigenvectors' weights
 
@@ -65,7 +67,8 @@ class MMWU(Learner):
         self._mixture = None
         self._spectrum = Spectrum(self.history.dense())
         values = self._spectrum.values
-        self._roots, chosen = self.filter(values[-1] - values, values), np.zeros((1, self.d))
+        self._roots = self.filter(values[-1] - values, values)
+        chosen = np.zeros((1, self.d))
         chosen[0, self._pick(self._roots**2)] = 1
         return self._spectrum.back(chosen)[0]  # type: ignore[no-any-return]
 
@@ -80,7 +83,8 @@ class MMWU(Learner):
 class Sketch(Perturbed):
     """The rank-one sketch of MMWU, by Carmon, Duchi, Sidford and Tian: plays v ∝ exp(ηS/2)x, with η = η★."""
 
-    name, title = "sketch", "sketch"
+    name = "sketch"
+    title = "sketch"
 
     def filter(self, distance: Array, energy: Array) -> Array:
         return np.exp(-self.eta / 2 * distance)
@@ -92,7 +96,8 @@ class FTPL(Perturbed):
     That vector is (μI − S)⁻¹x, for the μ > λ₁ at which c·xᵀ(μI − S)⁻¹x = 1.
     """
 
-    name, title = "ftpl", "FTPL"
+    name = "ftpl"
+    title = "FTPL"
 
     def __init__(self, d: int, horizon: int | None = None, *, c: float | None = None, **options: Any) -> None:
         if "eta" in options:
@@ -118,7 +123,9 @@ class FTCL(Perturbed):
     probability ‖zⱼ‖². By default q = 2⌈ln(dT)/2⌉ and η = η★/q.
     """
 
-    name, title, columns = "ftcl", "FTCL", 3
+    name = "ftcl"
+    title = "FTCL"
+    columns = 3
 
     def __init__(self, d: int, horizon: int | None = None, *, q: int | None = None, **options: Any) -> None:
         super().__init__(d, horizon, **options)
@@ -142,7 +149,8 @@ class Oja(Learner):
     bound, but one that is given is checked.
     """
 
-    name, title = "oja", "Oja's rule"
+    name = "oja"
+    title = "Oja's rule"
 
     def __init__(
         self,

@@ -32,7 +32,8 @@ def _gap(distance: Array, weight: Array, q: int) -> float:
         f = slope = 0.0
         for i in range(len(weight)):
             term = weight[i] / (gap + distance[i]) ** q if weight[i] else 0.0
-            f, slope = f + term, slope + term / (gap + distance[i])
+            f = f + term
+            slope = slope + term / (gap + distance[i])
         if f - 1 <= 1e-13 * q:
             return gap
         gap += (f ** (1 / q) - 1) * f / slope

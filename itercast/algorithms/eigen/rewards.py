@@ -102,7 +102,8 @@ def _sparse_fault(A: Any, bound: float) -> int:
     slack = SLACK * _size(np.abs(A.data).max(initial=0), bound)
     if np.abs((A - A.T).data).max(initial=0) > slack:
         return _ASYMMETRIC
-    diagonal, sums = A.diagonal(), abs(A).sum(axis=1)
+    diagonal = A.diagonal()
+    sums = abs(A).sum(axis=1)
     if sums.max() <= bound + slack and (2 * diagonal - sums).min() >= -slack:  # Gershgorin's discs settle it
         return _FINE
     return _range_fault(diagonal.min(), diagonal.max(), bound) or _probe(A, bound)
@@ -132,7 +133,9 @@ def _range_fault(least: float, most: float, bound: float) -> int:
 @kernel
 def _dense_fault(A: Array, bound: float, work: Array) -> int:
     """The range is checked exactly if `work` is d×d, and otherwise on the diagonal alone."""
-    least, most, skew = math.inf, 0.0, 0.0
+    least = math.inf
+    most = 0.0
+    skew = 0.0
     for corner in range(0, len(A), 16):  # a strip at a time, so that reading down the columns stays in cache
         for j in range(min(corner + 16, len(A))):
             for i in range(max(corner, j), min(corner + 16, len(A))):

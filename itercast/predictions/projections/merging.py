@@ -53,7 +53,8 @@ def _merge(times: Array, lam: Array, least: float, steps: int, out: Array) -> in
         after = min(place + 1, len(times) - 1)
         share = min((middle - times[place]) / max(times[after] - times[place], 1), 1.0)
         here = lam[place] + share * (lam[after] - lam[place])
-        out[0, count], out[1, count] = here / k, k
+        out[0, count] = here / k
+        out[1, count] = k
         t += k
         count += 1
     return count

@@ -14,8 +14,10 @@ from itercast.model.losses import LossShape
 from itercast.problems.outputs import Output
 from itercast.support.checks import Array
 
-_NODES, _WEIGHTS = hermegauss(4)[0], hermegauss(4)[1] / math.sqrt(2 * math.pi)
-_NOISE_NODES, _NOISE_WEIGHTS = hermegauss(24)[0], hermegauss(24)[1] / math.sqrt(2 * math.pi)
+_NODES = hermegauss(4)[0]
+_WEIGHTS = hermegauss(4)[1] / math.sqrt(2 * math.pi)
+_NOISE_NODES = hermegauss(24)[0]
+_NOISE_WEIGHTS = hermegauss(24)[1] / math.sqrt(2 * math.pi)
 
 
 class Points(NamedTuple):

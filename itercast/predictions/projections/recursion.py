@@ -53,7 +53,8 @@ def follow(job: Job, out: Array, stop: Array) -> int:
     truths, width = job.M.shape[1:]
     rows = zeros(9, count)
     points = Points(rows[0], rows[1], rows[2], rows[3], rows[4], rows[5], rows[6])
-    u, slopes = np.zeros((views, size, count)), np.zeros((views, size, count))
+    u = np.zeros((views, size, count))
+    slopes = np.zeros((views, size, count))
     work = Work(np.zeros((views, size, size)), u, slopes, rows[7], points, rows[8])
     x = np.zeros(views * width * (2 * width + size))  # V, b and Z in each view
     before = 0.0
@@ -87,9 +88,11 @@ def _view(job: Job, view: int) -> View:
 def _means(job: Job, x: Array, view: int) -> Means:
     """They share the memory of x."""
     truths, width = job.M.shape[1:]
-    square, wide = width * width, width * (truths + width)
+    square = width * width
+    wide = width * (truths + width)
     own = x[view * (2 * square + wide) :]
-    V, Z = own[:square].reshape(width, width), own[square : 2 * square].reshape(width, width)
+    V = own[:square].reshape(width, width)
+    Z = own[square : 2 * square].reshape(width, width)
     return Means(V, own[2 * square : 2 * square + wide].reshape(width, truths + width), Z)
 
 
@@ -171,10 +174,12 @@ def _solve(job: Job, work: Work, x: Array, stepping: Stepping, afresh: bool) -> 
     size = len(x)
     table = zeros(5, size)
     image, units, gap, best, best_gap = table[0], table[1], table[2], table[3], table[4]
-    points, gaps = zeros(_MEMORY, size), zeros(_MEMORY, size)
+    points = zeros(_MEMORY, size)
+    gaps = zeros(_MEMORY, size)
     if afresh:
         _start(job, work, x)
-    least, damping = math.inf, 1.0
+    least = math.inf
+    damping = 1.0
     known = 0
     for iteration in range(_MOST_ITERATIONS):
         _average(job, work, x, stepping, image)
@@ -210,7 +215,8 @@ def _start(job: Job, work: Work, x: Array) -> None:
     """From no move, and V = E φφᵀ."""
     x.fill(0.0)
     for view in range(len(work.u)):
-        V, phi = _means(job, x, view).V, work.slopes[view]
+        V = _means(job, x, view).V
+        phi = work.slopes[view]
         for a in range(len(V)):
             for n in range(len(work.weighted)):
                 V[a, a] += job.rule.weights[n] * phi[a, n] ** 2
@@ -220,7 +226,9 @@ def _start(job: Job, work: Work, x: Array) -> None:
 def _fill_units(job: Job, x: Array, image: Array, units: Array) -> None:
     """The sizes of V, of Z, and of b, which is at most about √Z. A Z that is rounding sets no scale."""
     for view in range(len(job.groups)):
-        old, new, unit = _means(job, x, view), _means(job, image, view), _means(job, units, view)
+        old = _means(job, x, view)
+        new = _means(job, image, view)
+        unit = _means(job, units, view)
         bend = square = 1e-100
         for a in range(len(new.V)):
             bend = max(bend, old.V[a, a], new.V[a, a])
@@ -236,7 +244,8 @@ def _fill_units(job: Job, x: Array, image: Array, units: Array) -> None:
 def _mix(points: Array, gaps: Array, known: int, last: int, units: Array, damping: float, x: Array) -> None:
     """The combination of the known points whose gap is least, moved along that gap."""
     size = len(x)
-    changes, normal = zeros(known, size), zeros(known, known)
+    changes = zeros(known, size)
+    normal = zeros(known, known)
     weights = np.zeros(known)
     for j in range(known):
         for i in range(size):
@@ -255,7 +264,8 @@ def _mix(points: Array, gaps: Array, known: int, last: int, units: Array, dampin
 @allocating
 def _keep_positive(job: Job, x: Array, image: Array) -> None:
     for view in range(len(job.groups)):
-        own, plain = _means(job, x, view), _means(job, image, view)
+        own = _means(job, x, view)
+        plain = _means(job, image, view)
         for a in range(len(own.V)):
             own.V[a, a] = max(own.V[a, a], plain.V[a, a] / 10)
             own.Z[a, a] = max(own.Z[a, a], plain.Z[a, a] / 100)

@@ -33,7 +33,9 @@ class Line(NamedTuple):
 
 def rule_for(problem: GaussianProblem, is_proximal: bool, is_coarse: bool = False) -> Rule:
     """A coarse one serves a search for a schedule."""
-    (truths, width), views, degree = problem.widths, len(problem.views), problem.degree
+    (truths, width) = problem.widths
+    views = len(problem.views)
+    degree = problem.degree
     loss = problem.loss_function.name
     is_polynomial = degree is not None and loss == "squared"
     is_sharp = problem.has_kinks or loss == "absolute"

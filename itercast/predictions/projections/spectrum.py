@@ -83,7 +83,9 @@ def follow(job: Job, out: Array, stop: Array) -> int:
 @inner
 def _resolve(job: Job, t: int, L2: float, Lt2: float, V: float, Vt: float) -> tuple[float, float, Moments]:
     """Newton's method for V = L̃²M011 and its twin, from their last values. It leaves r in the sides."""
-    (side, sidet), lam, m = job.sides, job.lam[t], job.m[t]
+    (side, sidet) = job.sides
+    lam = job.lam[t]
+    m = job.m[t]
     if not job.is_proximal:
         _respond(side, lam, 0.0)
         _respond(sidet, lam, 0.0)
@@ -162,7 +164,8 @@ def _push(own: Pose, other: Pose, sums: tuple[Sums, Sums], V: float, Qk0: float,
     first, second = sums
     pull = other.L * Qk0 + seen * V * du
     towards = V * other.c / other.L
-    B, C = (pull - towards * own.c) / own.L, own.c * pull + towards * own.s**2
+    B = (pull - towards * own.c) / own.L
+    C = own.c * pull + towards * own.s**2
     along = B * first.a + C * first.t2
     s_dw = own.s**2 * along - own.c * (B * first.b + C * first.a) / own.L
     across = B**2 * second.b + 2 * B * C * second.a + C**2 * second.t2 - du**2
@@ -217,6 +220,7 @@ def _length(side: Side) -> float:
 def _move(side: Side, push: Push, noise: float) -> None:
     _, n, t2, a, b, r = side
     for j in range(len(r)):
-        f, g = 1 + r[j] * push.B, r[j] * push.C - push.along
+        f = 1 + r[j] * push.B
+        g = r[j] * push.C - push.along
         b[j] = f * f * b[j] + 2 * f * g * a[j] + g * g * t2[j] + n[j] * r[j] * r[j] * noise
         a[j] = f * a[j] + g * t2[j]

@@ -27,8 +27,10 @@ from itercast.support.parallel import in_threads, worker_count
 GROUPING = 1.1  # eigenvalues within this ratio share an entry
 _MOST_UNGROUPED = 500  # in the closed form, for which they cost little
 _BAND_GROUPING = 1.3
-_BAND_RUNS, _FEWEST_BAND_RUNS = 1024, 256
-_BAND_SECONDS, _MOST_BAND_SECONDS = 2.0, 120.0  # by formula, on one core
+_BAND_RUNS = 1024
+_FEWEST_BAND_RUNS = 256
+_BAND_SECONDS = 2.0
+_MOST_BAND_SECONDS = 120.0  # by formula, on one core
 
 
 @theory_for(Problem, SGD, ProxLinear)

@@ -105,7 +105,9 @@ def _push(view: View, B: Array, s: float, decay: float) -> Array:
 def proximal_move(view: View, normals: Array, means: Means, stepping: Stepping) -> Move:
     width, size = means.b.shape
     B = times(means.b, normals)
-    T, S, shared = zeros(width, width), zeros(width, width), zeros(width, size)
+    T = zeros(width, width)
+    S = zeros(width, width)
+    shared = zeros(width, size)
     for group, s in enumerate(view.values):
         R = inverse(s, means.V, stepping.lam + stepping.decay, width)
         A = times(R, _push(view, B, s, stepping.decay))
@@ -124,7 +126,8 @@ def proximal_move(view: View, normals: Array, means: Means, stepping: Stepping) 
 def advance(view: View, normals: Array, means: Means, stepping: Stepping, is_proximal: bool) -> float:
     """Returns the variance that the step's noise adds to the first projection."""
     truths, width = view.M.shape
-    size, full = truths + width, view.grams.shape[1]
+    size = truths + width
+    full = view.grams.shape[1]
     B = times(means.b, normals)
     added = 0.0
     for group, s in enumerate(view.values):

@@ -42,9 +42,12 @@ def noise(state: Point, lam: float, batch: int, sizes: Sizes, work: Work) -> Non
         work.mean[i] = state[i] ** 2 if i % 2 else state[i]
         for j in range(4):
             work.covariance[i, j] = 0.0
-    alpha, beta2 = 2 * batch, 2 * batch + 1
-    work.mean[alpha], work.mean[beta2] = c / L, (ut + work.offset[4]) / L**2
-    work.covariance[alpha, alpha], work.covariance[beta2, beta2] = work.scatter[0, 0] / L**2, work.scatter[4, 4] / L**4
+    alpha = 2 * batch
+    beta2 = 2 * batch + 1
+    work.mean[alpha] = c / L
+    work.mean[beta2] = (ut + work.offset[4]) / L**2
+    work.covariance[alpha, alpha] = work.scatter[0, 0] / L**2
+    work.covariance[beta2, beta2] = work.scatter[4, 4] / L**4
 
 
 @inline

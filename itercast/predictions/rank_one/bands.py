@@ -39,7 +39,8 @@ def spread_along(equations: Equations, course: Course, path: Array) -> Spread:
 
 def band_of(mean: Array, variance: Array, level: float) -> dict[str, Array]:
     """Central intervals: normal for α and α̃, log-normal for the rest. Where the expansion fails they are unbounded."""
-    z, band = NormalDist().inv_cdf((1 + level) / 2), {}
+    z = NormalDist().inv_cdf((1 + level) / 2)
+    band = {}
     failed = np.logical_or.accumulate(~(mean[[1, 3, 4]] >= 0).all(axis=0), axis=-1)  # a square with a negative mean
     mean = np.where(failed, np.nan, mean)
     with np.errstate(all="ignore"):
@@ -48,18 +49,21 @@ def band_of(mean: Array, variance: Array, level: float) -> dict[str, Array]:
                 low, high = np.fmax(centre - z * scatter, -np.inf), centre + z * scatter
             else:
                 width = scatter / (centre + 1e-300)  # noise multiplies, so relative variances add up to the log's
-                median, factor = centre * np.exp(-(width**2) / 2), np.exp(z * width)
+                median = centre * np.exp(-(width**2) / 2)
+                factor = np.exp(z * width)
                 low, high = np.fmax(median / factor, 0), median * factor
             if quantity.scale == "square":
                 low, high = np.sqrt(low), np.sqrt(high)
-            band[f"{quantity.name}_low"], band[f"{quantity.name}_high"] = low, np.fmin(high, np.inf)
+            band[f"{quantity.name}_low"] = low
+            band[f"{quantity.name}_high"] = np.fmin(high, np.inf)
     return band | {"sq_error_mean": np.fmin(mean[-1], np.inf)}
 
 
 def _propagate(advance: Any, noise: Any) -> Any:
     def loop(job: Any) -> None:
         course, signs, scratch = job
-        work, start = course.work, course.start
+        work = course.work
+        start = course.start
         root, noise_root = scratch[0], scratch[1]
         sums, fresh = scratch[2], scratch[3]  # each is a covariance, with a shift of the mean in its last row
         z = _to_chart((start[0], start[1] ** 2, start[2], start[3] ** 2), signs)
@@ -83,7 +87,8 @@ def _propagate(advance: Any, noise: Any) -> Any:
                 _root_of(sums, root)
             values = _unscented(_quantities, z, root, signs, sums)
             for i in range(5):
-                course.out[0, i, t], course.out[1, i, t] = values[i] + sums[5, i], sums[i, i]
+                course.out[0, i, t] = values[i] + sums[5, i]
+                course.out[1, i, t] = sums[i, i]
 
     return loop
 

@@ -15,7 +15,8 @@ from itercast.compiled import inline, inner
 from itercast.compiled.lanes import WIDTH, Lanes, Rows, aligned, as_rows, lane, spread, total
 from itercast.support.checks import Array
 
-_SPACING, _LOWEST = 0.2, -3.6
+_SPACING = 0.2
+_LOWEST = -3.6
 _MOST_ROWS = 512  # of nodes: enough for any S below the largest double
 _TOLERANCE = 1e-11
 
@@ -55,7 +56,8 @@ def place_nodes(p: float, q: float, rule: Quadrature) -> int:
     S = 1 + 2 * max(p, q)
     if S < 1e300 and not S <= rule.scale[0] < 3 * S:
         S *= 1.5
-        rule.scale[0], rule.scale[1] = S, math.ceil((math.log(50 * S) + 0.4 - _LOWEST) / _SPACING / WIDTH)
+        rule.scale[0] = S
+        rule.scale[1] = math.ceil((math.log(50 * S) + 0.4 - _LOWEST) / _SPACING / WIDTH)
         for i in range(int(rule.scale[1]) * WIDTH):
             u = _LOWEST + _SPACING * i
             t = math.exp(u - math.exp(-u)) / S
@@ -79,11 +81,21 @@ def moments(p: float, q: float, rule: Quadrature) -> Moments:
     for i in range(place_nodes(p, q, rule)):
         t = nodes[0, i]
         base, x, y = integrand(t, nodes[1, i], p, q)
-        wx, wy, wxy = base * x, base * y, base * x * y
-        m101, m011, m111 = m101 + wx, m011 + wy, m111 + wxy
-        m102, m012, m112 = m102 + t * wx, m012 + t * wy, m112 + t * wxy
-        tx, ty = 3 * t * x, 3 * t * y
-        m202, m022, m212, m122 = m202 + tx * wx, m022 + ty * wy, m212 + tx * wxy, m122 + ty * wxy
+        wx = base * x
+        wy = base * y
+        wxy = base * x * y
+        m101 = m101 + wx
+        m011 = m011 + wy
+        m111 = m111 + wxy
+        m102 = m102 + t * wx
+        m012 = m012 + t * wy
+        m112 = m112 + t * wxy
+        tx = 3 * t * x
+        ty = 3 * t * y
+        m202 = m202 + tx * wx
+        m022 = m022 + ty * wy
+        m212 = m212 + tx * wxy
+        m122 = m122 + ty * wxy
     return Moments(
         p, q, _sum(m101), _sum(m011), _sum(m111), _sum(m102), _sum(m012),
         _sum(m112), _sum(m202), _sum(m022), _sum(m212), _sum(m122),
@@ -118,7 +130,10 @@ def resolvents(a: float, b: float, load_p: float, load_q: float, rule: Quadratur
 @inline
 def linearised(a: float, b: float, M: Moments, x: float, y: float) -> tuple[float, float]:
     """Solve with the Jacobian in `resolvents`. M101 − pM202 is taken as M102 + qM112, which cannot cancel."""
-    own_p, own_q, pc, qc = a + M.M102, b + M.M012, M.p * M.M112, M.q * M.M112
+    own_p = a + M.M102
+    own_q = b + M.M012
+    pc = M.p * M.M112
+    qc = M.q * M.M112
     inverse = 1 / (own_p * own_q + own_p * pc + own_q * qc)
     return ((own_q + pc) * x + pc * y) * inverse, (qc * x + (own_p + qc) * y) * inverse
 

@@ -45,7 +45,10 @@ def _other_directions(
     k: tuple[float, ...], sigma2: float, penalty: tuple[float, ...], M: Moments
 ) -> tuple[float, float]:
     """L²η̃² and L̃²η². Their linear system has the same matrix as Newton's step for p and q."""
-    k0, k1, k2, k3 = k[0] ** 2, k[1] ** 2, k[2] ** 2, k[3] ** 2 + sigma2
+    k0 = k[0] ** 2
+    k1 = k[1] ** 2
+    k2 = k[2] ** 2
+    k3 = k[3] ** 2 + sigma2
     source = k0 * M.M212 + k1 * M.M112 + k2 * M.M202 + k3 * M.M102
     sourcet = k0 * M.M122 + k1 * M.M022 + k2 * M.M112 + k3 * M.M012
     return linearised(penalty[2], penalty[1], M, M.p * source, M.q * sourcet)

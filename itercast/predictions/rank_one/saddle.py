@@ -19,7 +19,8 @@ from itercast.predictions.rank_one.expansions import ORDERS, expand
 from itercast.predictions.rank_one.moments import Quadrature, integrand, place_nodes, quadrature
 from itercast.support.checks import Array
 
-_U, _P = 3, 5  # where u and p stand in x
+_U = 3
+_P = 5  # where u and p stand in x
 _NUDGE = 1e-6
 _ORDERS = np.array(ORDERS)
 _FACTORS = np.array(
@@ -101,7 +102,9 @@ def _derivatives(at: Saddle, scales: tuple[float, ...], u: Lanes, p: Lanes, work
     for i in range(7):
         for j in range(7):
             H[i, j] = C[i, j] = spread(0.0)
-    k0, k1, k2 = at.k[0] - _nudge(0, scales), at.k[1] - _nudge(1, scales), at.k[2] - _nudge(2, scales)
+    k0 = at.k[0] - _nudge(0, scales)
+    k1 = at.k[1] - _nudge(1, scales)
+    k2 = at.k[2] - _nudge(2, scales)
     expand(k0, k1, k2, spread(at.k[3]), spread(at.sigma2), u[0], u[1], M, H, C)
     for i in range(3):
         H[i, i] += 2 * at.penalty[i]
@@ -110,21 +113,28 @@ def _derivatives(at: Saddle, scales: tuple[float, ...], u: Lanes, p: Lanes, work
         H[_P + side, _P + side] -= 2 * at.load[side] * u[side] / p[side] ** 3
     for i in range(7):
         for j in range(i):
-            H[i, j], C[i, j] = H[j, i], C[j, i]
+            H[i, j] = H[j, i]
+            C[i, j] = C[j, i]
 
 
 @inner
 def _all_moments(p: Lanes, q: Lanes, rule: Quadrature, M: Rows) -> None:
     count = len(_ORDERS)
-    xs, ys, ts = M[count:], M[count + 5 :], M[count + 10 :]  # scratch, for powers
+    xs = M[count:]
+    ys = M[count + 5 :]
+    ts = M[count + 10 :]  # scratch, for powers
     for j in range(count):
         M[j] = spread(0.0)
     for i in range(WIDTH * place_nodes(lane(p, 0), lane(q, 0), rule)):
         t, weight = rule.nodes[0, i // WIDTH, i % WIDTH], rule.nodes[1, i // WIDTH, i % WIDTH]
         base, x, y = integrand(t, weight, p, q)
-        xs[0], ys[0], ts[0] = base, spread(1.0), spread(1.0)
+        xs[0] = base
+        ys[0] = spread(1.0)
+        ts[0] = spread(1.0)
         for n in range(1, 5):
-            xs[n], ys[n], ts[n] = xs[n - 1] * x, ys[n - 1] * y, ts[n - 1] * t
+            xs[n] = xs[n - 1] * x
+            ys[n] = ys[n - 1] * y
+            ts[n] = ts[n - 1] * t
         for j in range(count):
             M[j] += xs[_ORDERS[j, 0]] * ys[_ORDERS[j, 1]] * ts[_ORDERS[j, 2] - 1]
     for j in range(count):
@@ -138,12 +148,14 @@ def _invert(H: Rows, free: Array, out: Rows) -> None:
         for j in free:
             out[i, j] = H[i + 2 if _is_u(i) else i - 2 if i >= _P else i, j]
     for k in free:
-        pivot, out[k, k] = 1 / out[k, k], spread(1.0)
+        pivot = 1 / out[k, k]
+        out[k, k] = spread(1.0)
         for j in free:
             out[k, j] *= pivot
         for i in free:
             if i != k:
-                factor, out[i, k] = out[i, k], spread(0.0)
+                factor = out[i, k]
+                out[i, k] = spread(0.0)
                 for j in free:
                     out[i, j] -= factor * out[k, j]
     for i in free:

@@ -65,7 +65,8 @@ class Sweeps(Steering):
                     break
             gain = 1 - new_error / max(error, 1e-300)
             if gain > 0:
-                lam, error = new_lam, new_error
+                lam = new_lam
+                error = new_error
                 used = trying
             if not gain > 2e-3 or error < _ROUNDING:
                 break
@@ -116,10 +117,12 @@ def _forward(advance: Any) -> Any:
                     course.lam[i] = lam
             else:
                 lam = course.lam[min(t + k // 2, last)]
-            before, state = state, _merged(advance, state, lam, k, course)
+            before = state
+            state = _merged(advance, state, lam, k, course)
             constant = last == 0 and not sweep.least_lam
             settled = constant and abs(error_of(state) - error_of(before)) <= 1e-14 * error_of(state)
-            t, block = sweep.steps if settled else t + k, block + 1
+            t = sweep.steps if settled else t + k
+            block = block + 1
 
     return loop
 
@@ -134,7 +137,8 @@ def _best_lam(advance: Any, state: Point, lam: float, k: int, least: float, weig
         longer = _objective(_merged(advance, state, lam / (1 + width), k, course), state, weights)
         bend = longer + shorter - 2 * middle
         change = width * (shorter - longer) / (2 * bend) if bend > 0 else 1.0 if longer < shorter else -0.5
-        before, lam = lam, min(max(lam / (1 + min(max(change, -0.5), 1.0)), least), MAX_LAM)
+        before = lam
+        lam = min(max(lam / (1 + min(max(change, -0.5), 1.0)), least), MAX_LAM)
         if abs(lam - before) < 2 * width * before:
             break
     return lam
@@ -142,10 +146,13 @@ def _best_lam(advance: Any, state: Point, lam: float, k: int, least: float, weig
 
 def _backward(advance: Any) -> Any:
     def loop(sweep: Sweep) -> None:
-        course, rows = sweep.course, sweep.corrections
+        course = sweep.course
+        rows = sweep.corrections
         costate = _gradient(_stored(course, len(rows)))
         for block in range(len(rows) - 1, -1, -1):
-            after, t, end = _stored(course, block + 1), int(course.out[block, 0]), int(course.out[block + 1, 0])
+            after = _stored(course, block + 1)
+            t = int(course.out[block, 0])
+            end = int(course.out[block + 1, 0])
             slope = _gradient(after)
             scale = (slope[1] + slope[3]) / (abs(costate[1]) + abs(costate[3]))
             for i in range(4):

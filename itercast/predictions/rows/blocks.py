@@ -31,9 +31,12 @@ def repeated(first: Direction, second: Direction, momentum: float, count: int) -
     """By doubling, which cannot cancel however weak a direction is."""
     if momentum == 0:
         return _repeated_plain(first, second, count)
-    T, U = _step(first, momentum), _step(second, momentum)
+    T = _step(first, momentum)
+    U = _step(second, momentum)
     bb = first.rate * second.rate, -first.rate, -second.rate, 1.0
-    left, right, gain = T, U, bb
+    left = T
+    right = U
+    gain = bb
     e, p = -first.rate, 1.0
     for bit in range(_bits(count) - 2, -1, -1):
         gain = plus(gain, 1.0, between(left, gain, right))

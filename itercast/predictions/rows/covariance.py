@@ -30,7 +30,8 @@ def follow(
     dynamics: GradientDynamics, momentum: float, first: Array, lam: Array, tolerance: float, stop: Array
 ) -> Marks:
     """From the error `first`. `tolerance` is the change of ln(noise) to aim at in a block. At 0 each is one step."""
-    moments, d = dynamics.moments, len(first)
+    moments = dynamics.moments
+    d = len(first)
     mean = np.vstack([first, np.zeros(d)])
     C = np.zeros((4 if momentum else 1, d, d))
     gain = np.empty(C.shape)
@@ -55,11 +56,14 @@ def follow(
         if Q is None:
             advance(tuple(steps), momentum, count, mean, C, gain)  # type: ignore[arg-type]
         else:
-            mean, C = mean @ Q, Q.T @ C @ Q
+            mean = mean @ Q
+            C = Q.T @ C @ Q
             advance(tuple(steps), momentum, count, mean, C, gain)  # type: ignore[arg-type]
-            mean, C = mean @ Q.T, Q @ C @ Q.T
+            mean = mean @ Q.T
+            C = Q @ C @ Q.T
         C += added(noise)
-        before, noise = noise, dynamics.noise(mean[0], C[0])
+        before = noise
+        noise = dynamics.noise(mean[0], C[0])
         if count > 1:  # the steps met the noise as it changed
             C += added((noise - before) * (count - 1) / (2 * count))
         t += count

@@ -70,7 +70,8 @@ class DiagonalSteering(Steering):
 
     @cached_property
     def _job(self) -> Job:
-        moments, method = self._moments, self.setting.method
+        moments = self._moments
+        method = self.setting.method
         h = moments.h
         levels = np.log(h[0] / h) / max(math.log(h[0] / h[-1]), 1e-9) * (_BINS - 1e-6)
         bins = np.unique(levels.astype(int), return_inverse=True)[1]
@@ -93,7 +94,8 @@ class DiagonalSteering(Steering):
         )
 
     def _tables(self, bins: Array, shares: Array, kappa: float) -> Tables:
-        moments, method = self._moments, self.setting.method
+        moments = self._moments
+        method = self.setting.method
         b = np.add.reduceat(moments.rows**2, np.flatnonzero(np.diff(bins, prepend=-1)), axis=1)
         least = method.least_lam(self.setting.problem)
         V = moments.h

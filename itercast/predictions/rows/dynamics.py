@@ -61,14 +61,17 @@ class ProximalDynamics(GradientDynamics):
             self._lam = lam + self.decay
             self._solve()
         self.rotation = self._Q
-        R, V = self._rates(), self._V
+        R = self._rates()
+        V = self._V
         shrink = (1 - R * V) * self.decay / self._lam / R
         return Steps(R, V + shrink, shrink * (self.moments.solution @ self._Q) - self._g @ self._Q)
 
     def noise(self, mean: Array, covariance: Array) -> Array:
         """A row meets the error c that the others leave. That holds their noise, so it is found by iteration."""
-        moments, kappa = self.moments, self._kappa
-        R, V = self._matrix(self._resolvent()), self._matrix(self._V)
+        moments = self.moments
+        kappa = self._kappa
+        R = self._matrix(self._resolvent())
+        V = self._matrix(self._V)
         others = self._matrix(self._rates() * (1 - self._lam * self._resolvent() / self.m))  # their share of the move
         kept = 1 - self.decay / self._lam
         mean = kept * mean - (1 - kept) * moments.solution
@@ -81,7 +84,8 @@ class ProximalDynamics(GradientDynamics):
             spread = carried + kappa * self._own
             second = moments.weighted((misfit + moments.lengths(spread)) / self._D**2)
             noise = (second - np.outer(pull, pull) - V @ spread @ V) / self.m
-            before, self._own = self._own, R @ noise @ R
+            before = self._own
+            self._own = R @ noise @ R
             change = kappa * abs((self._own - before).diagonal() @ moments.h)
             if not change > 10 * _TOLERANCE * (np.mean(misfit) + spread.diagonal() @ moments.h):
                 return noise  # type: ignore[no-any-return]

@@ -43,7 +43,8 @@ class RowsTheory(Theory):
 
     @cached_property
     def first_error(self) -> Array:
-        problem, moments = self.problem, self.moments
+        problem = self.problem
+        moments = self.moments
         theta = problem.first_theta(self.setting.start)
         if problem.is_linear:
             error = theta @ moments.basis - moments.solution
@@ -108,7 +109,8 @@ class RowsTheory(Theory):
     def plan_notes(self) -> list[str]:
         notes = self.caveats()[: 1 if self.problem.is_linear else 2]
         if not self.is_proximal:
-            rate, limit = 1 / self.setting.schedule.min(), self.method.largest_rate(self.problem)
+            rate = 1 / self.setting.schedule.min()
+            limit = self.method.largest_rate(self.problem)
             notes.append(
                 f"The largest safe learning rate is {limit:.3g}, and the plan's largest is {rate:.3g}. Both are for "
                 "the loss ½·MSE: halve them for a plain mean squared error."
@@ -141,7 +143,8 @@ class RowsTheory(Theory):
         """By the bootstrap, which shows how much hangs on a few of the pilot's rows."""
         *sides, y = self.problem.table.samples
         rng = np.random.default_rng(0)
-        errors, shares = [], []
+        errors = []
+        shares = []
         for rows in rng.integers(len(y), size=(_RESAMPLES, len(y))):
             again = DataProblem(sides[0][rows], y[rows], None if len(sides) == 1 else sides[1][rows], pilot=True)
             theory = RowsTheory(self.setting._replace(problem=again))

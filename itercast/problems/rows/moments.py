@@ -25,7 +25,8 @@ def decompose(X: Array, y: Array) -> Decomposition:
     triangle = np.empty((0, X.shape[1] + 1))
     for part in _parts(len(X), max(_BLOCK // X.shape[1], 8 * X.shape[1])):
         triangle = np.linalg.qr(np.vstack([triangle, np.column_stack([X[part], y[part]])]), mode="r")  # type: ignore[assignment]
-    R, target = triangle[:, :-1], triangle[:, -1]
+    R = triangle[:, :-1]
+    target = triangle[:, -1]
     U, sizes, _ = np.linalg.svd(R / (np.linalg.norm(R, axis=0) + 1e-300), full_matrices=False)
     real = U[:, sizes > _NULL * sizes[0]]
     if not real.size:
@@ -84,7 +85,8 @@ class RowMoments:
         """Of C ↦ (E[aaᵀ aᵀCa]/m + W∘C)/(hⱼ + hₖ), which is symmetric in √(hⱼ + hₖ)·C."""
         from scipy.sparse.linalg import LinearOperator, eigsh  # slow to import
 
-        h, d = self.h, len(self.h)
+        h = self.h
+        d = len(self.h)
         roots = np.sqrt(np.add.outer(h, h))
         W = ((1 - beta) / (1 + beta) - 1 / m) * np.outer(h, h) - beta * np.subtract.outer(h, h) ** 2 / (1 - beta**2)
 

@@ -55,7 +55,8 @@ def _refit(alphat: Lanes, betat: Lanes, n: float, sizes: Sizes, space: Space) ->
     """α and β of the least-squares fit of one side, given the other, and whether the solve converged."""
     for slot in range(SLOTS):
         draw_normal(space.vectors[slot], space)
-    at, weights = space.vectors, space.weights
+    at = space.vectors
+    weights = space.weights
     Lt, ct, st = polar(alphat, betat)
     for i in range(at.shape[1]):
         at[X, i] = at[GT, i] * (st * at[G, i] * at[X, i] + sizes.sigma * at[NOISE, i])
@@ -77,7 +78,8 @@ def _multiply(k: int, system: System, design: Design) -> bool:
     space = design.space
     if out_of_room(k + 1, design.degrees, design.m, space):
         return False
-    at, p = space.vectors, system.direction
+    at = space.vectors
+    p = system.direction
     for i in range(at.shape[1]):
         at[X, i] = p[0] * at[G, i]
     add_columns(space.factors[0, 1], int(min(k + 1, design.degrees, design.m)), p[1:], 1.0, at[X])

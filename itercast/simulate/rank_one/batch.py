@@ -19,9 +19,16 @@ def draw_batch(state: Point, sigma: float, space: Space) -> None:
     Lt, ct, st = polar(state[2], state[3])
     e = c * ct - L * Lt
     for i in range(at.shape[1]):
-        g, gt, h, ht, noise = at[G, i], at[GT, i], at[F1, i], at[F2, i], at[R, i]
+        g = at[G, i]
+        gt = at[GT, i]
+        h = at[F1, i]
+        ht = at[F2, i]
+        noise = at[R, i]
         at[R, i] = (e * g + s * ct * h) * gt + (c * st * g + s * st * h) * ht + sigma * noise
-        at[G, i], at[GT, i], at[F1, i], at[F2, i] = L * g, Lt * gt, Lt * gt * h, L * g * ht
+        at[G, i] = L * g
+        at[GT, i] = Lt * gt
+        at[F1, i] = Lt * gt * h
+        at[F2, i] = L * g * ht
 
 
 @inner

@@ -27,7 +27,8 @@ class Kernel(NamedTuple):
 
 def iterations(sizes: Sizes, start: State, lam: float) -> float:
     """A rough count of the solver's iterations, from the edges of the Marchenko–Pastur law."""
-    n, m = sizes.d + sizes.dt, sizes.m
+    n = sizes.d + sizes.dt
+    m = sizes.m
     ridge = lam * m / max(*start.norms, 1) ** 2
     condition = ((n**0.5 + m**0.5) ** 2 + ridge) / (max(n**0.5 - m**0.5, 0) ** 2 + ridge)
     return 2 + 7 * math.sqrt(condition - 1)
@@ -67,7 +68,8 @@ def _multiply(k: int, system: System, K: Kernel) -> bool:
     space = K.space
     if out_of_room(k, max(K.degrees), K.m, space):
         return False
-    at, p = space.vectors, system.direction
+    at = space.vectors
+    p = system.direction
     for side in range(2):
         _weigh(side, p, space)
         count = reveal(side, k, K.degrees[side], K.m, at[X], space)

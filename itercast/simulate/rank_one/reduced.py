@@ -54,11 +54,13 @@ class RankOneSampler(Sampler):
         return has_four_coordinates(setting)
 
     def seconds(self) -> float:
-        k, m = self.iterations, self.sizes.m
+        k = self.iterations
+        m = self.sizes.m
         return float(1e-9 * self.method.batches * (30 + m * (3 + k * (2 + 0.2 * min(k, m, self.sizes.d)))))
 
     def prepare(self, trials: Trials, workers: int) -> tuple[Work, int]:
-        m, slots = self.method.m, self.chain.SLOTS
+        m = self.method.m
+        slots = self.chain.SLOTS
         one_trial = m > _MOST_SHARED or (trials.first == 0 and len(trials.peak) == 1)
         rows = -(-m // WIDTH) if one_trial else m
         room = int(min(m, self.problem.d_max, max(4 * self.iterations, 2**22 // m)))
@@ -121,7 +123,9 @@ def _run_groups(step: Any) -> Any:
         for trial in range(job.part[0], job.part[1], group):
             open_stream(space.stream, job.key, (job.first + trial) // group)
             state = spread(job.start[0]), spread(job.start[1]), spread(job.start[2]), spread(job.start[3])
-            count, column, peak = min(group, job.part[1] - trial), 0, spread(0.0)
+            count = min(group, job.part[1] - trial)
+            column = 0
+            peak = spread(0.0)
             for t in range(len(job.lam) + 1):
                 if t:
                     state, converged = step(_flushed(state), job.lam[t - 1], job.sizes, space)

@@ -17,7 +17,8 @@ def iterations(sizes: Sizes, start: State, lam: float) -> float:
 @inner
 def step(state: Point, lam: float, sizes: Sizes, space: Space) -> tuple[Point, bool]:
     draw_batch(state, sizes.sigma, space)
-    at, v = space.vectors, space.vectors[R]
+    at = space.vectors
+    v = space.vectors[R]
     size = sizet = spread(0.0)
     for i in range(len(v)):
         v[i] *= 1 / (lam * sizes.m)

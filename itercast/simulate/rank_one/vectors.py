@@ -91,13 +91,15 @@ def reveal(side: int, k: int, n: float, m: float, x: Rows, space: Space) -> Any:
     if k >= min(n, m):
         return int(min(n, m))
     basis, columns = space.factors[side, 0], space.factors[side, 1]
-    b, t = basis[k], columns[k]
+    b = basis[k]
+    t = columns[k]
     for i in range(len(x)):
         b[i] = x[i]
     length = dot(b, b, space)
     for _ in range(3 if k else 0):  # project again whenever cancellation has cost accuracy
         _project_out(basis, k, b, space)
-        before, length = length, dot(b, b, space)
+        before = length
+        length = dot(b, b, space)
         if not any_lane(length < 0.1 * before):
             break
     scale = 1 / np.sqrt(length + TINY)

@@ -24,7 +24,8 @@ class RowsSampler(Sampler):
         return isinstance(setting.problem, DataProblem) and setting.problem.is_linear
 
     def seconds(self) -> float:
-        m, d = self.method.m, self.problem.dimension
+        m = self.method.m
+        d = self.problem.dimension
         small = min(m, d) if isinstance(self.method, ProxLinear) else 0
         return float(1e-9 * (10 + m * (8 + 0.2 * d) + small * (3 * small + 0.04 * (m * d + small**2))))
 
@@ -50,7 +51,8 @@ class RowsSampler(Sampler):
         self, rows: Rows, first: Array, lam: Array, rng: np.random.Generator, marks: Array, errors: Array, stop: Any
     ) -> Array:
         """Returns the last e."""
-        method, d = self.method, len(first)
+        method = self.method
+        d = len(first)
         is_proximal = isinstance(method, ProxLinear)
         stepper = Stepper(
             m=method.m,

@@ -44,7 +44,9 @@ def work_shape(m: int, d: int) -> tuple[int, int]:
 @kernel
 def run(rows: Rows, stepper: Stepper, picks: Array, lam: Array, marks: Array, errors: Array) -> None:
     """Take a step for each λ. After the numbers of steps in `marks`, which end in −1, put the error in `errors`."""
-    A, e, weights = as_rows(rows.A), as_rows(stepper.e), as_rows(rows.weights)
+    A = as_rows(rows.A)
+    e = as_rows(stepper.e)
+    weights = as_rows(rows.weights)
     m = stepper.m
     is_plain = m == 1 and not stepper.momentum and not stepper.decay
     column = 0
@@ -65,7 +67,9 @@ def run(rows: Rows, stepper: Stepper, picks: Array, lam: Array, marks: Array, er
 
 @inner
 def _gradient_step(rows: Rows, stepper: Stepper, batch: Array, lam: float) -> None:
-    e, velocity, origin = as_rows(stepper.e), as_rows(stepper.velocity), as_rows(rows.origin)
+    e = as_rows(stepper.e)
+    velocity = as_rows(stepper.velocity)
+    origin = as_rows(rows.origin)
     for j in range(len(e)):
         velocity[j] = stepper.momentum * velocity[j] + stepper.decay * (e[j] + origin[j])
     for row in batch:
@@ -76,8 +80,11 @@ def _gradient_step(rows: Rows, stepper: Stepper, batch: Array, lam: float) -> No
 @inner
 def _proximal_step(rows: Rows, stepper: Stepper, batch: Array, lam: float) -> None:
     """By the smaller of the two systems."""
-    A, e, r = as_rows(rows.A), as_rows(stepper.e), stepper.work[0]
-    m, d = len(batch), rows.d
+    A = as_rows(rows.A)
+    e = as_rows(stepper.e)
+    r = stepper.work[0]
+    m = len(batch)
+    d = rows.d
     for j in range(len(e) if stepper.decay else 0):
         e[j] -= stepper.decay / lam * (e[j] + as_rows(rows.origin)[j])
     for i in range(m):
@@ -91,7 +98,9 @@ def _proximal_step(rows: Rows, stepper: Stepper, batch: Array, lam: float) -> No
         for i in range(m):
             add(spread(r[i]), A[batch[i]], len(e), e)
         return
-    move, columns, K = stepper.work[1], stepper.work[2 : d + 2], stepper.work[d + 2 :]
+    move = stepper.work[1]
+    columns = stepper.work[2 : d + 2]
+    K = stepper.work[d + 2 :]
     for j in range(d):
         for i in range(m):
             columns[j, i] = rows.A[batch[i], j // WIDTH, j % WIDTH]

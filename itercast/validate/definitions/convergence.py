@@ -33,7 +33,8 @@ def _first_passage(lab: Lab, n: int, setting: Setting, levels: Array | float) ->
 
 def _steps_to_noise(lab: Lab, n: int, cells: list[tuple[int, int, float]]) -> tuple[Estimates, Array, list[str]]:
     """For each (d, m, σ): the mean steps to σ² at λ = d(1 + σ²)/m, their claimed scale, and the cell in words."""
-    steps, scales = [], []
+    steps = []
+    scales = []
     for d, m, sigma in cells:
         lam = d * (1 + sigma**2) / m
         scales.append(lam * math.log(START.sq_error / sigma**2))
@@ -52,7 +53,8 @@ def steps_to_noise(lab: Lab, n: int) -> Evidence:
     ]
     steps, scale, places = _steps_to_noise(lab, n, cells)
     finding = Finding("steps over λ ln(err₀²/σ²)", places, steps / scale, 2, 5)
-    labels, sigmas = [f"d = {d}" for d, _, _ in cells], [sigma for _, _, sigma in cells]
+    labels = [f"d = {d}" for d, _, _ in cells]
+    sigmas = [sigma for _, _, sigma in cells]
     summary = f"Reaching σ² takes {finding.span()} times λ ln(err₀²/σ²) steps, for σ from 0.001 to 0.3."
     return Evidence(
         [finding], summary, lambda: [range_panel("steps to σ²", "σ", finding.measure, sigmas, finding, labels)]
@@ -102,9 +104,12 @@ def sample_complexity(lab: Lab, n: int) -> Evidence:
 
 def _larger_lam(lab: Lab) -> tuple[list[Setting], Array, Array, Array]:
     """Settings long enough to settle, with their λm/d, their floor σ²d/(λm), and their time scale."""
-    d, m, sigma = 100, 25, 0.1
+    d = 100
+    m = 25
+    sigma = 0.1
     load = np.array([1, 3, 10, 30, 100, 300, 1000] if lab.thorough else [1, 3, 10, 30, 100])
-    lam, level = load * d / m, sigma**2 / load
+    lam = load * d / m
+    level = sigma**2 / load
     scale = lam * np.log(START.sq_error / level)
     lengths = np.ceil(scale * (1 + 6 / load)).astype(int).tolist()
     settings = [Setting(Problem(d, sigma), ProxLinear(m, x), START, t) for x, t in zip(lam, lengths, strict=True)]
@@ -159,7 +164,8 @@ def lambda_dependence(lab: Lab, n: int) -> Evidence:
 def linear_convergence(lab: Lab, n: int) -> Evidence:
     """At σ = 0, every fall by a factor of 10⁴, from 10⁻⁴ to 10⁻²⁴, takes the same number of steps on average, to within
     10%, at d = 200, m = 32 and λ = 10."""
-    setting, levels = Setting(Problem(200), ProxLinear(32, 10), START, 1400), 10.0 ** -np.arange(4, 25, 4)
+    setting = Setting(Problem(200), ProxLinear(32, 10), START, 1400)
+    levels = 10.0 ** -np.arange(4, 25, 4)
     passages = _first_passage(lab, n, setting, levels)
     durations = np.diff(passages, axis=1)
     shares = mean_of(durations / durations.mean(axis=1, keepdims=True))

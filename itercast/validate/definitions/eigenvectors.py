@@ -47,7 +47,8 @@ def _facts(values: Array) -> Estimates:
 
 def _real_oja(d: int, start: float, theta: float, tau: float, steps: list[int], rng: np.random.Generator) -> Array:
     """⟨w, v⟩² of the learner itself, after these rounds of the spiked stream."""
-    learner, overlaps = Oja(d, eta=tau / d, start=np.sqrt([start, 1 - start] + [0] * (d - 2))), []
+    learner = Oja(d, eta=tau / d, start=np.sqrt([start, 1 - start] + [0] * (d - 2)))
+    overlaps = []
     for t, reward in enumerate(islice(Spiked(d, theta, unit_rows=False).rewards(rng, np.zeros(d)), steps[-1]), 1):
         learner.update(reward)
         if t in steps:
@@ -68,7 +69,8 @@ def _scaling(
     limits: Callable[[str], tuple[float, float]],
     xlabel: str,
 ) -> Evidence:
-    findings, series = [], []
+    findings = []
+    series = []
     for group, name in enumerate(RANDOMISED):
         regret = Estimates.stack([_by_symmetry(lab, n, name, d, T) for d, T in cells])
         slope, fitted = exponents_of(regret, x)
@@ -100,13 +102,15 @@ def leader_regret(lab: Lab, n: int) -> Evidence:
 def mmwu_regret(lab: Lab, n: int) -> Evidence:
     """MMWU's regret at its default is at most ln d/η★ + η★T/8 = √(T ln d / 2), the theorem's bound for η★, on every
     path drawn from four streams whose rewards have size 1."""
-    streams, T = [each for d in (4, 16) for each in (Alternating(d), Projectors(d), Adaptive(d), Spiked(d))], 300
+    streams = [each for d in (4, 16) for each in (Alternating(d), Projectors(d), Adaptive(d), Spiked(d))]
+    T = 300
     ratios = np.ravel([_regrets(lab, n, "MMWU", RANDOMISED["MMWU"], x, T) / mmwu_bound(x.d, T) for x in streams])
     paths = _facts(ratios)
     finding = Finding(
         "regret over the bound", np.repeat([str(each) for each in streams], n).tolist(), paths, -np.inf, 1
     )
-    sizes, labels = np.repeat([each.d for each in streams], n), np.repeat([each.name for each in streams], n).tolist()
+    sizes = np.repeat([each.d for each in streams], n)
+    labels = np.repeat([each.name for each in streams], n).tolist()
     summary = f"It holds as an upper bound on all {len(ratios)} paths. The worst comes to {ratios.max():.2f} of it."
     return Evidence(
         [finding], summary, lambda: [range_panel(f"T = {T}", "d", "regret / bound", sizes, finding, labels)]
@@ -123,7 +127,8 @@ def mmwu_alternating(lab: Lab, n: int) -> Evidence:
     finding = Finding(
         "regret over the prediction", [f"d = {d}, T = {T:,}" for d, T in cells], regret / expected, 0.98, 1.02
     )
-    games, T = [Alternating(8), Alternating(16)], 4**6 + 1
+    games = [Alternating(8), Alternating(16)]
+    T = 4**6 + 1
     played = np.ravel([_regrets(lab, 1, "MMWU", MMWU, each, T) / mmwu_on_alternating(each.d, T) for each in games])
     real = Finding("the learner's regret over the prediction", [*map(str, games)], _facts(played), 0.98, 1.02)
     panel = range_panel(
@@ -156,7 +161,8 @@ def ftcl_regret(lab: Lab, n: int) -> Evidence:
     """As an upper bound, FTCL's mean regret is at most 1.25√(T ln d / 2) on four streams. The 1.25 is fitted to runs.
     A shortcut by symmetry plays the alternating stream."""
     long = list(product((8, 128, 2048), (2**10 + 1, 2**16 + 1)))
-    streams, T = [Projectors(16), Adaptive(16), Spiked(16)], 200
+    streams = [Projectors(16), Adaptive(16), Spiked(16)]
+    T = 200
     regrets = [_by_symmetry(lab, 8 * n, "FTCL", *cell) for cell in long]
     regrets += [mean_of(_regrets(lab, n, "FTCL", RANDOMISED["FTCL"], each, T)) for each in streams]
     cells = long + [(each.d, T) for each in streams]
@@ -177,7 +183,8 @@ def ftcl_regret(lab: Lab, n: int) -> Evidence:
 def ftcl_cost(lab: Lab, n: int) -> Evidence:
     """When the eigenvalues of S are uniform on [0, T/2], the number of block products in a round of FTCL has an
     exponent of T within 0.1 of ¼."""
-    d, horizons = 1000, [4**k for k in range(4, 9)]
+    d = 1000
+    horizons = [4**k for k in range(4, 9)]
 
     def depth(T: int, rng: np.random.Generator) -> int:
         tuned = FTCL(d, T)
@@ -201,7 +208,8 @@ def ftcl_cost(lab: Lab, n: int) -> Evidence:
 def fresh_noise(lab: Lab, n: int) -> Evidence:
     """Against an adversary that sees past plays, at d = 16 and T = 500, FTPL and FTCL lose at least 0.1 a round with
     noise drawn once, and at most 0.07 with fresh noise. Both figures are fitted to runs."""
-    cells, T = list(product(("FTPL", "FTCL"), (False, True))), 500
+    cells = list(product(("FTPL", "FTCL"), (False, True)))
+    T = 500
     places = [f"{name}, noise drawn {'afresh' if fresh else 'once'}" for name, fresh in cells]
     makers = [partial(RANDOMISED[name], fresh_noise=fresh) for name, fresh in cells]
     finals = [_regrets(lab, n, place, make, Adaptive(16), T) for place, make in zip(places, makers, strict=True)]
@@ -221,7 +229,8 @@ def oja(lab: Lab, n: int) -> Evidence:
     """On spiked data with θ = 1 and step 0.5/d, from an overlap of 0.1, the mean overlap follows the solution of its
     differential equation: within 0.06 for the learner itself at d = 300, and within 0.02 for an exact shortcut at
     d = 1,600. A random start is not covered."""
-    d, time = 1600, np.linspace(0.25, 8, 32)
+    d = 1600
+    time = np.linspace(0.25, 8, 32)
     overlaps = lab.samples("overlaps", n, partial(oja_overlaps, d, 0.1, 1, 0.5, (d * time).astype(int)))
     theory = oja_overlap(time, 0.1, 1, 0.5)
     finding = Finding(
@@ -250,7 +259,8 @@ def oja(lab: Lab, n: int) -> Evidence:
 def shortcuts(lab: Lab, n: int) -> Evidence:
     """The shortcuts behind the long runs above give the real learners' mean regret on the alternating stream, and the
     real Oja's rule's mean overlap, to within 15%."""
-    d, T = 8, 21
+    d = 8
+    T = 21
 
     real = [mean_of(_regrets(lab, n, name, make, Alternating(d), T)) for name, make in RANDOMISED.items()]
     short = [_by_symmetry(lab, 8 * n, name, d, T) for name in RANDOMISED]

@@ -75,7 +75,8 @@ def fluctuation_scale(lab: Lab, n: int, claimed: tuple[float, float, float] = (-
     levels = (0.5, 0.0), (0.005, 0.0), (0.05, 0.02), (0.003, 0.3)
     lams = 3.75 * d * np.array([1, 4, 16])
     settings = [_setting(d, m, lam, *level) for m, lam, level in product((8, 32, 128), lams.tolist(), levels)]
-    factors, deviation = _factors(settings), rms_deviations(lab, n, settings)[:, 0]
+    factors = _factors(settings)
+    deviation = rms_deviations(lab, n, settings)[:, 0]
     exponents, _ = exponents_of(deviation, *factors)
     findings = [
         Finding(f"the exponent of {name}", ["λm/d ≥ 30"], exponents[i : i + 1], claimed[i] - 0.1, claimed[i] + 0.1)
@@ -120,7 +121,8 @@ def fluctuation_bound(lab: Lab, n: int) -> Evidence:
     that of β² at most 5(err + σ)²/(λ√m). The theorem leaves its constants open, so 3 and 5 are fitted to runs. It is
     tested at d = 200, on a grid over the proven range."""
     settings = _proven_range(lab)
-    (lam, m, size), deviation = _factors(settings), rms_deviations(lab, n, settings)
+    (lam, m, size) = _factors(settings)
+    deviation = rms_deviations(lab, n, settings)
     scale = size / (lam * np.sqrt(m))
     alpha = Finding("α's RMS deviation over its scale", _places(settings), deviation[:, 0] / scale, -np.inf, 3)
     beta = Finding("β²'s RMS deviation over its scale", _places(settings), deviation[:, 1] / (size * scale), -np.inf, 5)

@@ -20,7 +20,8 @@ from itercast.validate.lab import Lab
 from itercast.validate.statistics import Estimates, deviation_of, exponents_of, mean_of
 
 FAMILY = "The recursion follows the runs"
-UNEVEN, NEAR = State(0.9, 0.5, 1.2, 0.3), State.from_overlap(0.9)
+UNEVEN = State(0.9, 0.5, 1.2, 0.3)
+NEAR = State.from_overlap(0.9)
 
 
 def _tracks(lab: Lab, n: int, setting: Setting, resolvable: bool = False) -> Evidence:
@@ -81,10 +82,12 @@ def engines(lab: Lab, n: int) -> Evidence:
     ]
     if lab.thorough:
         settings.append(Setting(Problem(200, 0.1), ProxLinear(32, 10), UNEVEN, 10))
-    shifts, ratios = [], []
+    shifts = []
+    ratios = []
     for setting in settings:
         dense, reduced = (lab.runs(setting, n, engine=name).values[:, :, -1].T.copy() for name in ("dense", "reduced"))
-        dense[:, -1], reduced[:, -1] = np.log(dense[:, -1]), np.log(reduced[:, -1])
+        dense[:, -1] = np.log(dense[:, -1])
+        reduced[:, -1] = np.log(reduced[:, -1])
         shift = (mean_of(reduced) - mean_of(dense)) / dense.std(axis=0)
         ratio = deviation_of(reduced).log() - deviation_of(dense).log()
         shifts.append(shift)
@@ -96,7 +99,8 @@ def engines(lab: Lab, n: int) -> Evidence:
     spreads = Finding("ln(ratio of standard deviations)", places, Estimates.stack(ratios).flat(), -0.15, 0.15)
 
     def panels() -> list[Panel]:
-        levels, series = np.linspace(0.01, 0.99, 25), []
+        levels = np.linspace(0.01, 0.99, 25)
+        series = []
         for group, setting in enumerate(settings):
             x, y = (
                 np.quantile(lab.runs(setting, n, engine=name).sq_error[:, -1], levels) for name in ("dense", "reduced")
@@ -120,7 +124,9 @@ def gap(lab: Lab, n: int) -> Evidence:
     """The mean squared error's gap from the recursion falls as 1/d, and one run's scatter as 1/√d: the exponents are
     within 0.4 of −1 and within 0.1 of −½, for d from 64 to 1,024, after a noiseless descent with m = d/8 and λ = 8."""
     sizes = [64, 128, 256, 512, 1024]
-    gaps, scatters, offsets = [], [], []
+    gaps = []
+    scatters = []
+    offsets = []
     for d in sizes:
         setting = Setting(Problem(d), ProxLinear(d // 8, 8), NEAR, 300)
         theory = predict(*setting, band=0.9)
@@ -128,8 +134,10 @@ def gap(lab: Lab, n: int) -> Evidence:
         gaps.append(mean_of(ratio).log())
         scatters.append(deviation_of(np.log(ratio)))
         offsets.append(np.log(theory["sq_error_mean"].values[-1] / theory["sq_error"].values[-1]))
-    mean_gap, scatter = Estimates.stack(gaps), Estimates.stack(scatters)
-    (slope, fitted), (scatter_slope, scatter_fitted) = exponents_of(mean_gap, sizes), exponents_of(scatter, sizes)
+    mean_gap = Estimates.stack(gaps)
+    scatter = Estimates.stack(scatters)
+    (slope, fitted) = exponents_of(mean_gap, sizes)
+    (scatter_slope, scatter_fitted) = exponents_of(scatter, sizes)
     findings = [
         Finding("the exponent of the mean's gap", ["d = 64 to 1,024"], slope, -1.4, -0.6),
         Finding("the exponent of one run's scatter", ["d = 64 to 1,024"], scatter_slope, -0.6, -0.4),
@@ -189,9 +197,14 @@ def band_coverage(lab: Lab, n: int) -> Evidence:
         "σ = 0": Setting(Problem(200), ProxLinear(50, 4), State.from_overlap(0.6), 180),
         "σ = 1, from β = 0": Setting(Problem(400, 1.0), ProxLinear(8, 100), State(1, 0, 1, 0), 300),
     } | ({"d ≠ d̃": Setting(Problem(2000, 0.3, 500), ProxLinear(200, 10), NEAR, 200)} if lab.thorough else {})
-    shares, places, progress, labels, bands = [], [], [], [], {}
+    shares = []
+    places = []
+    progress = []
+    labels = []
+    bands = {}
     for label, setting in settings.items():
-        bands[label], runs = trajectory.predicted(setting).curves, lab.runs(setting, n)
+        bands[label] = trajectory.predicted(setting).curves
+        runs = lab.runs(setting, n)
         low, high = bands[label]["sq_error_low"].values, bands[label]["sq_error_high"].values
         inside = (low <= runs.sq_error) & (runs.sq_error <= high)
         for step in (-(-100 // setting.method.m), setting.steps // 2, setting.steps):
