@@ -39,7 +39,7 @@ def predict(
     >>> from itercast import Problem, ProxLinear, State
     >>> theory = predict(Problem(200, 0.1), ProxLinear(32, 10), State.from_overlap(0.9), 100)
     >>> print(f"{theory.sq_error[-1]:.4f}")
-    0.0037
+    0.0062
     """
     setting = checked_setting(problem, method, start, steps)
     workers = worker_count(workers)

@@ -130,9 +130,8 @@ class DataRows(Stream):
         with np.errstate(over="ignore"):
             self._longest = max(np.linalg.norm(piece, axis=1).max() for piece in self._pieces())
         if not 0 < self._longest < np.inf:
-            raise ValueError(
-                f"the longest {'centred ' if centre else ''}row has length {self._longest:g}, so there is nothing to learn"
-            )
+            row = "centred row" if centre else "row"
+            raise ValueError(f"the longest {row} has length {self._longest:g}, so there is nothing to learn")
 
     def rewards(self, rng: np.random.Generator, last_play: Array) -> Iterator[Reward]:
         for piece in self._pieces():

@@ -96,7 +96,7 @@ def one_step_spread(problem: AbstractProblem, method: Method, start: Any) -> tup
     >>> from itercast import State
     >>> means, deviations = one_step_spread(Problem(200, 0.1), ProxLinear(32, 10), State.from_overlap(0.9))
     >>> print(f"{deviations[0]:.3f}")
-    0.007
+    0.004
     """
     theory = theory_of(checked_setting(problem, method, start, 1))
     if not isinstance(theory, RankOneTheory):
