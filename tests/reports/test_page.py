@@ -20,7 +20,7 @@ def test_a_report_is_one_repeatable_file_with_no_outside_links(tmp_path):
     verdicts = [compare(*SETTING, rng=0), compare(SETTING[0], SGD(16, 2), *SETTING[2:], rng=0)]
     first, second = (write_report(verdicts, tmp_path / name).read_text() for name in "ab")
     assert first == second
-    assert first.index("The runs agree with the theory") < first.index("<svg")
+    assert first.index("Of 2 checks: 1 ") < first.index("<svg")
     assert first.count("<svg") == 12
     assert not re.search(r"""(src|href)=["'](?!#|data:)|@import|url\((?!#)""", first)
 

@@ -30,12 +30,12 @@ def cluster_of(size, **options):
 
 
 def killing(d):
-    def work(task):
+    def deadly(task):
         if task.cell.base.problem.d == d:
             os.kill(os.getpid(), signal.SIGKILL)
         return work.work(task)
 
-    return work
+    return deadly
 
 
 @pytest.mark.parametrize("size", [1, 4])

@@ -1,7 +1,9 @@
 """Runs that exist already, or that take long enough to need a budget, a folder or a cluster."""
 
+import sys
 import time
 from collections import Counter
+from types import ModuleType
 
 import numpy as np
 import pandas as pd
@@ -126,15 +128,18 @@ def test_an_interrupted_check_resumes_to_the_same_verdict(tmp_path):
         check_theory(theory, lambda d, rng: 2 * trial(d, rng), folder=tmp_path, **options)
 
 
-def test_a_cluster_gives_the_same_verdict_and_progress_stays_off_standard_output(capsys):
+def test_a_cluster_gives_the_same_verdict_and_progress_stays_off_standard_output(capsys, monkeypatch):
     def sent(d, rng):
         return CURVE * rng.normal(1, 0.1, 5)
 
+    only_here = ModuleType("only_here")
+    exec("def trial(d, rng): return rng.random(5)", vars(only_here))
+    monkeypatch.setitem(sys.modules, "only_here", only_here)
     options = {"sizes": SIZES, "cost": lambda d: 1, "max_trials": 32, "rng": 1}
     one = {"n_workers": 1, "threads_per_worker": 1, "host": "127.0.0.1", "dashboard_address": None}
     with LocalCluster(**one, scheduler_kwargs={"dashboard_address": "127.0.0.1:0"}) as on:
         there = check_theory(theory, sent, scheduler=on.scheduler_address, **options)
-        with pytest.raises(ValueError, match="a worker cannot import tests"):
-            check_theory(theory, trial, scheduler=on.scheduler_address, **options)
+        with pytest.raises(ValueError, match="a worker cannot import only_here"):
+            check_theory(theory, only_here.trial, scheduler=on.scheduler_address, **options)
     assert there.to_dict() == check_theory(theory, sent, progress=True, **options).to_dict()
     assert capsys.readouterr().out == ""
