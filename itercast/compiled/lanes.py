@@ -47,6 +47,15 @@ def aligned(*shape: int) -> NDArray[np.float64]:
     return memory[skip : skip + size].reshape(*shape, WIDTH)
 
 
+def padded(array: NDArray[np.float64]) -> NDArray[np.float64]:
+    """A copy in `aligned` memory, with its last axis in rows of lanes and zeros after its end."""
+    out = aligned(*array.shape[:-1], -(-array.shape[-1] // WIDTH))
+    flat = out.reshape(*array.shape[:-1], -1)
+    flat[..., : array.shape[-1]] = array
+    flat[..., array.shape[-1] :] = 0
+    return out
+
+
 def _widen(context: Any, builder: Any, value: Any, kind: Any, vector: _Vector) -> Any:
     if isinstance(kind, _Vector):
         return value
@@ -122,6 +131,17 @@ def as_rows(typing: Any, memory: Any) -> Any:
         return view._getvalue()
 
     return rows(memory), emit
+
+
+@_primitive
+def load(typing: Any, vector: Any, first: Any) -> Any:
+    """Eight numbers of a contiguous vector, which need not be aligned."""
+
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        place = builder.gep(context.make_array(vector)(context, builder, args[0]).data, [args[1]])
+        return builder.load(builder.bitcast(place, _LANES.llvm.as_pointer()), align=8)
+
+    return _LANES(vector, first), emit
 
 
 @_primitive

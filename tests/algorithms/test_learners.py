@@ -13,6 +13,7 @@ from sklearn.datasets import load_breast_cancer, load_diabetes, load_digits, loa
 
 from benchmarks import literal_learners
 from itercast.algorithms import FTCL, LEARNERS, MMWU, Factor, FollowTheLeader, Oja
+from itercast.algorithms.eigen.triples import three_products
 from itercast.simulate.games import play_game
 from itercast.simulate.streams import STREAMS, Alternating, DataRows, Matchings, Spiked
 from itercast.validate.learners import compare_learners
@@ -231,3 +232,10 @@ def test_the_command_saves_the_first_principal_component(itercast):
     saved, component = pd.read_csv("reports/eigen/learned-vectors.csv"), np.linalg.eigh(np.cov(pixels.T))[1][:, -1]
     assert_parallel(saved["best"].values, component)
     assert (saved["coordinate"][5], abs(saved["leader"] @ component) > 0.99) == ("pixel 5", True)
+
+
+@pytest.mark.parametrize("d", [3, 8, 37, 130, 259])
+def test_three_products_in_one_pass_read_only_the_lower_triangle(d):
+    rng = np.random.default_rng(d)
+    S, X = rng.normal(size=(d, d)), rng.normal(size=(3, d))
+    np.testing.assert_allclose(three_products(S, X), X @ (np.tril(S) + np.tril(S, -1).T), atol=1e-12)

@@ -92,6 +92,12 @@ def test_the_compiled_steps_are_the_methods_own(diabetes, method, shuffle, seed)
     assert stats.ks_2samp(*(each.sq_error[:, 0] for each in runs)).pvalue > 1e-4
 
 
+def test_steps_taken_in_pairs_are_the_single_ones(diabetes, seed):
+    method = SGD(1, np.linspace(30, 60, 41))
+    every, some = (simulate(diabetes, method, None, 41, trials=3, keep=keep, rng=seed) for keep in (None, [7, 10, 41]))
+    np.testing.assert_allclose(some.sq_error, every.sq_error.sel(step=some.step), rtol=1e-10)
+
+
 def test_a_shuffled_epoch_uses_each_row_once():
     X, y = TINY
     runs = simulate(DataProblem(X, y), SGD(3, 3), None, 5, trials=4, shuffle=True).sq_error

@@ -21,7 +21,7 @@ def test_a_report_is_one_repeatable_file_with_no_outside_links(tmp_path):
     first, second = (write_report(verdicts, tmp_path / name).read_text() for name in "ab")
     assert first == second
     assert first.index("Of 2 checks: 1 ") < first.index("<svg")
-    assert first.count("<svg") == 12
+    assert first.count("<svg") == 13
     assert not re.search(r"""(src|href)=["'](?!#|data:)|@import|url\((?!#)""", first)
 
 

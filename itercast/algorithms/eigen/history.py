@@ -8,6 +8,7 @@ from scipy.linalg.blas import dsymv, dsyrk
 from itercast.algorithms.eigen.krylov import top_by_lanczos
 from itercast.algorithms.eigen.rewards import Factor, Reward
 from itercast.algorithms.eigen.spectra import top_eigenpair
+from itercast.algorithms.eigen.triples import three_products
 from itercast.support.checks import Array, require_memory
 
 DENSE_UP_TO = 3000  # above this d, sparse and low-rank rewards never make a d×d array
@@ -70,10 +71,11 @@ class History:
 
     def times(self, X: Array) -> Array:
         """XS. A row at a time, since BLAS's matrix products are slow on so few."""
-        out = np.zeros_like(X)
+        at_once = self._dense is not None and len(X) == 3 and self.d > _SMALL
+        out = three_products(self._dense_part(), X) if at_once else np.zeros_like(X)
         R = self._rows[: self._rank]
         for x, image in zip(X, out, strict=True):
-            if self._dense is not None:
+            if self._dense is not None and not at_once:
                 dsymv(1.0, self._dense.T, x, y=image, overwrite_y=True)
             if self._sparse is not None:
                 image += self._sparse @ x

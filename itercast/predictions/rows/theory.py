@@ -92,6 +92,8 @@ class RowsTheory(Theory):
         notes = [f"On real rows, expect the runs' mean at {math.exp(-margin):.2f} to {math.exp(margin):.2f} of this."]
         if not self.problem.is_linear:
             notes.append("The bilinear model is made linear at its solution, so the first steps can be further off.")
+            if self.problem.at_start(self.setting.start)["sq_error"] > self.problem.noise**2:
+                notes.append("This start is worse than a model of zeros, too far for that: the runs may even diverge.")
         share = self._share_of_limit()
         if self.is_proximal and share > 5.001:
             notes.append(f"The learning rate reaches {share:.2g} times SGD's limit, and that was measured up to 5.")

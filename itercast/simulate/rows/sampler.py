@@ -5,10 +5,11 @@ from typing import Any
 import numpy as np
 
 from itercast.algorithms import SGD, ProxLinear
+from itercast.compiled.lanes import padded
 from itercast.model import Minibatch, Setting
 from itercast.problems import DataProblem
 from itercast.problems.rows.problem import Order
-from itercast.simulate.rows.steps import Rows, Stepper, padded, run, work_shape
+from itercast.simulate.rows.steps import Rows, Stepper, run, work_shape
 from itercast.simulate.sampler import SAMPLERS, Sampler, Trials, Work, sampler_for
 from itercast.support.checks import Array
 

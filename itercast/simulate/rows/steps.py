@@ -4,7 +4,7 @@ from typing import Any, NamedTuple
 
 from itercast.chains.lazy import add, dot
 from itercast.compiled import inline, inner, kernel, loops
-from itercast.compiled.lanes import WIDTH, aligned, as_rows, lane, spread, total
+from itercast.compiled.lanes import WIDTH, as_rows, lane, spread, total
 from itercast.support.checks import Array
 
 
@@ -28,15 +28,6 @@ class Stepper(NamedTuple):
     work: Array  # for prox-linear, of `work_shape`
 
 
-def padded(array: Array) -> Array:
-    """With its last axis in rows of lanes, and zeros after its end."""
-    out = aligned(*array.shape[:-1], -(-array.shape[-1] // WIDTH))
-    flat = out.reshape(*array.shape[:-1], -1)
-    flat[..., : array.shape[-1]] = array
-    flat[..., array.shape[-1] :] = 0
-    return out
-
-
 def work_shape(m: int, d: int) -> tuple[int, int]:
     return (m + 1, m) if m <= d else (2 * d + 2, m)
 
@@ -44,25 +35,39 @@ def work_shape(m: int, d: int) -> tuple[int, int]:
 @kernel
 def run(rows: Rows, stepper: Stepper, picks: Array, lam: Array, marks: Array, errors: Array) -> None:
     """Take a step for each λ. After the numbers of steps in `marks`, which end in −1, put the error in `errors`."""
-    A = as_rows(rows.A)
     e = as_rows(stepper.e)
     weights = as_rows(rows.weights)
     m = stepper.m
     is_plain = m == 1 and not stepper.momentum and not stepper.decay
     column = 0
-    for t in range(len(lam)):
+    t = 0
+    while t < len(lam):
         if stepper.is_proximal:
             _proximal_step(rows, stepper, picks[t * m : (t + 1) * m], lam[t] + stepper.decay)
-        elif is_plain:
-            add(_residual(rows, picks[t], e) * (1 / lam[t]), A[picks[t]], len(e), e)
+        elif is_plain and t + 1 != marks[column] and t + 1 < len(lam):
+            _two_plain_steps(rows, picks[t], picks[t + 1], lam[t], lam[t + 1], e)
+            t += 1
         else:
             _gradient_step(rows, stepper, picks[t * m : (t + 1) * m], lam[t])
-        if t + 1 == marks[column]:
+        t += 1
+        if t == marks[column]:
             error = spread(0.0)
             for j in range(len(e)):
                 error += weights[j] * e[j] * e[j]
             errors[column] = lane(total(error), 0)
             column += 1
+
+
+@inline
+def _two_plain_steps(rows: Rows, row: int, next_row: int, lam: float, next_lam: float, e: Any) -> None:
+    """At m = 1. Both residuals are taken before either move, so that the processor need not wait between them."""
+    a = as_rows(rows.A)[row]
+    b = as_rows(rows.A)[next_row]
+    overlap = total(dot(a, b, len(e)))
+    pull = _residual(rows, row, e) * (1 / lam)
+    next_pull = (_residual(rows, next_row, e) - pull * overlap) * (1 / next_lam)
+    for j in range(len(e)):
+        e[j] += pull * a[j] + next_pull * b[j]
 
 
 @inner

@@ -1,0 +1,57 @@
+"""A symmetric matrix times three vectors, in one pass over its lower triangle. BLAS would read it three times."""
+
+from typing import Any
+
+import numpy as np
+
+from itercast.compiled import inline, kernel
+from itercast.compiled.lanes import WIDTH, Lanes, Rows, as_rows, fma, lane, load, padded, spread, total
+from itercast.support.checks import Array
+
+
+def three_products(S: Array, X: Array) -> Array:
+    """XS."""
+    out = padded(np.zeros_like(X))
+    flat = out.reshape(3, -1)
+    _in_tiles(S, X, padded(X), out, flat)
+    return flat[:, : len(S)].copy()
+
+
+@kernel
+def _in_tiles(S: Array, X: Array, padded_X: Array, padded_out: Array, out: Array) -> None:
+    """A tile is four rows of eight numbers. What the tiles leave near the diagonal goes one number at a time."""
+    x = as_rows(padded_X)
+    y = as_rows(padded_out)
+    tiled = len(S) - len(S) % 4
+    for i in range(0, tiled, 4):
+        first = second = third = (spread(0.0), spread(0.0), spread(0.0), spread(0.0))
+        weights = _four(X[0], i), _four(X[1], i), _four(X[2], i)
+        for j in range(i // WIDTH):
+            at = WIDTH * j
+            tile = load(S[i], at), load(S[i + 1], at), load(S[i + 2], at), load(S[i + 3], at)
+            first = _meet(tile, j, x[0], weights[0], y[0], first)
+            second = _meet(tile, j, x[1], weights[1], y[1], second)
+            third = _meet(tile, j, x[2], weights[2], y[2], third)
+        for k, sums in enumerate((first, second, third)):
+            for row in range(4):
+                out[k, i + row] += lane(total(sums[row]), 0)
+    for k in range(3):
+        for i in range(len(S)):
+            own = S[i, i] * X[k, i]
+            for j in range(i - i % WIDTH if i < tiled else 0, i):
+                own += S[i, j] * X[k, j]
+                out[k, j] += S[i, j] * X[k, i]
+            out[k, i] += own
+
+
+@inline
+def _four(x: Array, i: int) -> tuple[float, ...]:
+    return x[i], x[i + 1], x[i + 2], x[i + 3]
+
+
+@inline
+def _meet(tile: Lanes, j: int, x: Rows, weights: tuple[float, ...], y: Rows, sums: Lanes) -> Any:
+    """Add the tile's mirror image times x to y. Returns the sums of its own four rows, with it added."""
+    a, b, c, d = tile
+    y[j] = fma(weights[0], a, fma(weights[1], b, fma(weights[2], c, fma(weights[3], d, y[j]))))
+    return fma(a, x[j], sums[0]), fma(b, x[j], sums[1]), fma(c, x[j], sums[2]), fma(d, x[j], sums[3])
