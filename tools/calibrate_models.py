@@ -39,7 +39,7 @@ def random_setting(make, kind, seed, **more):
         d, m = int(rng.integers(200, 600)), int(rng.choice([16, 32, 64]))
         problem = make(d, sigma=rng.choice([0, 0.05, 0.1]), **{name: value(d) for name, value in more.items()})
         least = max(each.of(m).least_lam(problem) for each in (kind, ProxLinear))
-        method = kind(m, least * rng.uniform(2, 5) * 1.5 ** min(attempt, 8))
+        method = kind(m, least * rng.uniform(2, 5) * 1.5 ** (attempt % 9))
         start, wanted = State.from_overlap(rng.uniform(0.5, 0.8)), rng.uniform(1, max(4 - attempt / 2, 1.2))
         for longest in (200, 1500):
             fall = -np.log(predict(problem, method, start, longest).sq_error.values)

@@ -51,7 +51,10 @@ def status_of(command: Callable[[], None]) -> int:
         return Exit.UNFINISHED if isinstance(error, ConnectionError) else Exit.BAD_INPUT
     except Exception:
         traceback.print_exc()
-        print("itercast: this is a fault in itercast, and no verdict was reached", file=sys.stderr)
+        print(
+            "itercast: this is a fault in itercast, or in code given to --load, and no verdict was reached",
+            file=sys.stderr,
+        )
         return Exit.UNFINISHED
     return status
 

@@ -109,7 +109,8 @@ def _levels(what: str, values: pd.Series) -> list[Any]:
         levels = sorted(as_levels(values).dropna().unique())
     else:
         return [None]
-    if len(levels) > min(MOST_LEVELS, max(len(values) // 2, 50)):
+    are_names = len(levels) == len(values) == values.nunique() >= 10
+    if are_names or len(levels) > min(MOST_LEVELS, max(len(values) // 2, 50)):
         raise ValueError(
             f"{what} has {len(levels):,} levels in {len(values):,} rows, like a name or a date: leave it out"
         )

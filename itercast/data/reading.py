@@ -58,14 +58,16 @@ def read_samples(
         xs = pick(table.names, "X", x)
         zs = pick(table.names, "Z", z)
         ys = pick(table.names, "y", y)
-        if len(ys) > 1 or ys[0] in xs + zs:
-            raise ValueError(
-                f"y must be one column that is in neither X nor Z, but {y!r} picks {[table.label(i) for i in ys]}"
-            )
+        _require_own_column(table, y, ys, xs + zs)
         names = [table.label(i) for i in xs], [table.label(i) for i in zs]
         marked = pick(table.names, "the categories", categories) if categories else []
         X, Z, column = table.sides([xs, zs, ys], {*table.word_columns(xs + zs), *marked} - {*ys})
         return Samples(X, Z, column[:, 0], names)
+
+
+def _require_own_column(table: Table, y: str, ys: list[int], others: list[int]) -> None:
+    if len(ys) > 1 or ys[0] in others:
+        raise ValueError(f"y must be one column that is in neither X nor Z, but {y!r} picks {[*map(table.label, ys)]}")
 
 
 def read_regression(
@@ -87,8 +89,9 @@ def read_regression(
         zs = [] if z is None else pick(table.names, "Z", z)
         others = [i for i, name in enumerate(table.names) if name and i not in ys + zs]
         xs = others if x is None else pick(table.names, "X", x)
-        if len(ys) > 1 or ys[0] in xs + zs or not xs:
-            raise ValueError(f"y must be one column, with others for X, but {y!r} picks {[*map(table.label, ys)]}")
+        _require_own_column(table, y, ys, xs + zs)
+        if not xs:
+            raise ValueError("it has no named column for X")
         groups = [xs, zs] if zs else [xs]
         column, *sides = table.sides([ys, *groups], set(table.word_columns(xs + zs)))
         frames = [

@@ -107,6 +107,8 @@ class BilinearRegressor(RegressorMixin, BaseEstimator):  # type: ignore[misc]
         if wanted is None:
             return table
         names = [*getattr(self, "feature_names_in_", [])]
+        if isinstance(wanted, slice):
+            wanted = range(table.shape[1])[wanted]
         positions = []
         for column in [wanted] if isinstance(wanted, str | int) else wanted:
             if isinstance(column, str) and column not in names:

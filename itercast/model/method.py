@@ -110,7 +110,8 @@ class Method(Named, ABC):
 
     def usual(self, problem: AbstractProblem) -> Self:
         """With the problem's rule of thumb for λ, raised if need be to the safe range."""
-        return self.scheduled(min(max(problem.usual_lam(self.m), self.least_lam(problem)), MAX_LAM))
+        least = problem.usual_caution * self.least_lam(problem)
+        return self.scheduled(min(max(problem.usual_lam(self.m), least), MAX_LAM))
 
     def batch_range(self, problem: AbstractProblem) -> tuple[int, int]:
         """The least and the greatest m of the safe range."""

@@ -57,6 +57,7 @@ class AbstractProblem(Named, ABC):
 
     tracked: ClassVar[tuple[Quantity, ...]] = ()  # what `measure` gives besides sq_error
     vectorised: ClassVar[bool] = False  # whether every array may have a first axis of trials
+    remedy: ClassVar[str] = "raise m"  # for a safe λ that lies beyond the limits
 
     def __init_subclass__(cls) -> None:
         super().__init_subclass__()
@@ -149,6 +150,11 @@ class AbstractProblem(Named, ABC):
     def usual_lam(self, m: int) -> float:
         """The rule of thumb for a constant λ."""
         return self.dimension * (1 + self.noise**2) / m
+
+    @property
+    def usual_caution(self) -> float:
+        """A default λ is at least this many times the least safe one."""
+        return 2.0
 
     def least_gradient_lam(self, m: int, momentum: float) -> float:
         """Below this, gradient steps are not safe."""

@@ -97,7 +97,11 @@ class Grid:
         self.shape = tuple(map(len, self.axes.values()))
         self.count = float(np.prod(self.shape, dtype=float))
 
-    def settings(self, setting: Setting) -> list[Setting]:
+    def settings(self, setting: Setting, start: Any) -> list[Setting]:
+        """With the start as it was given, since each problem has its own usual one."""
+        if not self.axes:
+            return [setting]
+        setting = setting._replace(start=start)
         cells = product(*(values.tolist() for values in self.axes.values()))
         return [setting.varied(dict(zip(self.axes, cell, strict=True))) for cell in cells]
 
@@ -108,6 +112,8 @@ class Grid:
 
 
 def _axis(name: str, values: Any) -> Array:
+    if isinstance(values, list | tuple) and any(np.ndim(each) for each in values):
+        raise ValueError(f"{name} must be a list of numbers or words: give each array in a call of its own")
     axis = np.atleast_1d(values)
     if axis.ndim > 1 or not axis.size:
         raise ValueError(f"{name} must be a list of one or more numbers, got shape {axis.shape}")

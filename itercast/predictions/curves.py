@@ -48,7 +48,7 @@ def predict(
     length = setting.steps + 1
     numbers = (cells.count * (5 if level is None else 30) + 1) * length + 200 * cells.count
     require_memory(numbers, f"{cells.count:,.0f} curve(s) of {setting.steps:,} steps", "ask for fewer")
-    theories = [theory_of(each) for each in cells.settings(setting)]
+    theories = [theory_of(each) for each in cells.settings(setting, start)]
     results: list[Curves] = [{} for _ in theories]
 
     def fill(indices: range, stop: Array) -> None:

@@ -8,6 +8,7 @@ import numpy as np
 
 from itercast.model import AbstractProblem, Method, Setting
 from itercast.model.pairs import Pairs
+from itercast.model.setting import start_in_words
 from itercast.predictions.steering import Steering
 from itercast.support.checks import Array
 
@@ -173,5 +174,7 @@ def has_theory(setting: Setting) -> bool:
 def theory_of(setting: Setting) -> Theory:
     kind = THEORIES.find(setting)
     if kind is None:
-        raise ValueError(f"there is no theory yet for {setting}. It can still be simulated")
+        method = setting.method.title + (" with momentum" if getattr(setting.method, "momentum", 0) else "")
+        what = f"{method} on {setting.problem}, {start_in_words(setting.start)}"
+        raise ValueError(f"there is no theory yet for {what}. It can still be simulated")
     return kind(setting)

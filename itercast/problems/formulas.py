@@ -32,13 +32,16 @@ def expression_of(given: Any) -> Any:
             if len(given) > _LONGEST:
                 raise ValueError(f"it has over {_LONGEST} characters")
             given = _built(ast.parse(given.strip().replace("^", "**"), mode="eval").body)
+        elif isinstance(given, sympy.FunctionClass | sympy.Lambda):
+            given = given(U)
         if isinstance(given, sympy.Symbol) and is_text and len(given.name) > 1:
             raise ValueError("it is not identity, square, erf, tanh or relu")
         if not isinstance(given, sympy.Expr) or len(given.free_symbols) != 1:
             raise ValueError("it must be identity, square, erf, tanh, relu, or a formula in one symbol")
     except (SyntaxError, TypeError, ValueError, AttributeError, RecursionError) as error:
         raise ValueError(f"the link {str(given)[:60]!r} cannot be read: {getattr(error, 'msg', error)}") from None
-    return given.subs(given.free_symbols.pop(), U)
+    expression = given.subs(given.free_symbols.pop(), U)
+    return expression.rewrite(sympy.Piecewise) if expression.has(sympy.sign, sympy.Heaviside) else expression
 
 
 def degree_of(expression: Any) -> int | None:
@@ -53,7 +56,7 @@ def has_kinks(expression: Any) -> bool:
 def compiled_link(expression: Any) -> Any:
     """A C function that does what `outputs.add_link` does."""
     slope = expression.diff(U)
-    if expression.has(sympy.sign, sympy.Heaviside, sympy.floor, sympy.ceiling, sympy.I):
+    if expression.has(sympy.floor, sympy.ceiling, sympy.I):
         raise ValueError(f"the link {expression} must be real and continuous")
     try:
         both = numba.njit(error_model="numpy")(sympy.lambdify(U, (1.0 * expression, 1.0 * slope), "math", cse=True))

@@ -88,6 +88,10 @@ class GaussianProblem(AbstractProblem):
     def has_kinks(self) -> bool:
         return False
 
+    def detail(self, norm: float) -> int:
+        """How many times a rule's nodes must double to resolve f, on projections of this size."""
+        return 0
+
     @property
     def has_saddle(self) -> bool:
         return True

@@ -94,6 +94,9 @@ class IndexModel(GaussianProblem):
     def has_kinks(self) -> bool:
         return bool(self.link.has_kinks)
 
+    def detail(self, norm: float) -> int:
+        return self.link.detail(norm)  # type: ignore[no-any-return]
+
     @property
     def quantities(self) -> tuple[Quantity, ...]:
         return _ONE_UNIT if self.widths == (1, 1) else (SQ_ERROR,)

@@ -141,6 +141,10 @@ class Problem(GaussianProblem):
         other = 1 - index
         return times(samples[other], theta[..., self.blocks()[other]])[..., None] * samples[index]
 
+    @property
+    def usual_caution(self) -> float:
+        return 1.0 if self.is_rank_one and self.is_flat else super().usual_caution
+
     def least_error(self, samples: Any) -> Any:
         """With a spectrum, weak directions are best left unlearned, and no limit on unbiased estimates applies."""
         parameters = self.rank * (self.d + self.d_tilde - self.rank) if self.is_flat else 0

@@ -79,6 +79,8 @@ class Spectrum:
             raise ValueError(f"{name} must hold {d:,} eigenvalues or be {d:,} × {d:,}, got shape {source.shape}")
         if source.ndim == 2 and np.abs(source - source.T).max() > 1e-6 * np.abs(source).max():
             raise ValueError(f"{name} is not symmetric, so it is not a covariance matrix")
+        if source.ndim == 1:
+            source = _without_rounding(source)
         spectrum = cls(d, None if source.ndim == 1 and (source == 1).all() else source)
         if spectrum.values.min() < 0 or not 1e-100 < spectrum.values.max() < 1e100:
             low, high = spectrum.values.min(), spectrum.values.max()
@@ -179,7 +181,12 @@ class Spectrum:
         """With the largest eigenvalue first."""
         values, vectors = np.linalg.eigh(self.source)  # type: ignore[arg-type]
         values[np.abs(values) < _ROUNDING * np.abs(values).max()] = 0
-        return values[::-1].copy(), vectors[:, ::-1]
+        return _without_rounding(values[::-1]), vectors[:, ::-1]
+
+
+def _without_rounding(values: Array) -> Array:
+    """A singular covariance can come with slightly negative eigenvalues, above all from single precision."""
+    return np.where((values < 0) & (values > -1e-5 * values.max()), 0.0, values)
 
 
 def size_of(spectrum: Any) -> int | None:

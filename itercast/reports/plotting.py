@@ -71,7 +71,8 @@ def plot(
         curves = list(_curves_in(result))
         if not 0 < len(curves) <= 2 * _MOST_SETTINGS:
             raise ValueError(f"a figure takes 1 to {_MOST_SETTINGS} settings, got {len(curves):,} curves")
-        quantity = one_of("quantity", panel or "sq_error", names_in(curves[0].data))
+        quantity = one_of("quantity", panel or "sq_error", {name: 0 for each in curves for name in names_in(each.data)})
+        curves = [curve for curve in curves if quantity in curve.data]
         one_of("x", x, _X_LABELS)
         if row is None and col is None:
             ax = _axes(ax, 1, 1)[0, 0]

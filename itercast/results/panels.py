@@ -30,12 +30,15 @@ class Drawn(NamedTuple):
 def curve_panel(quantity: str, *datasets: xr.Dataset, title: str = "") -> Panel:
     """One setting, from any mix of a prediction, runs and a summary of runs."""
     series: list[Series] = []
+    datasets = tuple(data for data in datasets if quantity in data)
+    centre = _centre(datasets)
     for data in map(_thinned, datasets):
         step = data["step"].values
         if "statistic" in data.dims:
-            mean, _, low, high = data[quantity].values
+            *_, low, high = data[quantity].values
+            label = f"{centre} of {int(data['trials']):,} runs{_diverged(data)}"
             series.append(Series("band", "runs, 5% to 95%", step, low=low, high=high))
-            series.append(Series("line", f"mean of {int(data['trials']):,} runs{_diverged(data)}", step, mean))
+            series.append(Series("line", label, step, data[quantity].sel(statistic=centre).values))
             continue
         series.append(Series("guide", "predicted", step, data[quantity].values, group=-1))
         if f"{quantity}_low" in data:
@@ -51,14 +54,15 @@ def settings_panel(quantity: str, settings: Sequence[Drawn], xlabel: str, first_
     series: list[Series] = []
     datasets = []
     for group, (label, runs, theory, scale) in enumerate(settings, first_group):
-        if runs is not None:
+        if runs is not None and quantity in runs:
             runs = _thinned(runs)
             x = runs["step"].values * scale
-            mean, _, low, high = runs[quantity].values
+            *_, low, high = runs[quantity].values
+            centre = runs[quantity].sel(statistic=_centre([theory])).values
             marks = np.unique(np.searchsorted(x, np.linspace(x[0], x[-1], 9)).clip(max=len(x) - 1))
             label += _diverged(runs)
             series.append(Series("band", "", x, low=low, high=high, group=group))
-            series.append(Series("points", label, x[marks], mean[marks], group=group))
+            series.append(Series("points", label, x[marks], centre[marks], group=group))
             datasets.append(runs)
         if theory is not None and quantity in theory:
             theory = _thinned(theory)
@@ -89,6 +93,11 @@ def in_words(values: dict[str, Any]) -> str:
         return f"{_SYMBOLS.get(name, name.replace('_', ' '))} = {value:{'.4g' if isinstance(value, float) else ''}}"
 
     return ", ".join(words(name, value) for name, value in values.items())
+
+
+def _centre(datasets: Sequence[xr.Dataset | None]) -> str:
+    """Where runs set off at random times, the prediction is of the median run."""
+    return "median" if any(data is not None and "sq_error_geometric" in data for data in datasets) else "mean"
 
 
 def _thinned(data: xr.Dataset) -> xr.Dataset:

@@ -88,7 +88,7 @@ def simulate(
     values = []
     diverged = []
     engines = []
-    for cell in cells.settings(setting):
+    for cell in cells.settings(setting, start):
         if cell.problem.quantities != quantities:
             raise ValueError("the settings of a grid must have the same quantities")
         job = Trials(kept, key_of(seed), first, np.empty((len(quantities), count, len(kept))), np.empty(count))

@@ -30,7 +30,7 @@ def varied(cells: pd.DataFrame, settings: list[str]) -> list[str]:
     """The settings that tell the cells apart, without those that follow from earlier ones."""
     names: list[str] = []
     distinct = 1
-    for name in settings:
+    for name in sorted(settings, key=lambda name: name.startswith("start_")):  # a kind of start before its numbers
         if (count := len(cells[[*names, name]].drop_duplicates())) > distinct:
             names = [*names, name]
             distinct = count

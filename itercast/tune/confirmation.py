@@ -13,6 +13,8 @@ _RUNS = 48
 _FEWEST = 8
 _SECONDS = 5.0  # by formula, on one core
 _SEED = 3
+_RETRIES = 4
+_SPARE = 0.97
 _CLOSE = 0.2  # in ln(mean of the runs / prediction), beside their sampling error
 
 
@@ -35,4 +37,22 @@ def confirmed(goal: Goal, option: Option) -> Option | None:
         if abs(math.log(final.mean() / max(promise, ROUNDING))) > _CLOSE + sampling:
             return None
         finals.append(final)
-    return option._replace(trusted=True, pilots=finals[0], confirmed=True)
+    checked = option._replace(trusted=True, pilots=finals[0], confirmed=True)
+    if goal.target is None:
+        return checked
+    medians = tuple(float(np.median(final)) for final in finals)  # a target is the median run's to meet
+    return checked._replace(errors=medians, worst=max(medians))
+
+
+def on_target(goal: Goal, checked: Option, most_steps: int) -> Option:
+    """Aim lower by as much as the runs have missed, until they do not."""
+    target = aim = goal.target or math.inf
+    for _ in range(_RETRIES):
+        if checked.worst <= target or not checked.confirmed:
+            break
+        aim *= _SPARE * target / checked.worst
+        option = goal.reaching(checked.method.m, aim, most_steps)
+        if option.steps <= checked.steps or not (again := confirmed(goal, option)):
+            break
+        checked = again
+    return checked

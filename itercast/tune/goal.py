@@ -67,8 +67,9 @@ class Goal:
 
     def least_lam(self, m: int) -> float:
         bound = max(self.method.resized(m).least_lam(each.problem) for each in self.scenarios)
-        if bound > MAX_LAM / 100:
-            raise ValueError(f"no plan is possible at m = {m:,}, where λ would start at {bound:.3g}: raise m")
+        if bound > MAX_LAM / 100 or 0 < bound < MIN_LAM:
+            where = f"at m = {m:,}, where λ would start at {bound:.3g}"
+            raise ValueError(f"no plan is possible {where}: {self.problem.remedy}")
         return max(self.caution * bound, MIN_LAM)
 
     def scaled(self, m: int, steps: int) -> "Goal":

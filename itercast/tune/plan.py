@@ -16,15 +16,15 @@ from itercast.algorithms import method_named
 from itercast.data.migrations import migrated
 from itercast.data.places import format_of
 from itercast.data.writing import replacing, write_csv
-from itercast.model import AbstractProblem, Method, Setting, checked_setting
+from itercast.model import AbstractProblem, Method, checked_setting
 from itercast.predictions import predict
 from itercast.predictions.theory import theory_of
-from itercast.problems import problem_named
+from itercast.problems import DataProblem, problem_named
 from itercast.results import Panel, Result
-from itercast.simulate import train
 from itercast.support.checks import Array
-from itercast.support.seeds import Rng, as_seed
+from itercast.support.seeds import Rng
 from itercast.tune.figures import plan_panels
+from itercast.tune.running import PlannedSetting
 
 _MOST_BAND_STEPS = 200_000
 
@@ -57,8 +57,8 @@ class Plan(Result):
     runs: xr.Dataset | None  # the confirmation
 
     @property
-    def setting(self) -> Setting:
-        return Setting(self.problem, self.method, self.start, self.steps)
+    def setting(self) -> PlannedSetting:
+        return PlannedSetting(self.problem, self.method, self.start, self.steps)
 
     def __iter__(self) -> Any:
         return iter(self.setting)
@@ -66,9 +66,7 @@ class Plan(Result):
     @property
     def learning_rates(self) -> Array:
         """1/λ for each step. For least squares they are for the loss ½·MSE."""
-        if not self.method.has_schedule:
-            raise ValueError(f"{self.method.title} has no learning rate")
-        return 1 / self.setting.schedule
+        return self.setting.learning_rates
 
     @property
     def largest_safe_rate(self) -> float:
@@ -93,8 +91,9 @@ class Plan(Result):
         shuffle: go through them in shuffled epochs, and not with replacement.
 
         Returns the coefficients of the columns as they were given, with any intercept last: one array, or (μ, ν).
+        A run that diverges is an error, and one that ends far above the promise is logged as a warning.
         """
-        return train(self.setting, X, y, Z, np.random.default_rng(as_seed(rng)), shuffle)
+        return self.setting.run(X, y, Z, rng=rng, shuffle=shuffle)
 
     def headline(self) -> dict[str, Any]:
         facts: dict[str, Any] = {"method": self.method.title, "m": self.method.m, "steps": self.steps}
@@ -116,23 +115,26 @@ class Plan(Result):
             draft.write_text(json.dumps(self.to_dict()), encoding="utf-8")
 
     def to_csv(self, path: str | PathLike[str]) -> None:
-        """A row for each step: its number from 0, m, λ, and the predicted squared error after it."""
+        """A row for each step: its number from 0, m, λ, and the predicted squared error after it. Rows add the rate."""
         columns = {
             "step": np.arange(self.steps),
             "m": self.method.m,
             "lam": self.setting.schedule,
             "sq_error_after": predict(*self)["sq_error"].values[1:],
         }
+        if isinstance(self.problem, DataProblem):
+            columns["learning_rate"] = self.learning_rates
         write_csv(pd.DataFrame(columns), Path(path))
 
 
-def read_plan(path: str | PathLike[str], problem: AbstractProblem | None = None) -> Setting:
+def read_plan(path: str | PathLike[str], problem: AbstractProblem | None = None) -> PlannedSetting:
     """Read a plan that `Plan.to_json` or `itercast tune --save` wrote.
 
     path: its file.
     problem: to use in place of the stored one. A plan holds no rows, so one for rows in memory needs this.
 
-    Returns its `Setting`, which unpacks into the problem, the method, the start and the steps.
+    Returns its `Setting`, which unpacks into the problem, the method, the start and the steps. It also has the plan's
+    `learning_rates` and `run`.
 
     >>> from itercast import Problem
     >>> from itercast.tune import tune
@@ -146,7 +148,8 @@ def read_plan(path: str | PathLike[str], problem: AbstractProblem | None = None)
         problem = problem or problem_named(fields.pop("name", "sensing")).from_settings(fields)
         fields = dict(settings["method"])
         method = method_named(fields.pop("name")).of(**fields)
-        return checked_setting(problem, method, problem.start_from(settings["start"]), settings["steps"])
+        start = problem.start_from(settings["start"])
+        return PlannedSetting(*checked_setting(problem, method, start, settings["steps"]))
     except (KeyError, TypeError, AttributeError) as error:
         raise ValueError(f"{path} is not a plan as itercast saves it ({error})") from None
     except ValueError as error:

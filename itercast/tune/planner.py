@@ -16,7 +16,7 @@ from itercast.progress import track
 from itercast.support.checks import choose, number, one_of, whole
 from itercast.support.seeds import Rng, as_seed
 from itercast.tune.advice import make_plan
-from itercast.tune.confirmation import confirmed
+from itercast.tune.confirmation import confirmed, on_target
 from itercast.tune.cost import measure_cost
 from itercast.tune.goal import MOST_STEPS, Goal, Option
 from itercast.tune.pilots import PilotSearch
@@ -135,11 +135,10 @@ def tune(
             return option
         if not goal.theory.has_scatter and not probability and not goal.is_stuck(option):
             for caution in (1, 2, 4) if goal.method.has_schedule else (1,):
-                safer = (
-                    solve(replace(goal, caution=max(goal.caution, caution)), option.method.m) if caution > 1 else option
-                )
+                careful = replace(goal, caution=max(goal.caution, caution)) if caution > 1 else goal
+                safer = solve(careful, option.method.m) if caution > 1 else option
                 if math.isfinite(safer.worst) and (checked := confirmed(goal, safer)):
-                    return checked
+                    return on_target(careful, checked, int(min(affordable(option.method.m), MOST_STEPS)))
         scaled = goal if target else goal.scaled(option.method.m, option.steps)
         return PilotSearch(scaled, sizes, affordable, measure).improve(option)
 

@@ -3,11 +3,7 @@
 from pathlib import Path
 from typing import Any
 
-import numpy as np
-
 from itercast.problems import DataProblem
-from itercast.simulate import train
-from itercast.support.seeds import as_seed
 from itercast.tune.plan import read_plan, stored_settings
 
 
@@ -24,7 +20,7 @@ def coefficients_from(plan: Path, data: Path | None, seed: int, shuffle: bool) -
     setting = read_plan(plan, None if planned_rows(plan) else given)
     assert isinstance(setting.problem, DataProblem)
     rows = given or setting.problem
-    found = train(setting, rows.X, rows.y, rows.Z, np.random.default_rng(as_seed(seed)), shuffle)
+    found = setting.run(rows.X, rows.y, rows.Z, rng=seed, shuffle=shuffle)
     sides = zip(setting.problem.table.preparations, [found] if rows.is_linear else found, strict=True)
     return [
         {"side": side.columns.side, "column": label, "coefficient": float(value)}

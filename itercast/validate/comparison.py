@@ -106,7 +106,7 @@ def compare(
         return stored or lab.runs(drawn, n, engine=engine, design=design)
 
     step = first(counts[0]).step  # before the prediction, so that what the engine refuses is refused at once
-    prediction = predicted(setting, step, theory)
+    prediction = predicted(drawn, step, theory)
     gaussian = design in ("gaussian", Design())
 
     def look(n: int) -> Evidence:

@@ -75,6 +75,7 @@ def where(mask: Any, a: Estimates, b: Estimates) -> Estimates:
 class Tally:
     """The mean of trials that arrive in batches, in memory that does not grow with their number."""
 
+    @np.errstate(all="ignore")  # runs may have overflowed
     def __init__(self, samples: Array) -> None:
         # Power sums are taken about the first batch's median and in units of its range, so they do not cancel.
         self.centre = np.median(samples, axis=0)
@@ -85,12 +86,14 @@ class Tally:
         self.sums = np.zeros((4, *samples.shape[1:]))
         self.add(samples)
 
+    @np.errstate(all="ignore")
     def add(self, samples: Array) -> None:
         x = (samples - self.centre) / self.unit
         square = x * x
         self.sums += [x.sum(axis=0), square.sum(axis=0), (square * x).sum(axis=0), (square * square).sum(axis=0)]
         self.count += len(samples)
 
+    @np.errstate(all="ignore")
     def mean(self) -> Estimates:
         """The dof come from the kurtosis. When one trial carries the variance they fall to 2, so intervals are wide."""
         n = self.count
@@ -112,6 +115,16 @@ def mean_of(samples: Array) -> Estimates:
     array([2.])
     """
     return Tally(samples.astype(float, copy=False)).mean()
+
+
+def unseen_tail(samples: Array) -> Array:
+    """The relative error of a mean of positive samples, if their upper tail is long and goes on as a lognormal one.
+
+    Such a mean is carried by trials too rare to have occurred, so the samples' own scatter says too little.
+    """
+    median, one, two = np.quantile(samples, [0.5, 0.84, 0.977], axis=0)  # so many standard deviations up
+    deviation = np.maximum(np.log(two / one), np.log(two / median) / 2)
+    return np.where(deviation > 1, np.sqrt(np.expm1(np.minimum(deviation, 20) ** 2) / len(samples)), 0)
 
 
 def deviation_of(samples: Array) -> Estimates:

@@ -16,7 +16,7 @@ from itercast.support.checks import Array
 from itercast.validate.evidence import Evidence, Finding
 from itercast.validate.lab import Runs, judged_steps
 from itercast.validate.margins import Margins, sharp_margins
-from itercast.validate.statistics import Estimates, mean_of
+from itercast.validate.statistics import Estimates, mean_of, unseen_tail
 from itercast.validate.verdict import Departure
 
 _WIDEST_MARGIN = 2.0  # beyond this, the default margin cannot support an agreement
@@ -69,7 +69,7 @@ def tracking(
             continue
         measure, gap, visible = _gap(quantity, curves[quantity.name].values, offsets[index], runs, floor)
         if quantity.name == "sq_error" and "sq_error_geometric" in curves:
-            logs = np.log(np.maximum([curves["sq_error_geometric"].values, *runs.sq_error], floor))
+            logs = np.log(np.clip([curves["sq_error_geometric"].values, *runs.sq_error], floor, 1e300))
             measure = "ln(geometric mean of the squared error / prediction)"
             gap = mean_of(logs[1:]) - logs[0]
         if quantity.name == "sq_error":
@@ -142,7 +142,9 @@ def _gap(quantity: Quantity, curve: Array, offset: Array, runs: Runs, floor: flo
     curve = curve * np.exp(offset)
     mean = mean_of(values)
     floors = floor * norm2
-    gap = (replace(mean, value=np.maximum(mean.value, floors)) / np.maximum(curve, floors)).log()
+    value = np.maximum(mean.value, floors)
+    error = np.where(value < curve, np.fmax(mean.error, value * unseen_tail(values)), mean.error)
+    gap = (replace(mean, value=value, error=error) / np.maximum(curve, floors)).log()
     return f"ln(mean {label} / prediction)", gap, ~(np.maximum(mean.value, curve) <= floors)
 
 

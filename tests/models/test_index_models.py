@@ -232,3 +232,52 @@ def test_any_model_gives_numbers_or_is_marked(link, loss, d, sigma, kind, m, exp
             continue
         assert (result.sq_error >= 0).all()
         assert (np.isfinite(result.sq_error).all("step") | result.diverged).all()
+
+
+@pytest.mark.parametrize("link", ["sin(6*u)", "tanh(5*u)", "abs(u) + sin(9*u)"])
+@pytest.mark.parametrize("size", [1, 2])
+def test_a_steep_or_wavy_link_is_resolved(link, size, seed):
+    problem = IndexModel(50, link)
+    g, h = np.random.default_rng(seed).standard_normal((2, 400_000))
+    expected = np.mean((problem.link.apply(size * (0.96 * g + 0.28 * h))[0] - problem.link.apply(g)[0]) ** 2)
+    setting = problem, SGD(8, 1e4), State(0.96 * size, 0.28 * size, 1, 0), 1
+    assert float(simulate(*setting, trials=1, rng=0).sq_error[0, 0]) == pytest.approx(expected, rel=0.015)
+    assert float(predict(*setting).sq_error[0]) == pytest.approx(expected, rel=0.015)
+
+
+def test_a_link_too_steep_to_resolve_is_refused():
+    with pytest.raises(ValueError, match="too steep"):
+        simulate(IndexModel(50, "tanh(50*u)"), SGD(8, 1e4), None, 1)
+
+
+def test_two_units_with_a_kink_follow_their_theory(seed):
+    assert compare(IndexModel(1000, "relu", units=2), SGD(80, 60), None, 60, rng=seed).status == "agrees"
+
+
+@pytest.mark.parametrize(("link", "lam"), [("u^2 + u/20", 200), ("u^2 + u", 200), ("relu", 40)])
+def test_random_starts_of_a_link_with_a_linear_part(link, lam, seed):
+    setting = IndexModel(200, link), SGD(16, lam), RandomStart(), 500
+    runs = simulate(*setting, trials=1000, rng=seed)
+    times = (np.minimum.accumulate(runs.sq_error.values, axis=1) > 0.5).sum(axis=1)
+    np.testing.assert_allclose(escape_steps(*setting[:2], 500), np.quantile(times, [0.05, 0.5, 0.95]), rtol=0.2)
+    assert compare(*setting, runs=runs).status != "disagrees"
+
+
+def test_steps_too_long_for_a_random_start_give_no_times():
+    problem, method = Problem(100, 0.1), SGD(16, 12)
+    with pytest.raises(ValueError, match="safe range"):
+        escape_steps(problem, method, 300)
+    assert float(predict(problem, method, RandomStart(), 300).sq_error[0]) == pytest.approx(2, rel=0.1)
+
+
+def test_the_median_run_meets_a_target(seed):
+    plan = tune(Problem(100, 0.1, rank=2), State.from_overlap(0.8), m=16, target=0.01, method=SGD)
+    final = simulate(*plan, trials=400, keep=[plan.steps], rng=seed).sq_error
+    assert plan.sq_error <= 0.01
+    assert float(final.median()) == pytest.approx(plan.sq_error, rel=0.08)
+
+
+def test_each_setting_of_a_grid_has_its_own_usual_start():
+    grid = predict(IndexModel(40, "tanh"), SGD(16, 200), None, 5, link=["tanh", "square"])
+    alone = predict(IndexModel(40, "square"), SGD(16, 200), None, 5)
+    np.testing.assert_array_equal(grid.sq_error.sel(link="square"), alone.sq_error)

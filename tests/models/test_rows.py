@@ -228,3 +228,58 @@ def test_any_table_gets_a_plan_that_does_not_diverge(n, d, exponent, kind, m):
     plan = tune(DataProblem(X, rng.normal(size=n) if d % 5 else np.zeros(n)), m=m, steps=n, method=kind)
     assert np.isfinite(plan.prediction.to_dataarray()).all()
     assert not simulate(*plan, trials=8, rng=0).diverged.any()
+
+
+def test_a_plans_whole_curve_holds_near_the_limit(diabetes, seed, monkeypatch):
+    plan = tune(diabetes, m=16, steps=200, method=SGD)
+    assert compare(*plan, rng=seed, max_trials=2048).status != "disagrees"
+    blocked = predict(*plan).sq_error
+    monkeypatch.setattr(theory, "TOLERANCE", 0)
+    np.testing.assert_allclose(blocked, predict(*plan).sq_error, rtol=0.08)
+
+
+@pytest.fixture
+def plain():
+    rng = np.random.default_rng(0)
+    X = rng.normal(size=(300, 4))
+    return X, X @ [1, 2, 3, 4], rng.normal(size=300)
+
+
+def test_a_mean_that_unseen_runs_carry_is_not_refuted(plain, seed):
+    X, signal, _ = plain
+    assert compare(DataProblem(X, signal), SGD(8, 2), None, 200, rng=seed).status == "inconclusive"
+
+
+@pytest.mark.parametrize("size", [1e-12, 1e10])
+def test_columns_beyond_the_range_of_lam_are_told_to_be_standardised(plain, size):
+    X, signal, noise = plain
+    with pytest.raises(ValueError, match="standardise=True"):
+        tune(DataProblem(X * size, signal + noise), m=8, steps=200, method=SGD)
+    assert tune(DataProblem(X * size, signal + noise, standardise=True), m=8, steps=200, method=SGD).sq_error < 0.01
+
+
+def test_a_saved_plan_runs_and_says_when_other_rows_break_its_promise(plain, tmp_path, caplog):
+    X, signal, noise = plain
+    y = signal + noise
+    plan = tune(DataProblem(X, y), m=8, steps=300, method=SGD)
+    plan.to_json(tmp_path / "plan.json")
+    saved = read_plan(tmp_path / "plan.json", DataProblem(X, y))
+    np.testing.assert_array_equal(saved.run(X, y, rng=0), plan.run(X, y, rng=0))
+    assert "promised" not in caplog.text
+    saved.run(X / 30, y, rng=0)
+    assert "promised" in caplog.text
+
+
+def test_shuffling_is_said_and_done_wherever_it_was_asked_for(plain):
+    X, signal, noise = plain
+    y = signal + noise
+    plan = tune(DataProblem(X, y, shuffle=True), m=16, steps=300, method=SGD)
+    np.testing.assert_array_equal(plan.run(X, y, rng=0), plan.run(X, y, rng=0, shuffle=True))
+    assert "Shuffled epochs" in str(plan)
+    assert "Shuffled epochs" in str(compare(DataProblem(X, y), SGD(16, 5), None, 50, shuffle=True, trials=32, rng=0))
+
+
+def test_a_column_of_names_is_refused():
+    frame = pd.DataFrame({"name": [f"car {i}" for i in range(32)], "weight": np.arange(32.0)})
+    with pytest.raises(ValueError, match="like a name"):
+        DataProblem(frame, np.arange(32.0))

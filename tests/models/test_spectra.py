@@ -107,3 +107,9 @@ def test_the_commands_and_a_study_take_a_spectrum(itercast):
 def test_bad_input_is_named(call, message):
     with pytest.raises(ValueError, match=message):
         call()
+
+
+def test_a_singular_covariance_is_taken_with_its_rounding():
+    A = np.random.default_rng(0).normal(size=(40, 10))
+    for given in (np.linalg.eigvalsh(A @ A.T), (A @ A.T).astype(np.float32)):
+        assert Problem(spectrum=given).views[0].values.min() == 0

@@ -1,14 +1,15 @@
 """From a random start, runs leave the saddle at random times.
 
 While the overlap is small the recursion is linear in it, and each step adds noise to it as to every other direction.
-So a run follows the deterministic curve from an overlap |ξ|, where ξ is normal and holds that noise too.
+So a run follows the deterministic curve from an overlap ξ, where ξ is normal and holds that noise too. For an even
+model only |ξ| matters.
 """
 
 import math
 from collections.abc import Sequence
 from functools import cached_property
 from statistics import NormalDist
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -23,8 +24,17 @@ from itercast.support.checks import Array, number, probability
 
 _TINY = 1e-7  # an overlap at which the recursion is linear
 _POINTS = 12  # of the quadrature over ξ
+_SIGNED_POINTS = 40  # of equal chance, where its sign matters
+_LINEAR_UP_TO = 0.3  # the overlap
 _LATE = 0.9  # a schedule is chosen for the run that this share of others beat
 _TIMING = 0.07  # the share by which times of escape may be off. It is fitted
+
+
+class Linear(NamedTuple):
+    """What the steps do to a small overlap."""
+
+    growth: float  # the most, as a factor P
+    inflation: float  # of its variance: κ = 1 + Σ η²/P², where a step adds the noise η²
 
 
 @theory_for(Problem, SGD, ProxLinear)
@@ -40,58 +50,101 @@ class RandomStartTheory(ProjectionTheory):
         return bool(setting.start == RandomStart() and Chain.covers(setting) and has_one_mode and is_known)
 
     def curves(self, stop: Array = NEVER) -> Curves:
-        curves = {"sq_error": self.quantile(0.5, stop)}
-        if self.problem.has_saddle:
-            places, weights = np.polynomial.legendre.leggauss(_POINTS)
-            roots = (1 + places) / 2  # of the share of runs that are later, so that points crowd among the late
-            errors = np.array([self.quantile(1 - root**2, stop) for root in roots])
-            curves["sq_error_mean"] = (weights * roots) @ errors
-            curves["sq_error_geometric"] = np.exp((weights * roots) @ np.log(errors.clip(1e-300)))
-            self._geometric = curves["sq_error_geometric"]
-        return curves
+        if not self._parts_ways:
+            return {"sq_error": self._from(0.0).curves(stop)["sq_error"]}
+        errors, weights = self._ensemble(stop)
+        self._geometric = np.exp(weights @ np.log(errors.clip(1e-300)))
+        median = self.quantiles([0.5], stop)[0]
+        return {"sq_error": median, "sq_error_mean": weights @ errors, "sq_error_geometric": self._geometric}
 
-    def quantile(self, share: float, stop: Array = NEVER) -> Array:
-        """The error of the run that this share of others are ahead of."""
-        return self._from(share, self._inflation).curves(stop)["sq_error"]
+    def quantiles(self, shares: Sequence[float], stop: Array = NEVER) -> Array:
+        """For each share, the error of the run that so many others are ahead of."""
+        if self.problem.is_even or not self._parts_ways:
+            return self._errors_from(shares, stop)
+        logs = np.log(self._ensemble(stop)[0].clip(1e-300, 1e300))  # a run that goes the wrong way may still lead
+        return np.exp(np.quantile(logs, shares, axis=0, method="hazen"))  # type: ignore[no-any-return]
 
     def margins(self, step: Array, descent: Array) -> Array:
         """With room for the curve to come early or late."""
         usual = super().margins(step, descent)
-        if not self.problem.has_saddle:
+        if not self._parts_ways:
             return usual
-        logs = np.log(
-            np.fmin(self.curves()["sq_error_geometric"] if self._geometric is None else self._geometric, 1e300)
-        )
+        geometric = self.curves()["sq_error_geometric"] if self._geometric is None else self._geometric
+        logs = np.log(np.fmin(geometric, 1e300))
         early, late = (np.interp(step * (1 + side * _TIMING), np.arange(len(logs)), logs) for side in (-1, 1))
         return usual + np.maximum(np.abs(early - logs[step]), np.abs(late - logs[step]))
 
     def steering(self) -> Steering:
-        return self._from(_LATE, inflation=1.0).steering()
+        return self._from(self._overlap(_LATE, inflation=1.0) if self.problem.is_even else 0.0).steering()
 
     def caveats(self) -> list[str]:
-        if not self.problem.has_saddle:
+        if not self._parts_ways:
             return super().caveats()
-        return ["From a random start this is the median run's curve. The theory is measured, not proven."]
+        notes = ["From a random start this is the median run's curve. The theory is measured, not proven."]
+        return [*notes, f"{self.doubt.capitalize()}."] if self.doubt else notes
+
+    @property
+    def doubt(self) -> str | None:
+        """Why the times at which runs leave cannot be predicted, if so."""
+        if not self.is_proximal and not self.method.in_safe_range(self.problem, self.steps):
+            return "the steps are longer than the safe range allows, so runs can diverge under a calm curve"
+        if self._is_drowned:
+            return "the steps are so long that their noise outweighs the pull away from the saddle"
+        return None
 
     _geometric: Array | None = None
+    _known: tuple[Array, Array] | None = None
 
-    def _from(self, share: float, inflation: float) -> Theory:
-        """With two views, the mode that grows is the mean of their overlaps."""
+    def _ensemble(self, stop: Array) -> tuple[Array, Array]:
+        """The errors of some runs that stand for all, and their weights."""
+        if self._known is None and self.problem.is_even:
+            places, weights = np.polynomial.legendre.leggauss(_POINTS)
+            roots = (1 + places) / 2  # of the share of runs that are later, so that points crowd among the late
+            self._known = self._errors_from(1 - roots**2, stop), weights * roots
+        elif self._known is None:
+            weights = np.full(_SIGNED_POINTS, 1 / _SIGNED_POINTS)
+            self._known = self._errors_from(np.cumsum(weights) - weights / 2, stop), weights
+        return self._known
+
+    def _errors_from(self, shares: Any, stop: Array) -> Array:
+        inflation = 1.0 if self._is_drowned else self._linear.inflation
+        return np.array([self._from(self._overlap(share, inflation)).curves(stop)["sq_error"] for share in shares])
+
+    def _overlap(self, share: float, inflation: float) -> float:
+        """The one that this share of runs exceed. With two views, the mode that grows is the mean of their overlaps."""
         views = self.problem.views
         deviation = math.sqrt(inflation * sum(1 / view.d for view in views)) / len(views)
-        overlap = deviation * NormalDist().inv_cdf(1 - share / 2) if self.problem.has_saddle else 0.0
-        return theory_of(self.setting._replace(start=State.from_overlap(min(overlap, 0.95))))
+        return deviation * NormalDist().inv_cdf(1 - (share / 2 if self.problem.is_even else share))
+
+    def _from(self, overlap: float) -> Theory:
+        return theory_of(self.setting._replace(start=State.from_overlap(float(np.clip(overlap, -0.95, 0.95)))))
+
+    @property
+    def _parts_ways(self) -> bool:
+        return bool(self.problem.has_saddle or self._linear.growth > 1)
+
+    @property
+    def _is_drowned(self) -> bool:
+        return not self._linear.inflation < max(self.problem.dimension / 5, 3)
 
     @cached_property
-    def _inflation(self) -> float:
-        """κ = 1 + Σ η²/P², where P is the overlap's growth by the end of the step that added the noise η²."""
-        if not self.problem.has_saddle:
-            return 1.0
-        linear = ProjectionTheory(self.setting._replace(start=State.from_overlap(_TINY)))
-        curves = linear.follow(self.setting.schedule.copy(), np.full(self.steps, float(self.method.m)), is_coarse=True)
-        growth = curves["alpha"][1:] / _TINY
+    def _linear(self) -> Linear:
+        """Until a link's linear part has carried the overlap away, if it has one."""
+
+        def from_overlap(overlap: float) -> Curves:
+            theory = ProjectionTheory(self.setting._replace(start=State.from_overlap(overlap)))
+            return theory.follow(
+                self.setting.schedule.copy(), np.full(self.steps, float(self.method.m)), is_coarse=True
+            )
+
+        nudge = _TINY if self.problem.is_even else 0.01
+        curves = from_overlap(nudge)
+        carried = np.zeros(self.steps + 1) if self.problem.is_even else from_overlap(0.0)["alpha"]
+        is_early = np.logical_and.accumulate(np.abs(carried[:-1]) < _LINEAR_UP_TO)
+        growth = ((curves["alpha"] - carried)[1:] / nudge)[is_early]
         with np.errstate(all="ignore"):
-            return 1 + float(np.nansum(curves["noise"][:-1] / growth**2))
+            inflation = 1 + np.nansum(curves["noise"][:-1][is_early] / growth**2)
+        return Linear(float(np.nanmax(growth, initial=0)), float(inflation))
 
 
 def escape_steps(
@@ -118,5 +171,8 @@ def escape_steps(
     if not isinstance(theory, RandomStartTheory):
         raise ValueError(f"the times of escape are not known for {theory.setting}")
     level = number("level", level, 0, 1e300)
-    reached = [theory.quantile(probability("each share", share)) <= level for share in shares]
+    shares = [probability("each share", share) for share in shares]
+    if theory.doubt:
+        raise ValueError(f"the times of escape cannot be predicted: {theory.doubt}. Raise λ, or simulate")
+    reached = theory.quantiles(shares) <= level
     return np.array([np.argmax(each) if each.any() else np.inf for each in reached], float)

@@ -31,19 +31,24 @@ class Line(NamedTuple):
     size: int
 
 
-def rule_for(problem: GaussianProblem, is_proximal: bool, is_coarse: bool = False) -> Rule:
-    """A coarse one serves a search for a schedule."""
+def rule_for(problem: GaussianProblem, is_proximal: bool, norm: float, is_coarse: bool = False) -> Rule:
+    """For a truth whose projections have this size. A coarse one serves a search for a schedule."""
     (truths, width) = problem.widths
     views = len(problem.views)
     degree = problem.degree
     loss = problem.loss_function.name
     is_polynomial = degree is not None and loss == "squared"
     is_sharp = problem.has_kinks or loss == "absolute"
-    across = Line("gauss", degree + 1) if degree and is_polynomial else Line("even", 80 if is_sharp else 18)
+    finer = 2 ** problem.detail(norm)
+    if (is_sharp or finer > 1) and truths + width > 2:  # a grid would have too few nodes on a side
+        return _quasi_random((truths + width) * views, views, _QUASI_RANDOM // (_COARSE if is_coarse else 1))
+    across = (
+        Line("gauss", degree + 1) if degree and is_polynomial else Line("even", max(18 * finer, 80 if is_sharp else 0))
+    )
     if degree and is_polynomial and not (is_proximal and degree * views > 1):
         along = Line("gauss", 2 * degree + views - 1)
     elif width == 1:
-        along = Line("crowded", 64 if is_sharp else 40)
+        along = Line("crowded", max(40 * finer, 64 if is_sharp else 0))
     else:
         along = Line("gauss", 12) if is_polynomial else across
     if is_coarse:
@@ -63,7 +68,9 @@ def _folded(rule: Rule) -> Rule:
 @cache
 def _product(lines: tuple[Line, ...], views: int, thinning: int, is_symmetric: bool) -> Rule:
     """The finest grid that is small enough, or else quasi-random points."""
-    while math.prod(line.size for line in lines) > _MOST_POINTS / thinning * (1 if lines[0].kind == "gauss" else 2):
+    while len(lines) > 2 and math.prod(line.size for line in lines) > _MOST_POINTS / thinning * (
+        1 if lines[0].kind == "gauss" else 2
+    ):
         finest = max(lines, key=lambda line: line.size)
         if finest.size <= (3 if finest.kind == "gauss" else 12):
             return _quasi_random(len(lines), views, _QUASI_RANDOM // thinning)
@@ -93,6 +100,7 @@ def _line(line: Line) -> tuple[Array, Array]:
     return nodes, weights / weights.sum()
 
 
+@cache
 def _quasi_random(size: int, views: int, count: int) -> Rule:
     from scipy.special import ndtri  # slow to import
     from scipy.stats.qmc import Sobol

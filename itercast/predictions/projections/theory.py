@@ -73,7 +73,7 @@ class ProjectionTheory(Theory):
             grams[view, :used, : truths + width, : truths + width] = frame.grams
         job = recursion.Job(
             model=self.problem.compiled,
-            rule=rule_for(self.problem, self.is_proximal, is_coarse),
+            rule=rule_for(self.problem, self.is_proximal, self._truth_size, is_coarse),
             groups=groups,
             values=values,
             counts=counts,
@@ -115,7 +115,8 @@ class ProjectionTheory(Theory):
         """Fitted by `python -m tools.calibrate_models`, to the gap of order 1/d and what strong directions add."""
         problem = self.problem
         smallest = min(view.d for view in problem.views)
-        flat = 0.015 + (4 + 3 * descent) / smallest
+        kinked = 1.5 if self.is_proximal and problem.loss_function.name == "absolute" else 1.0
+        flat = 0.015 + (kinked * (4 + 3 * descent) + 10 * self._feedback**2) / smallest
         few = 1 / problem.effective_size - 1 / smallest
         return flat + np.sqrt(max(few, 0)) * (0.15 + 0.1 * descent)  # type: ignore[no-any-return]
 
@@ -146,6 +147,19 @@ class ProjectionTheory(Theory):
     def rounding_floor(self) -> float:
         has_units = len(self.problem.views) == 1 and self.problem.widths != (1, 1)
         return max(100 * super().rounding_floor, 1e-12 if has_units else 0)
+
+    @cached_property
+    def _truth_size(self) -> float:
+        variances = self.frames[0].grams.sum(axis=0).diagonal()
+        return math.sqrt(variances[: self.problem.widths[0]].max())
+
+    @cached_property
+    def _feedback(self) -> float:
+        """Where the curvature grows with the iterate, SGD near its safe limit magnifies the gap by about this."""
+        if self.is_proximal or (self.problem.degree or 0) * len(self.problem.views) < 2:
+            return 0.0
+        share = min(self.method.least_lam(self.problem) / self.setting.schedule.min(initial=np.inf), 0.9)
+        return float(share / (1 - share))
 
     @cached_property
     def _chain(self) -> Chain:

@@ -23,6 +23,7 @@ class Block(NamedTuple):
     left: Square  # Tᵏ of the first
     right: Square  # and of the second
     gain: Square  # Σ (Tᵗb)(Tᵗb)ᵀ, with the first on the left: the covariance that unit noise adds
+    ramp: Square  # the same, for noise that is 0 at the first step and grows by 1 at each
     drift: tuple[float, float]  # Σ Tᵗb, of the first
 
 
@@ -37,16 +38,20 @@ def repeated(first: Direction, second: Direction, momentum: float, count: int) -
     left = T
     right = U
     gain = bb
+    ramp = 0.0, 0.0, 0.0, 0.0
     e, p = -first.rate, 1.0
     for bit in range(_bits(count) - 2, -1, -1):
+        done = count >> (bit + 1)
+        ramp = plus(plus(ramp, 1.0, between(left, ramp, right)), float(done), gain)
         gain = plus(gain, 1.0, between(left, gain, right))
         e, p = e + left[0] * e + left[1] * p, p + left[2] * e + left[3] * p
         left, right = _times(left, left), _times(right, right)
         if count >> bit & 1:
+            ramp = plus(between(T, ramp, U), 2.0 * done, bb)
             gain = plus(bb, 1.0, between(T, gain, U))
             e, p = T[0] * e + T[1] * p - first.rate, T[2] * e + T[3] * p + 1
             left, right = _times(T, left), _times(U, right)
-    return Block(left, right, gain, (e, p))
+    return Block(left, right, gain, ramp, (e, p))
 
 
 @inline
@@ -55,16 +60,27 @@ def _repeated_plain(first: Direction, second: Direction, count: int) -> Block:
     a, b = 1 - first.rate * first.curvature, 1 - second.rate * second.curvature
     left, right = a, b
     gain = drift = 1.0
+    ramp = 0.0
     for bit in range(_bits(count) - 2, -1, -1):
+        done = count >> (bit + 1)
+        ramp = ramp * (1 + left * right) + done * gain
         gain *= 1 + left * right
         drift *= 1 + left
         left, right = left * left, right * right
         if count >> bit & 1:
+            ramp = 2 * done + a * b * ramp
             gain = 1 + a * b * gain
             drift = 1 + a * drift
             left, right = a * left, b * right
-    gain *= first.rate * second.rate
-    return Block((left, 0.0, 0.0, 0.0), (right, 0.0, 0.0, 0.0), (gain, 0.0, 0.0, 0.0), (-first.rate * drift, 0.0))
+    rates = first.rate * second.rate
+    return Block(
+        _corner(left), _corner(right), _corner(rates * gain), _corner(rates * ramp), (-first.rate * drift, 0.0)
+    )
+
+
+@inline
+def _corner(x: float) -> Square:
+    return x, 0.0, 0.0, 0.0
 
 
 @inline
@@ -74,11 +90,14 @@ def moved_mean(block: Block, e: float, p: float, drive: float) -> tuple[float, f
 
 
 @kernel
-def advance(steps: tuple[Array, Array, Array], momentum: float, count: int, mean: Array, C: Array, gain: Array) -> None:
-    """Move the mean (2, d) and the covariance (4, d, d), without the noise, and fill in the gain for it.
+def advance(
+    steps: tuple[Array, Array, Array], momentum: float, count: int, mean: Array, C: Array, gains: Array
+) -> None:
+    """Move the mean (2, d) and the covariance (4, d, d), without the noise, and fill in its gain and its ramp.
 
-    `steps` holds the rate, the curvature and the drive. Without momentum, C and the gain have only their first entry.
+    `steps` holds the rate, the curvature and the drive. Without momentum, all three have only their first entry.
     """
+    gain, ramp = gains[0], gains[1]
     rate, curvature, drive = steps
     for j in range(len(rate)):
         first = Direction(rate[j], curvature[j])
@@ -87,11 +106,13 @@ def advance(steps: tuple[Array, Array, Array], momentum: float, count: int, mean
             if len(C) == 1:
                 C[0, j, k] = C[0, k, j] = block.left[0] * C[0, j, k] * block.right[0]
                 gain[0, j, k] = gain[0, k, j] = block.gain[0]
+                ramp[0, j, k] = ramp[0, k, j] = block.ramp[0]
                 continue
             moved = between(block.left, (C[0, j, k], C[1, j, k], C[2, j, k], C[3, j, k]), block.right)
             for entry, mirror in enumerate((0, 2, 1, 3)):
                 C[entry, j, k] = C[mirror, k, j] = moved[entry]
                 gain[entry, j, k] = gain[mirror, k, j] = block.gain[entry]
+                ramp[entry, j, k] = ramp[mirror, k, j] = block.ramp[entry]
         mean[0, j], mean[1, j] = moved_mean(repeated(first, first, momentum, count), mean[0, j], mean[1, j], drive[j])
 
 

@@ -28,6 +28,11 @@ class GradientDynamics:
         self.moments = moments
         self.m: int = method.m
         self.decay: float = method.weight_decay
+        self.momentum: float = getattr(method, "momentum", 0.0)
+
+    def feedback(self, lam: float) -> float:
+        """About what share of the noise comes from the error that the noise itself has made. At 1, runs blow up."""
+        return self.moments.critical_lam(self.m, self.momentum) / lam
 
     def steps(self, lam: float) -> Steps:
         h = self.moments.h
@@ -90,6 +95,9 @@ class ProximalDynamics(GradientDynamics):
             if not change > 10 * _TOLERANCE * (np.mean(misfit) + spread.diagonal() @ moments.h):
                 return noise  # type: ignore[no-any-return]
         raise UnconvergedError("the theory's equations did not settle: raise λ")
+
+    def feedback(self, lam: float) -> float:
+        return 0.0  # long rows are damped
 
     def _rates(self) -> Array:
         return 1 / (self._lam + self._V * (1 - self._lam * self._resolvent() / self.m))

@@ -16,9 +16,11 @@ from itercast.support.checks import Array
 
 TOLERANCE = 0.1
 _RESAMPLES = 12
+_UNEVEN = 100.0
+_SHUFFLED = "The theory draws rows with replacement. Shuffled epochs can end far lower, once there are several."
 
 # Fitted by `python -m tools.calibrate_rows`.
-_GRADIENT_MARGIN = 0.1
+_GRADIENT_MARGIN = math.log(1.15)
 _PROXIMAL_MARGIN = math.log(1.25)
 _BILINEAR_MARGIN = math.log(2)
 
@@ -102,14 +104,17 @@ class RowsTheory(Theory):
             notes.append(
                 f"The learning rate reaches {share:.2g} of the limit, and that was measured up to half: {outcome}."
             )
-        if self.problem.shuffle:
-            notes.append(
-                "The theory draws rows with replacement. Shuffled epochs have less noise, once there are several."
-            )
-        return notes
+        return [*notes, _SHUFFLED] if self.problem.shuffle else notes
 
     def plan_notes(self) -> list[str]:
         notes = self.caveats()[: 1 if self.problem.is_linear else 2]
+        if self.problem.shuffle:
+            notes.append(_SHUFFLED)
+        if (spread := self.problem.table.unevenness) > _UNEVEN:
+            notes.append(
+                f"The largest column is {spread:.2g} times the smallest, and small ones are learned slowly. "
+                "standardise=True (--standardise) usually ends far lower."
+            )
         if not self.is_proximal:
             rate = 1 / self.setting.schedule.min()
             limit = self.method.largest_rate(self.problem)

@@ -65,6 +65,7 @@ class DataProblem(AbstractProblem):
     name = "data"
     title = "least squares on rows"
     vectorised = True
+    remedy = "the columns are too large or too small, so give standardise=True (--standardise)"
 
     def __post_init__(self) -> None:
         given = self.X, self.y, self.Z, self.intercept, self.standardise
@@ -238,6 +239,12 @@ class Table:
     @cached_property
     def digest(self) -> str:
         return digest(np.array(self.widths), *self.samples)
+
+    @property
+    def unevenness(self) -> float:
+        """The largest column's root mean square over the smallest's. Columns of zeros do not count."""
+        squares = np.concatenate([np.einsum("ij,ij->j", side, side) for side in self.samples[:-1]])
+        return float(np.sqrt(squares.max() / squares[squares > 0].min()))
 
     @cached_property
     def pairs(self) -> Pairs:

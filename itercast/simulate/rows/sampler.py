@@ -1,6 +1,6 @@
 """Trials of least squares on real rows, and one real run for its coefficients."""
 
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -14,6 +14,7 @@ from itercast.simulate.sampler import SAMPLERS, Sampler, Trials, Work, sampler_f
 from itercast.support.checks import Array
 
 _PICKS = 2**17  # rows picked at a time
+_CHECKED = 5000  # rows, on which a finished run is set against least squares
 
 
 @sampler_for(DataProblem, SGD, ProxLinear)
@@ -82,13 +83,19 @@ class RowsSampler(Sampler):
         return stepper.e.ravel()[:d]
 
 
-def train(setting: Setting, X: Any, y: Any, Z: Any, rng: np.random.Generator, shuffle: bool) -> Any:
-    """The coefficients after one run on these rows: one array, or (μ, ν) for the bilinear model."""
+class Trained(NamedTuple):
+    coefficients: Any  # one array, or (μ, ν) for the bilinear model
+    residual: float  # the mean square
+    excess: float  # how much of that is surely more than least squares would leave
+
+
+def train(setting: Setting, X: Any, y: Any, Z: Any, rng: np.random.Generator, shuffle: bool) -> Trained:
+    """One run on these rows."""
     planned = setting.problem
     if not isinstance(planned, DataProblem):
         raise ValueError(f"only a plan for a DataProblem can be run on rows, and this is for {planned}")
     theta = planned.first_theta(setting.start)
-    problem = planned.on_rows(X, y, Z, shuffle)
+    problem = planned.on_rows(X, y, Z, shuffle or planned.shuffle)
     setting = setting._replace(problem=problem)
     with np.errstate(all="ignore"):
         theta = _compiled(setting, theta, rng) if SAMPLERS.find(setting) is RowsSampler else _plain(setting, theta, rng)
@@ -98,7 +105,18 @@ def train(setting: Setting, X: Any, y: Any, Z: Any, rng: np.random.Generator, sh
             raise ValueError("the run diverged on these rows: plan on them, or on a larger pilot")
     sides = np.split(theta, problem.table.widths[:-1])
     restored = tuple(each.restored(side) for each, side in zip(problem.table.preparations, sides, strict=True))
-    return restored[0] if problem.is_linear else restored
+    return Trained(restored[0] if problem.is_linear else restored, np.mean(misfit**2), _excess(problem, theta, misfit))
+
+
+def _excess(problem: DataProblem, theta: Array, misfit: Array) -> float:
+    """What one least-squares step would remove. On a sample of the rows, some of that is chance."""
+    stride = 1 + len(misfit) // (_CHECKED + 8 * len(theta))
+    J = problem.jacobian(theta, tuple(array[::stride] for array in problem.table.samples))
+    J = J / (np.linalg.norm(J, axis=0) + 1e-300)
+    sample = misfit[::stride]
+    removed = J @ np.linalg.lstsq(J, sample)[0]
+    chance = 0.0 if stride == 1 else 3 * len(theta) / len(sample)
+    return float(np.mean(removed**2) - chance * np.mean(sample**2))
 
 
 def _compiled(setting: Setting, theta: Array, rng: np.random.Generator) -> Array:
