@@ -18,7 +18,7 @@ from matplotlib.collections import QuadMesh
 from matplotlib.colors import LogNorm
 from matplotlib.figure import Figure
 from matplotlib.font_manager import FontProperties, findfont
-from matplotlib.ticker import FuncFormatter, LogLocator, NullLocator
+from matplotlib.ticker import FuncFormatter, LogLocator, MaxNLocator, NullLocator
 
 from itercast.data.writing import replacing
 from itercast.results import Panel, Result, Series
@@ -98,6 +98,9 @@ def draw(panel: Panel, ax: Axes, colours: Sequence[Any] = COLOURS) -> None:
         _fit_height(ax)
         if ax.get_yscale() == "log":
             _label_decades(ax.yaxis)
+        for axis in (ax.xaxis, ax.yaxis):
+            if axis.get_scale() == "linear" and np.abs(axis.get_view_interval()).max() >= 1e5:
+                _label_large(axis)
     if not panel.xlabel:
         ax.set_xticks([])
 
@@ -195,9 +198,17 @@ def _label_decades(axis: Axis) -> None:
     axis.set_minor_locator(NullLocator())
 
 
+def _label_large(axis: Axis) -> None:
+    """Long numbers would run together, and a shared power of ten would sit on the title."""
+    low, high = axis.get_view_interval()
+    axis.set_major_locator(MaxNLocator(4, steps=[1, 2, 5, 10]))
+    if high - low > max(-low, high) / 2:  # or else two digits would not tell the ticks apart
+        axis.set_major_formatter(FuncFormatter(partial(_tick_label, False)))
+
+
 def _tick_label(plain: bool, value: float, _: Any) -> str:
     """All of an axis's ticks are plain numbers, or all are powers of ten. Text draws far faster than mathtext."""
-    if plain:
+    if plain or not value:
         return f"{value:.3g}" if value < 100 else f"{value:.0f}"
     digits, exponent = f"{value:.1e}".split("e")
     factor = "" if digits == "1.0" else f"{float(digits):g}×"

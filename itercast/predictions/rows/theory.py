@@ -108,6 +108,8 @@ class RowsTheory(Theory):
 
     def plan_notes(self) -> list[str]:
         notes = self.caveats()[: 1 if self.problem.is_linear else 2]
+        least = np.mean(self.moments.residual**2)
+        notes.append(f"The squared error is what the mean squared residual has above its least value, {least:.4g}.")
         if self.problem.shuffle:
             notes.append(_SHUFFLED)
         if (spread := self.problem.table.unevenness) > _UNEVEN:
