@@ -60,7 +60,16 @@ class Table:
         if cells.hasnans:
             line = cells.index[cells.isna()][0]
             raise ValueError(f"line {line}, column {self.label(column)!r} is empty. Fill it in or delete the row.")
-        return pd.Categorical(as_levels(cells))
+        levels = as_levels(cells)
+        distinct = levels.drop_duplicates().astype(str)
+        folded = distinct.str.normalize("NFKC").str.casefold().str.rstrip(".")
+        if folded.duplicated().any() and folded.str.len().max() > 2:  # short codes such as AA and Aa do differ
+            first, second = distinct[folded == folded[folded.duplicated()].iloc[0]].index[:2]
+            raise ValueError(
+                f"column {self.label(column)!r} has {levels[first]!r} on line {first} and {levels[second]!r} on line "
+                f"{second}. Spell them alike, or more differently if they are two levels."
+            )
+        return pd.Categorical(levels)
 
     def numbers(self, *groups: list[int]) -> list[Array]:
         """A matrix for each group of columns."""

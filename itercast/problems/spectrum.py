@@ -73,6 +73,7 @@ class Spectrum:
             given = PowerLaw(given)  # type: ignore[arg-type]
         if given is None or isinstance(given, PowerLaw):
             return cls(d, None if given == PowerLaw(0) else given)
+        require_memory(5.0 * np.size(given), name, "give its eigenvalues, or fewer of them")
         source = real_array(name, given, 2 if np.ndim(given) == 2 and np.shape(given)[1] > 1 else 1).astype(float)
         require_finite(name, source)
         if set(source.shape) != {d}:

@@ -5,8 +5,10 @@ from typing import Any
 
 import numpy as np
 
+from itercast.algorithms import ProxLinear
 from itercast.compiled.draws import key_of
 from itercast.model import AbstractProblem, Minibatch
+from itercast.model.losses import SQUARED
 from itercast.model.problem import Samples
 from itercast.simulate.generators import Generators
 from itercast.simulate.sampler import Sampler, Trials, Work, stacked_quantities
@@ -27,7 +29,9 @@ class DenseEngine(Sampler):
         return float(self.method.batches * batch + (0 if self._in_blocks else _OVERHEAD))
 
     def numbers(self) -> float:
-        return float(5 * (self.method.m + 2) * self.problem.numbers_per_sample(self.setting.start))
+        m = self.method.m
+        has_dual = isinstance(self.method, ProxLinear) and self.problem.loss_function != SQUARED
+        return float(5 * (m + 2) * self.problem.numbers_per_sample(self.setting.start) + (2 * m * m if has_dual else 0))
 
     def prepare(self, trials: Trials, workers: int) -> tuple[Work, int]:
         what = f"the dense engine at m = {self.method.m:,} and d = {self.problem.dimension:,}"

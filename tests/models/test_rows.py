@@ -279,6 +279,11 @@ def test_shuffling_is_said_and_done_wherever_it_was_asked_for(plain):
     assert "Shuffled epochs" in str(compare(DataProblem(X, y), SGD(16, 5), None, 50, shuffle=True, trials=32, rng=0))
 
 
+def test_levels_that_differ_only_in_case_are_named(itercast):
+    Path("rows.csv").write_text("size,kind,y\n1,house,2\n2,flat,3\n3,House,5\n")
+    assert "'house' on line 2 and 'House' on line 4" in itercast("tune", "rows.csv").stderr
+
+
 def test_a_column_of_names_is_refused():
     frame = pd.DataFrame({"name": [f"car {i}" for i in range(32)], "weight": np.arange(32.0)})
     with pytest.raises(ValueError, match="like a name"):

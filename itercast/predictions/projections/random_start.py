@@ -20,7 +20,7 @@ from itercast.predictions.projections.theory import ProjectionTheory
 from itercast.predictions.steering import Steering
 from itercast.predictions.theory import NEVER, Curves, Theory, theory_for, theory_of
 from itercast.problems import IndexModel, Problem, RandomStart, State
-from itercast.support.checks import Array, number, probability
+from itercast.support.checks import Array, number, probability, require_memory
 
 _TINY = 1e-7  # an overlap at which the recursion is linear
 _POINTS = 12  # of the quadrature over ξ
@@ -48,6 +48,13 @@ class RandomStartTheory(ProjectionTheory):
         has_one_mode = problem.widths == (1, 1) and problem.is_flat and not getattr(setting.method, "momentum", 0)
         is_known = problem.is_even or not problem.has_saddle
         return bool(setting.start == RandomStart() and Chain.covers(setting) and has_one_mode and is_known)
+
+    def __init__(self, setting: Setting) -> None:
+        super().__init__(setting)
+        what = f"{setting.steps:,} steps from a random start"
+        require_memory(
+            4.0 * (_POINTS if self.problem.is_even else _SIGNED_POINTS) * setting.steps, what, "ask for fewer"
+        )
 
     def curves(self, stop: Array = NEVER) -> Curves:
         if not self._parts_ways:

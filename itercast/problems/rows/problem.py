@@ -228,8 +228,9 @@ class Table:
         self.widths = [len(each.labels) for each in preparations]
         if sum(self.widths) > MOST_COLUMNS:
             raise ValueError(f"a DataProblem takes at most {MOST_COLUMNS:,} columns, got {sum(self.widths):,}")
+        sides = [each.apply(side) for each, side in zip(preparations, (X, Z), strict=False)]
         self.y = checked_values("y", real_array("y", y, 1))
-        self.samples = *(each.apply(side) for each, side in zip(preparations, (X, Z), strict=False)), self.y
+        self.samples = *sides, self.y
         counts = [len(array) for array in self.samples]
         if len(set(counts)) > 1:
             raise ValueError(f"the columns and y must have the same number of rows, got {counts}")

@@ -1,5 +1,6 @@
 """Trials of least squares on real rows, and one real run for its coefficients."""
 
+import math
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -11,7 +12,7 @@ from itercast.problems import DataProblem
 from itercast.problems.rows.problem import Order
 from itercast.simulate.rows.steps import Rows, Stepper, run, work_shape
 from itercast.simulate.sampler import SAMPLERS, Sampler, Trials, Work, sampler_for
-from itercast.support.checks import Array
+from itercast.support.checks import Array, require_memory
 
 _PICKS = 2**17  # rows picked at a time
 _CHECKED = 5000  # rows, on which a finished run is set against least squares
@@ -31,7 +32,12 @@ class RowsSampler(Sampler):
         small = min(m, d) if isinstance(self.method, ProxLinear) else 0
         return float(1e-9 * (10 + m * (8 + 0.2 * d) + small * (3 * small + 0.04 * (m * d + small**2))))
 
+    def numbers(self) -> float:
+        m = self.method.m
+        return m + (math.prod(work_shape(m, self.problem.dimension)) if isinstance(self.method, ProxLinear) else 0)  # type: ignore[no-any-return]
+
     def prepare(self, trials: Trials, workers: int) -> tuple[Work, int]:
+        require_memory(2 * workers * self.numbers(), f"batches of {self.method.m:,} rows", "lower m")
         moments = self.problem.table.moments()
         rows = Rows(padded(moments.rows), moments.residual, padded(moments.solution), padded(moments.h), len(moments.h))
         first = self.problem.first_theta(self.setting.start) @ moments.basis - moments.solution
