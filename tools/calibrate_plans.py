@@ -36,7 +36,7 @@ def random_request(rng, most_d=200):
     method = [ProxLinear, ProxLinear, SGD, AltMin][rng.integers(4)]
     options = {
         "method": method,
-        "m": int(log_uniform(2, d) if method.has_lam else d * log_uniform(2, 6)),
+        "m": int(log_uniform(2, d) if method.has_schedule else d * log_uniform(2, 6)),
         "schedule": ["free", "free", "simple", "constant", "greedy"][rng.integers(5)],
     }
     budget = {"samples": int(d * log_uniform(30, 300))}
@@ -58,7 +58,7 @@ def some_constant_does(request, seed):
         return True
     kind, m = options["method"], options["m"]
     steps = max(options.get("samples", 3000 * problem.d) // (m * kind.batches), 1)
-    for factor in np.geomspace(1, 1e4 * max(*start.norms, 1) ** 2, 14) if kind.has_lam else [1]:
+    for factor in np.geomspace(1, 1e4 * max(*start.norms, 1) ** 2, 14) if kind.has_schedule else [1]:
         method = kind.of(m).scheduled(factor * kind.of(m).least_lam(problem))
         for trials, slack in ((8, 0.3), (400, 0)):
             keep = np.unique(np.linspace(1, steps, 100).astype(int))

@@ -36,7 +36,7 @@ def curves(problem, seed):
     }
     columns, covered = [], []
     for methods in families.values():
-        found = [ratios(problem, method, None, 600, seed, max(20_000 // method.m, 200)) for method in methods]
+        found = [ratios(problem, method, None, 600, seed, max(40_000 // method.m, 4000)) for method in methods]
         columns.append(_span(np.concatenate([ratio for ratio, _ in found])))
         covered += [inside.iloc[-1] for _, inside in found]
     return [*columns, f"{min(covered):.0%} to {max(covered):.0%}"]

@@ -50,6 +50,7 @@ class ProblemOptions:
     intercept: Annotated[bool | None, _of("Rows", "Add a column of ones.", "--intercept")] = None
     standardise: Annotated[bool | None, _of("Rows", "Centre and scale the columns.", "--standardise")] = None
     pilot: Annotated[bool | None, _of("Rows", "The rows are a sample of a larger stream.", "--pilot")] = None
+    categories: Annotated[str | None, _of("Rows", "Columns of numbers to take as categories.")] = None
     decimal: Annotated[str | None, _of("Rows", "A table's decimal mark, . or ,", default="detected")] = None
     encoding: Annotated[str | None, _of("Rows", "A table's text encoding.", default="utf-8")] = None
     start: Annotated[

@@ -19,7 +19,12 @@ def real_array(name: str, values: Any, ndim: int) -> Array:
             array = array.astype(float)
         except (TypeError, ValueError):
             place, cell = next((i, x) for i, x in np.ndenumerate(array) if not isinstance(x, int | float | np.number))
-            raise ValueError(f"{name}{list(place)} is {cell!r}, which is not a number") from None
+            hint = (
+                f". If {values.columns[place[1]]!r} holds categories, give it that type"
+                if hasattr(values, "columns")
+                else ""
+            )
+            raise ValueError(f"{name}{list(place)} is {cell!r}, which is not a number{hint}") from None
     if array.dtype.kind not in "biuf":
         raise ValueError(f"{name} must be a dense array of real numbers, got {type(values).__name__} of {array.dtype}")
     array = array[:, 0] if ndim == 1 and array.shape[1:] == (1,) else array

@@ -75,6 +75,7 @@ def read_regression(
     x: Columns | None = None,
     z: Columns | None = None,
     y: str = "y",
+    categories: Columns | None = None,
     decimal: str | None = None,
     encoding: str = "utf-8-sig",
 ) -> tuple[Any, Array, Any]:
@@ -93,7 +94,8 @@ def read_regression(
         if not xs:
             raise ValueError("it has no named column for X")
         groups = [xs, zs] if zs else [xs]
-        column, *sides = table.sides([ys, *groups], set(table.word_columns(xs + zs)))
+        marked = pick(table.names, "the categories", categories) if categories else []
+        column, *sides = table.sides([ys, *groups], {*table.word_columns(xs + zs), *marked} - {*ys})
         frames = [
             pd.DataFrame(side).set_axis([*map(table.label, group)], axis=1)
             for side, group in zip(sides, groups, strict=True)

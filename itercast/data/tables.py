@@ -2,6 +2,7 @@
 
 import re
 import warnings
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -27,7 +28,8 @@ class Table:
         require_memory(
             path.stat().st_size / 2, "reading it", "save the columns as .npy files, which are read in pieces"
         )
-        self.layout, frame = _read(path, decimal, encoding, header)
+        self._read = partial(_read, path, decimal, encoding, header)
+        self.layout, frame = self._read()
         self.names = self.layout.names
         gaps = frame[self.layout.width // 2].hasnans  # an empty row shows in any one column, which is quicker to search
         self.frame = frame.dropna(how="all") if gaps else frame
@@ -57,6 +59,8 @@ class Table:
 
     def _levels(self, column: int) -> pd.Categorical:
         cells = self.frame[column]
+        if column not in self._text:  # codes such as 01 and 1.10 are not the numbers that they look like
+            cells = self._read(as_text=column)[1][column].loc[cells.index].str.replace(r"\.0+\s*$", "", regex=True)
         if cells.hasnans:
             line = cells.index[cells.isna()][0]
             raise ValueError(f"line {line}, column {self.label(column)!r} is empty. Fill it in or delete the row.")
@@ -82,6 +86,8 @@ class Table:
             cell = self.frame.at[line, column]
             problem = "is empty" if pd.isna(cell) else f"holds {str(cell)[:40]!r}, which is not a finite number"
             more = f" {len(bad) - 1:,} more cells are like it." if len(bad) > 1 else ""
+            if isinstance(cell, str) and self.frame[column].nunique() <= min(20, len(self.frame) / 5):
+                more += " If the column holds categories, name it in --categories."
             where = f"line {line}, column {self.label(column)!r}"
             raise ValueError(f"{where} {problem}. Fill it in or delete the row.{more}")
         parts = np.split(values, np.cumsum([len(group) for group in groups])[:-1], axis=1)
@@ -134,10 +140,14 @@ def is_words(cells: pd.Series) -> bool:
         return False
     text = distinct.astype(str).str.strip()
     numbers = text.str.fullmatch(_AMOUNT) | _parsed(text, ".").notna()
+    if text.str.fullmatch(r"\d+").all() and text.str.match(r"0\d").any():  # codes, by their leading zeros
+        return True
     return not numbers.any() and not text.str.fullmatch(_GAP, case=False).all()
 
 
-def _read(path: Path, decimal: str | None, encoding: str, header: bool | None) -> tuple[Layout, pd.DataFrame]:
+def _read(
+    path: Path, decimal: str | None, encoding: str, header: bool | None, as_text: int | None = None
+) -> tuple[Layout, pd.DataFrame]:
     with (
         path.open(encoding=encoding, errors="replace") as file,
         warnings.catch_warnings(action="ignore", category=pd.errors.DtypeWarning),  # `_parsed` takes mixed columns
@@ -159,6 +169,7 @@ def _read(path: Path, decimal: str | None, encoding: str, header: bool | None) -
                 sep=r"\s+" if layout.separator == " " else layout.separator,
                 header=None,
                 names=range(layout.width),
+                dtype=None if as_text is None else {as_text: str},
                 decimal=layout.decimal,
                 skip_blank_lines=False,
                 skipinitialspace=True,

@@ -14,6 +14,8 @@ from itercast.fit.probes import is_ordinary
 from itercast.fit.rows import with_ones
 from itercast.fit.sandwich import NOISELESS
 
+_MOVED = 25.0  # the mean square of a direction, where that of the first rows was 1
+
 
 def review(live: Live, latest: Batch) -> Estimate:
     model = live.model
@@ -29,10 +31,13 @@ def review(live: Live, latest: Batch) -> Estimate:
     concerns = list(live.outliers)
     if live.choices.lam and live.rows / live.m < 1.5 * live.choices.lam:
         concerns.append(SLOW_STEPS)
+    has_moved = max(np.mean(side**2, axis=1).max() for side in (window.x, window.z)) > _MOVED
+    if has_moved and not live.forget:
+        concerns.append("the latest rows lie far from the first ones, so the error holds only for rows like them")
     if findings and not live.choices.lam and not model.ridge and findings.variance > NOISELESS:
         if findings.gap > 3 * findings.error_sum / fitted:
             concerns.append("the latest rows do not fit as the earlier ones did: if the signal drifts, raise forget")
-        if not live.forget:
+        if not live.forget and not has_moved:  # what was summed on the way would be an error of extrapolation
             findings = _with_history(findings, live, latest, window)
 
     held = min(len(live.unseen), len(window.y) // 5)
@@ -66,6 +71,8 @@ def _with_history(findings: Findings, live: Live, latest: Batch, window: Block) 
     slack = 1.5 if live.ordinary else 4.0  # these tests are not robust, so they ask for more
     found = _drift(findings, live, latest, slack) | (_linear_misfits(live, window, slack) if live.totals.rows else {})
     error = findings.error_sum / live.rows
+    fitted = {"offset": live.choices.intercept, "main effects": live.choices.main_effects}
+    found = {"drift" if fitted.get(name) else name: size for name, size in found.items()}
     return findings._replace(misfits={name: size for name, size in found.items() if size > error} | findings.misfits)
 
 

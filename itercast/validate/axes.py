@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import reduce
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -21,13 +22,21 @@ class Axis:
 
     @classmethod
     def shared_by(cls, name: str, positions: Sequence[Array]) -> "Axis":
-        """The first one's positions, as far as all the others reach."""
+        """The positions of the one with the fewest, as far as all the others reach."""
         low, high = max(each[0] for each in positions), min(each[-1] for each in positions)
         slack = 1e-9 * (abs(low) + abs(high))
-        rows = np.flatnonzero((positions[0] >= low - slack) & (positions[0] <= high + slack))
-        if not rows.size:
+        inside = [np.flatnonzero((each >= low - slack) & (each <= high + slack)) for each in positions]
+        coarsest = int(np.argmin([len(rows) for rows in inside]))
+        if not inside[coarsest].size:
             raise ValueError(f"the sizes share no stretch of {name}")
-        return cls(name, positions[0][rows], rows)
+        points = positions[coarsest][inside[coarsest]]
+        return cls(name, points, np.searchsorted(positions[0], points - slack))
+
+    @classmethod
+    def of_shared_steps(cls, steps: Sequence[Array]) -> "Axis":
+        """Nothing lies between steps, so only those that all have."""
+        shared = reduce(np.intersect1d, steps)
+        return cls("step", shared, shared.astype(int))
 
     def label(self, i: int) -> str:
         return f"step {self.points[i]:,.0f}" if self.name == "step" else f"{self.name} = {self.points[i]:.4g}"

@@ -18,7 +18,7 @@ from itercast.validate.decision import ERROR_RATE, decide, stages
 from itercast.validate.evidence import Evidence
 from itercast.validate.lab import Lab, Runs, judged_steps
 from itercast.validate.repeats import REPEATED, has_repeats
-from itercast.validate.stored import stored_runs
+from itercast.validate.stored import settings_note, stored_runs
 from itercast.validate.trajectory import predicted, tracking
 from itercast.validate.verdict import Verdict
 
@@ -115,7 +115,8 @@ def compare(
 
     verdict = decide("The recursion against the runs", look, counts, error_rate, lab.seed)
     used = {"margin": margin or "default", "engine": ", ".join(sorted(lab.engines)) or None, "design": str(design)}
-    verdict = replace(verdict, settings={**drawn.description(), **used, **verdict.settings})
+    notes = [*verdict.notes, *settings_note(runs, setting)]
+    verdict = replace(verdict, notes=notes, settings={**drawn.description(), **used, **verdict.settings})
     return Comparison(**vars(verdict), theory=prediction.curves, runs=first(verdict.trials).dataset())
 
 

@@ -95,6 +95,11 @@ def _what_would_decide(
         return f"{opening} A few extreme trials dominate the mean: compare a bounded quantity, or fewer steps.", None
     if growth(finding, i) < 1:
         return f"{opening} A finite-size gap that has not settled yet would explain it: add a larger size.", None
+    low, high = (limit[i] for limit in finding.limits())
+    to_resolve = float(4 * finding.estimates[i].reach(tail) / (high - low)) ** 2
+    if growth(finding, i) > 1000 and to_resolve > 4:
+        needed = int(float(f"{n * to_resolve:.1e}"))
+        return f"{opening} The interval is wider than the range: about {needed:,} trials would resolve it.", needed
     if growth(finding, i) > 1000:
         return f"{opening} That is too near the edge for more trials to help: change the margin or the size.", None
     needed = int(float(f"{2 * n * growth(finding, i):.1e}"))

@@ -225,6 +225,13 @@ class Limits:
         notes = [f"At {at.sum():,} of {at.size:,} points {words}." for words, at in caveats.items() if at.any()]
         if self.question.exponent is None and (len(self.counts) == 2 or (self.last and self.limit.lead < _LEAD)):
             notes.append("The sizes cannot show how the gap shrinks, so this takes it to be as 1/d.")
+        first, last = np.abs(self.gaps.value[[0, -1]])
+        is_shrinking = first - last > 2 * (self.gaps[0] - self.gaps[-1]).error
+        if self.question.exponent is None and self.beyond.any() and is_shrinking[self.beyond].all():
+            notes.append(
+                "The gap is still shrinking, and is taken to do so as a power of d. If your limit is approached as "
+                "slowly as 1/ln d, put that correction into the theory."
+            )
         return notes
 
     def _divergence(self) -> Departure | None:

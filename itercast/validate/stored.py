@@ -1,6 +1,8 @@
 """Judge runs that exist already."""
 
+import json
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -60,6 +62,7 @@ def check_runs(
         )
     dims = checked_sizes(runs)
     theories = [theory(d) if callable(theory) else theory for d in dims]
+    notes = _unmatched(theories[0], runs[dims[0]]) if names is None else []
     names = _names(theories[0], runs[dims[0]]) if names is None else [*map(str, np.ravel(names))]
     stored = [_curves(runs[d], names, axis, d, f"the runs at size {d}", of_runs=True) for d in dims]
     expected = [
@@ -72,9 +75,10 @@ def check_runs(
                 f"{predicted.values.shape[1]}"
             )
 
-    name = axis if isinstance(axis, str) else "step" if axis is None else "time"
     positions = _positions(dims, stored, expected)
-    common = Axis.shared_by(name, [*(own for own, _ in positions), *(predicted for _, predicted in positions)])
+    common = _common_axis(axis, positions)
+    if common.points[-1] < 0.9 * max(min(own[-1], predicted[-1]) for own, predicted in positions):
+        notes.append(f"Nothing past {common.label(-1)} is judged, since the runs at some size stop there.")
     samples = []
     curves = []
     for own, predicted, (at, theory_at) in zip(stored, expected, positions, strict=True):
@@ -84,7 +88,35 @@ def check_runs(
     question = question_of(dims, curves, common, names, margin, exponent)
     counts = [max(sample.count for sample in samples)]
     error_rate = probability("error_rate", error_rate)
-    return decide(title, lambda _: Limits(question, samples, last=True).evidence(), counts, error_rate, None)
+    verdict = decide(title, lambda _: Limits(question, samples, last=True).evidence(), counts, error_rate, None)
+    return replace(verdict, notes=[*verdict.notes, *notes])
+
+
+def _common_axis(axis: Any, positions: list[tuple[Array, Array]]) -> Axis:
+    every = [*(own for own, _ in positions), *(predicted for _, predicted in positions)]
+    if axis is None and all((each == each.round()).all() for each in every):
+        common = Axis.of_shared_steps(every)
+    else:
+        common = Axis.shared_by(axis if isinstance(axis, str) else "time", every)
+    if len(common.points) < min(*map(len, every), 2):
+        shared = f"only {common.label(0)}" if len(common.points) else "no step"
+        raise ValueError(f"the theory and the runs at all the sizes share {shared}: give them at the same steps")
+    return common
+
+
+def _unmatched(theory: Any, runs: Any) -> list[str]:
+    if not isinstance(theory, xr.Dataset) or not isinstance(runs, xr.Dataset):
+        return []
+    alone = [str(name) for name in theory if theory[name].ndim == 1 and name not in runs]
+    return [f"The runs do not hold the theory's {', '.join(alone)}, so that is not judged."] if alone else []
+
+
+def settings_note(given: Any, setting: Setting) -> list[str]:
+    """Runs from `simulate` say what they are runs of."""
+    stored = json.loads(given.attrs.get("settings", "{}")) if isinstance(given, xr.Dataset) else {}
+    own = json.loads(setting.key)
+    differing = [f"{part} {stored[part]}" for part in ("problem", "method") if stored.get(part, own[part]) != own[part]]
+    return [f"These runs were made with other settings: {' and '.join(differing)}."] if differing else []
 
 
 def stored_runs(given: Any, setting: Setting) -> Runs:

@@ -237,3 +237,14 @@ def test_the_command_fits_a_table_and_keeps_its_text_as_text(itercast, tmp_path)
     assert pd.read_csv("out.csv")["column"][0] == "'=a"
     assert "<td>&lt;b&gt;</td>" in (tmp_path / "report/index.html").read_text()
     assert "would destroy the data" in itercast(*words, "--save", "data.csv").stderr
+
+
+def test_a_column_of_times_is_not_taken_for_a_misfit(seed):
+    rng = np.random.default_rng(seed)
+    X = np.column_stack([np.linspace(0, 3, 20_000), rng.normal(size=20_000)])
+    signal = X.sum(axis=1) * (X[:, 0] + 1)
+    stream = StreamingFit(intercept=True, rng=0)
+    for rows in np.split(np.arange(20_000), 50):
+        stream.update(X[rows], X[rows], signal[rows] + 0.1 * rng.normal(size=400))
+    assert stream.result().predicted_error < 1e-3
+    assert "far from the first ones" in stream.result().concerns[0]

@@ -288,3 +288,12 @@ def test_a_column_of_names_is_refused():
     frame = pd.DataFrame({"name": [f"car {i}" for i in range(32)], "weight": np.arange(32.0)})
     with pytest.raises(ValueError, match="like a name"):
         DataProblem(frame, np.arange(32.0))
+
+
+def test_codes_are_kept_as_they_are_written(itercast):
+    codes = ["1.1", "1.10", "01"] * 10
+    Path("rows.csv").write_text("code,y\n" + "".join(f"{code},{len(code)}\n" for code in codes))
+    assert itercast("tune", "rows.csv", "--categories", "code", "--save", "plan.json").returncode == 0
+    table = json.loads(itercast("train", "plan.json", "--json").stdout)["coefficients"]
+    assert [row["column"] for row in table] == ["code=01", "code=1.1", "code=1.10"]
+    assert DataProblem(pd.DataFrame({"zip": ["01", "02", "10"] * 10}), np.arange(30.0)).dimension == 3

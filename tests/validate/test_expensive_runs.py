@@ -143,3 +143,20 @@ def test_a_cluster_gives_the_same_verdict_and_progress_stays_off_standard_output
             check_theory(theory, only_here.trial, scheduler=on.scheduler_address, **options)
     assert there.to_dict() == check_theory(theory, sent, progress=True, **options).to_dict()
     assert capsys.readouterr().out == ""
+
+
+def test_stored_runs_are_judged_only_at_steps_that_the_theory_has(seed):
+    def theory_at(steps, factor):
+        return xr.Dataset({"a": ("step", factor**steps), "b": ("step", 1.0 * steps)}, {"step": steps})
+
+    def runs_at(steps):
+        rng = np.random.default_rng(seed)
+        curves = {d: 0.9**steps * rng.normal(1, d**-0.5, (200, len(steps))) for d in SIZES}
+        return {d: xr.Dataset({"a": (("trial", "step"), each)}, {"step": steps}) for d, each in curves.items()}
+
+    coarse = np.arange(0, 31, 10)
+    verdict = check_runs(theory_at(coarse, 0.9), runs_at(np.arange(31)))
+    assert (verdict.status, "do not hold the theory's b" in str(verdict)) == ("agrees", True)
+    assert check_runs(theory_at(coarse, 0.89), runs_at(np.arange(31))).departure.step == 10
+    with pytest.raises(ValueError, match="share only step 0"):
+        check_runs(theory_at(np.arange(4), 0.1), runs_at(coarse))

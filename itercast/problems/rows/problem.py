@@ -22,7 +22,7 @@ from itercast.problems.starts import Vectors, start_from
 from itercast.support.checks import Array
 
 MOST_COLUMNS = 2000
-_FILE_KEYS = "x", "z", "y", "decimal", "encoding"
+_FILE_KEYS = "x", "z", "y", "categories", "decimal", "encoding"
 _SWITCHES = "intercept", "standardise", "pilot"
 _FACTS = "rows", "columns", "sha256"  # stored beside a plan, for the reader
 
