@@ -18,7 +18,7 @@ def counted(*names: str, help: str) -> Any:
     return Option(*names, help=help, parser=count, metavar="N")
 
 
-def _run_files(files: list[Path] | None) -> list[Path] | None:
+def _run_files(files: list[Path] | None) -> list[Path]:
     """As modules that worker processes cannot import, so their classes are sent whole."""
     for file in files or []:
         module = ModuleType(f"itercast_loaded_{file.stem}")
@@ -32,7 +32,7 @@ def _run_files(files: list[Path] | None) -> list[Path] | None:
         from cloudpickle import register_pickle_by_value
 
         register_pickle_by_value(module)
-    return files
+    return files or []
 
 
 Load = Annotated[

@@ -3,7 +3,6 @@ import os
 import stat
 import subprocess
 import sys
-from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import numpy as np
@@ -75,10 +74,9 @@ def test_a_link_is_followed_and_a_mode_is_kept(itercast):
 
 def test_a_named_pipe_is_written_into(itercast):
     os.mkfifo("pipe")
-    with ThreadPoolExecutor() as pool:
-        read = pool.submit(pd.read_csv, "pipe")
-        assert itercast("predict", "--csv", "pipe").returncode == 0
-    assert (len(read.result()), Path("pipe").is_fifo()) == (101, True)
+    with open(os.open("pipe", os.O_RDONLY | os.O_NONBLOCK)) as pipe:  # so that a failure cannot hang
+        assert itercast("predict", "--steps", "5", "--csv", "pipe").returncode == 0
+        assert (len(pd.read_csv(pipe)), Path("pipe").is_fifo()) == (6, True)
 
 
 def test_standard_output_is_appended_to(tmp_path):
