@@ -9,6 +9,7 @@ from contextlib import contextmanager
 from itertools import islice
 from typing import Any, TypeAlias, TypeVar
 
+import cloudpickle
 from joblib import delayed
 
 from itercast.support.parallel import in_processes
@@ -40,7 +41,7 @@ def local_pool(processes: int) -> Pool:
         def calls() -> Iterator[Any]:
             for number, task in waiting:
                 out[number] = task
-                yield delayed(_numbered)(number, work, task)
+                yield delayed(_numbered)(number, cloudpickle.dumps((work, task)))
 
         while True:
             try:
@@ -57,7 +58,6 @@ def local_pool(processes: int) -> Pool:
 @contextmanager
 def dask_pool(address: str, describe: Callable[[Any], str]) -> Iterator[Pool]:
     try:
-        import cloudpickle
         from distributed import Client, KilledWorker, wait
     except ImportError:
         raise ValueError("a scheduler needs Dask: install itercast with its dask extra") from None
@@ -121,7 +121,7 @@ def _connection(address: str, client: Any = None) -> Iterator[None]:
 
 
 def _unpacked(parcel: bytes) -> Any:
-    """Dask's own unpacking would take the worker down if it lacked a module."""
+    """A pool's own unpacking would take the worker down if it lacked a module."""
     try:
         work, task = pickle.loads(parcel)
     except ModuleNotFoundError as error:
@@ -131,5 +131,5 @@ def _unpacked(parcel: bytes) -> Any:
     return work(task)
 
 
-def _numbered(number: int, work: Callable[[Any], Any], task: Any) -> tuple[int, Any]:
-    return number, work(task)
+def _numbered(number: int, parcel: bytes) -> tuple[int, Any]:
+    return number, _unpacked(parcel)

@@ -74,7 +74,7 @@ def test_a_link_is_followed_and_a_mode_is_kept(itercast):
 
 def test_a_named_pipe_is_written_into(itercast):
     os.mkfifo("pipe")
-    with open(os.open("pipe", os.O_RDONLY | os.O_NONBLOCK)) as pipe:  # so that a failure cannot hang
+    with os.fdopen(os.open("pipe", os.O_RDONLY | os.O_NONBLOCK)) as pipe:  # so that a failure cannot hang
         assert itercast("predict", "--steps", "5", "--csv", "pipe").returncode == 0
         assert (len(pd.read_csv(pipe)), Path("pipe").is_fifo()) == (6, True)
 
