@@ -52,7 +52,13 @@ def local_pool(processes: int) -> Pool:
                 while out:
                     yield out.popitem()[1], None
 
-    return pool
+    return pool if processes > 1 else _here
+
+
+def _here(work: Callable[[Any], Any], tasks: Iterable[Any]) -> Iterator[tuple[Any, Any]]:
+    """With no worker, nothing is copied: the user's function may hold any state."""
+    for task in tasks:
+        yield task, work(task)
 
 
 @contextmanager
