@@ -3,18 +3,19 @@
 The move is Jᵀv/ridge, where each pull vᵢ = −ℓ′(outputᵢ + (Kv)ᵢ, yᵢ) and K = JJᵀ/ridge.
 """
 
-import math
-
 import numpy as np
 
 from itercast.algorithms.linear import times
 from itercast.compiled import inline, inner, kernel
+from itercast.compiled.elementary import sigmoid
 from itercast.compiled.loops import add_multiple
 from itercast.model.losses import Loss, LossShape
 from itercast.support.checks import Array, UnconvergedError
 
 _TOLERANCE = 1e-7  # on the last sweep's change in the outputs, over all that the step changes them
 _MOST_SWEEPS = 200_000
+_MOST_NEWTON_STEPS = 100
+_LEAST_MOVE = 1e-5
 
 
 def dual_move(J: Array, output: Array, y: Array, ridge: float, loss: Loss) -> Array:
@@ -46,7 +47,10 @@ def solve_pulls(K: Array, output: Array, y: Array, loss: LossShape, v: Array) ->
         change = size = 0.0
         for i in range(len(v)):
             others = output[i] - K[i, i] * v[i]
-            new = logistic_pull(others, y[i], K[i, i]) if loss.logistic else capped_pull(-others, K[i, i], loss)
+            if loss.logistic:
+                new = y[i] * _logistic_size(y[i] * others, K[i, i])
+            else:
+                new = capped_pull(-others, K[i, i], loss)
             if new != v[i]:
                 add_multiple(new - v[i], K[i], output)
             change += K[i, i] * (new - v[i]) ** 2
@@ -65,20 +69,45 @@ def capped_pull(residual: float, gamma: float, loss: LossShape) -> float:
 
 
 @inner
-def logistic_pull(output: float, y: float, gamma: float) -> float:
-    """The same for the logistic loss, by Newton's method in the margin x = y(f + γv).
-
-    It starts at the point nearest to the inflection, from where it cannot overshoot.
-    """
-    margin = y * output
-    x = min(max(0.0, margin), margin + gamma)
-    chance = 0.0
-    for _ in range(100):
-        chance = 1 / (1 + math.exp(x))
-        slope = chance * (1 - chance)
-        move = (margin + gamma * chance - x) / (1 + gamma * slope)
+def _logistic_size(margin: float, gamma: float) -> float:
+    """|v| for the logistic loss, by Newton's method in x = y(f + γv)."""
+    x = _first_margin(margin, gamma)
+    size = 0.0
+    for _ in range(_MOST_NEWTON_STEPS):
+        move, size = _newton_step(x, margin, gamma)
         x += move
-        chance -= slope * move
-        if not abs(move) > 1e-5:
+        if not abs(move) > _LEAST_MOVE:
             break
-    return y * chance
+    return size
+
+
+@inner
+def logistic_sizes(margins: Array, gamma: Array, sizes: Array) -> None:
+    """|v| at many margins yf, with Newton's steps side by side. `sizes` holds x until the last of them."""
+    for n in range(len(sizes)):
+        sizes[n] = _first_margin(margins[n], gamma[n])
+    for _ in range(_MOST_NEWTON_STEPS):
+        moving = 0
+        for n in range(len(sizes)):
+            move = _newton_step(sizes[n], margins[n], gamma[n])[0]
+            sizes[n] += move
+            moving += 1 if move * move > _LEAST_MOVE else 0
+        if not moving:
+            break
+    for n in range(len(sizes)):
+        sizes[n] = _newton_step(sizes[n], margins[n], gamma[n])[1]
+
+
+@inline
+def _first_margin(margin: float, gamma: float) -> float:
+    """The point nearest to the inflection, from where Newton's method cannot overshoot."""
+    return min(max(0.0, margin), margin + gamma)
+
+
+@inline
+def _newton_step(x: float, margin: float, gamma: float) -> tuple[float, float]:
+    """The move of x, and |v| after it."""
+    size = sigmoid(-x)
+    slope = size * (1 - size)
+    move = (margin + gamma * size - x) / (1 + gamma * slope)
+    return move, size - slope * move

@@ -5,10 +5,11 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from itercast.algorithms.dual import capped_pull, logistic_pull, solve_pulls
+from itercast.algorithms.dual import capped_pull, solve_pulls
 from itercast.chains.lazy import Known, Matrix, add, compress, dot, draw_fresh, size_of, times, transposed_times
 from itercast.compiled import inline, inner, kernel
 from itercast.compiled.draws import fill_normal, open_stream
+from itercast.compiled.elementary import erf, sigmoid
 from itercast.compiled.lanes import WIDTH, Rows, as_rows, spread
 from itercast.compiled.solver import System, conjugate_gradients, is_resolved, iteration_limit
 from itercast.problems.outputs import Output, evaluate
@@ -145,8 +146,8 @@ def _step(job: Job, lam: float) -> bool:
     plan = job.plan
     memory = job.memory
     flat = memory.batch_flat
-    evaluate(plan.output.link, memory.u_flat, 0, plan.truths, flat[SIGNAL], memory.slopes_flat, False)
-    evaluate(plan.output.link, memory.u_flat, plan.truths, plan.width, flat[F], memory.slopes_flat, True)
+    evaluate(plan.output.link, memory.u_flat, 0, plan.truths, flat[SIGNAL], memory.slopes_flat)
+    evaluate(plan.output.link, memory.u_flat, plan.truths, plan.width, flat[F], memory.slopes_flat)
     _observe(job)
     m = memory.batch.shape[1]
     shrink = plan.decay / (lam + plan.decay) if plan.is_proximal else 0.0
@@ -173,13 +174,15 @@ def _observe(job: Job) -> None:
     toss = flat[NOISE + 2]
     for n in range(len(y)):
         y[n] = signal[n] + output.sigma * noise[n]
-    for n in range(len(y) if draws > 1 else 0):
-        is_outlier = pick[n] < job.plan.outlier_level
-        if output.loss.logistic:
-            chance = 0.5 if is_outlier else 1 / (1 + math.exp(-y[n]))
-            y[n] = 1.0 if math.erfc(toss[n] / math.sqrt(2)) / 2 < chance else -1.0
-        elif is_outlier:
-            y[n] = signal[n] + output.outlier_scale * noise[n]
+    level = job.plan.outlier_level
+    if output.loss.logistic:
+        for n in range(len(y)):
+            chance = 0.5 if pick[n] < level else sigmoid(y[n])
+            y[n] = 1.0 if (1 - erf(toss[n] / math.sqrt(2))) / 2 < chance else -1.0
+    elif output.outliers:
+        for n in range(len(y)):
+            if pick[n] < level:
+                y[n] = signal[n] + output.outlier_scale * noise[n]
 
 
 @inner
@@ -189,7 +192,7 @@ def _gradient_pulls(output: Output, flat: Array, m: int) -> None:
     y = flat[Y]
     if output.loss.logistic:
         for n in range(len(v)):
-            v[n] = logistic_pull(f[n], y[n], 0.0) / m
+            v[n] = y[n] * sigmoid(-y[n] * f[n]) / m
     else:
         for n in range(len(v)):
             v[n] = capped_pull(y[n] - f[n], 0.0, output.loss) * (1 / m)

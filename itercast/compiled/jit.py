@@ -30,6 +30,11 @@ def inline(function: Function) -> Function:
     return inner(function, forceinline=True)
 
 
+def fused(function: Function) -> Function:
+    """As `inline`, where a product and a sum may be rounded together."""
+    return inner(function, forceinline=True, fastmath={"contract"})
+
+
 def reducing(function: Function) -> Function:
     """As `inner`, for loops whose sums may be reordered, which lets LLVM vectorise them."""
     return inner(function, fastmath={"contract", "reassoc"})

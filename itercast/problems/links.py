@@ -151,7 +151,7 @@ def _series(degree: int | None, has_kinks: bool, level: int) -> tuple[Array, Arr
 
 @kernel
 def _apply(link: int, u: Array, values: Array, slopes: Array) -> None:
-    add_link(link, u, values, slopes, True)
+    add_link(link, u, values, slopes)
 
 
 @kernel
@@ -189,7 +189,7 @@ def _expand(link: int, norm: float, series: Series, scratch: Array, out: Array) 
     for j in range(count):
         u[j] = norm * series.nodes[j]
         values[j] = 0.0
-    add_link(link, u, values, slopes, series.has_kinks)
+    add_link(link, u, values, slopes)
     for n in range(terms):
         out[n] = dot(series.weights[n], values, count)
     for parity in range(2):

@@ -4,6 +4,7 @@ import math
 from typing import NamedTuple
 
 from itercast.compiled import inner
+from itercast.compiled.elementary import erf, exp
 from itercast.compiled.pointers import call_address
 from itercast.model.losses import LossShape
 from itercast.support.checks import Array
@@ -22,13 +23,13 @@ class Output(NamedTuple):
 
 
 @inner
-def evaluate(link: int, u: Array, first: int, count: int, f: Array, slopes: Array, wants_slopes: bool) -> None:
+def evaluate(link: int, u: Array, first: int, count: int, f: Array, slopes: Array) -> None:
     """From the projections u[view, first : first + count, n], fill f[n] and its gradient in slopes[view, :count, n]."""
     for n in range(len(f)):
         f[n] = 0.0
     for a in range(count):
         if len(u) == 1:
-            add_link(link, u[0, first + a], f, slopes[0, a], wants_slopes)
+            add_link(link, u[0, first + a], f, slopes[0, a])
             continue
         left, right = u[0, first + a], u[1, first + a]
         slope, slopet = slopes[0, a], slopes[1, a]
@@ -38,8 +39,8 @@ def evaluate(link: int, u: Array, first: int, count: int, f: Array, slopes: Arra
 
 
 @inner
-def add_link(link: int, u: Array, f: Array, slope: Array, wants_slope: bool) -> None:
-    """Add link(u) to f, and put its derivative in `slope`, which may be skipped if it is not wanted."""
+def add_link(link: int, u: Array, f: Array, slope: Array) -> None:
+    """Add link(u) to f, and put its derivative in `slope`."""
     if link == IDENTITY:
         for n in range(len(u)):
             f[n] += u[n]
@@ -50,12 +51,12 @@ def add_link(link: int, u: Array, f: Array, slope: Array, wants_slope: bool) -> 
             slope[n] = 2 * u[n]
     elif link == ERF:
         for n in range(len(u)):
-            f[n] += math.erf(u[n])
-        for n in range(len(u) if wants_slope else 0):
-            slope[n] = 2 / math.sqrt(math.pi) * math.exp(-u[n] * u[n])
+            x = u[n]
+            f[n] += erf(x)
+            slope[n] = 2 / math.sqrt(math.pi) * exp(-x * x)
     elif link == TANH:
         for n in range(len(u)):
-            value = 1 - 2 / (math.exp(2 * u[n]) + 1)  # several times faster than the library's
+            value = 1 - 2 / (exp(2 * u[n]) + 1)
             f[n] += value
             slope[n] = 1 - value * value
     elif link == RELU:

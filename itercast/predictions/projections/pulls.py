@@ -8,8 +8,9 @@ from typing import NamedTuple
 
 from numpy.polynomial.hermite_e import hermegauss
 
-from itercast.algorithms.dual import logistic_pull
+from itercast.algorithms.dual import logistic_sizes
 from itercast.compiled import inline, inner
+from itercast.compiled.elementary import sigmoid
 from itercast.model.losses import LossShape
 from itercast.problems.outputs import Output
 from itercast.support.checks import Array
@@ -30,26 +31,30 @@ class Points(NamedTuple):
     pull: Array
     square: Array
     bend: Array
+    scratch: Array  # two rows
 
 
 @inner
-def to_chances(model: Output, signal: Array) -> None:
+def to_chances(model: Output, at: Points) -> None:
+    signal = at.signal
+    chance = at.scratch[0]
     for n in range(len(signal)):
-        chance = 1 / (1 + math.exp(-signal[n]))
-        if model.sigma:
-            chance = 0.0
-            for i in range(len(_NOISE_NODES)):
-                chance += _NOISE_WEIGHTS[i] / (1 + math.exp(-signal[n] - model.sigma * _NOISE_NODES[i]))
-        signal[n] = (1 - model.outliers) * chance + model.outliers / 2
+        chance[n] = 0.0 if model.sigma else sigmoid(signal[n])
+    for i in range(len(_NOISE_NODES) if model.sigma else 0):
+        for n in range(len(signal)):
+            chance[n] += _NOISE_WEIGHTS[i] * sigmoid(signal[n] + model.sigma * _NOISE_NODES[i])
+    for n in range(len(signal)):
+        signal[n] = (1 - model.outliers) * chance[n] + model.outliers / 2
 
 
 @inner
-def fill_pulls(model: Output, at: Points) -> None:
-    signal, output, variance, gamma, pull, square, bend = at
+def fill_pulls(model: Output, at: Points, is_proximal: bool) -> None:
+    signal, output, variance, gamma, pull, square, bend, _ = at
     clean = 1 - model.outliers
-    if model.loss.logistic:
-        for n in range(len(pull)):
-            pull[n], square[n], bend[n] = _logistic(signal[n], output[n], variance[n], gamma[n])
+    if model.loss.logistic and is_proximal:
+        _fill_logistic_pulls(at)
+    elif model.loss.logistic:
+        _fill_logistic_gradients(at)
     elif model.loss.cap == math.inf:
         noise = clean * model.sigma**2 + model.outliers * model.outlier_scale**2
         for n in range(len(pull)):
@@ -82,22 +87,33 @@ def _capped(mean: float, variance: float, gamma: float, loss: LossShape) -> tupl
 
 
 @inner
-def _logistic(chance: float, output: float, variance: float, gamma: float) -> tuple[float, float, float]:
-    if not gamma:  # SGD
-        predicted = 1 / (1 + math.exp(-output))
-        square = chance * (1 - predicted) ** 2 + (1 - chance) * predicted**2
-        return chance - predicted, square, predicted * (1 - predicted)
-    deviation = math.sqrt(max(variance, 0.0))
-    pull = square = bend = 0.0
+def _fill_logistic_gradients(at: Points) -> None:
+    chance, output, _, _, pull, square, bend, _ = at
+    for n in range(len(pull)):
+        predicted = sigmoid(output[n])
+        pull[n] = chance[n] - predicted
+        square[n] = pull[n] ** 2 + chance[n] * (1 - chance[n])
+        bend[n] = predicted * (1 - predicted)
+
+
+@inner
+def _fill_logistic_pulls(at: Points) -> None:
+    chance, output, variance, gamma, pull, square, bend, scratch = at
+    margins = scratch[0]
+    sizes = scratch[1]
+    for n in range(len(pull)):
+        pull[n] = square[n] = bend[n] = 0.0
     for i in range(len(_NODES)):
         for y in (1.0, -1.0):
-            weight = _WEIGHTS[i] * (chance if y > 0 else 1 - chance)
-            v = logistic_pull(output + deviation * _NODES[i], y, gamma)
-            curvature = abs(v) * (1 - abs(v))
-            pull += weight * v
-            square += weight * v * v
-            bend += weight * curvature / (1 + gamma * curvature)
-    return pull, square, bend
+            for n in range(len(pull)):
+                margins[n] = y * (output[n] + math.sqrt(max(variance[n], 0.0)) * _NODES[i])
+            logistic_sizes(margins, gamma, sizes)
+            for n in range(len(pull)):
+                weight = _WEIGHTS[i] * (chance[n] if y > 0 else 1 - chance[n])
+                curvature = sizes[n] * (1 - sizes[n])
+                pull[n] += weight * y * sizes[n]
+                square[n] += weight * sizes[n] ** 2
+                bend[n] += weight * curvature / (1 + gamma[n] * curvature)
 
 
 @inline

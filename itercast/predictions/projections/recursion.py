@@ -51,8 +51,8 @@ def follow(job: Job, out: Array, stop: Array) -> int:
     """Fill `out`, until the error overflows. Returns the step whose equations did not settle, or else −1."""
     views, size, count = job.rule.points.shape
     truths, width = job.M.shape[1:]
-    rows = zeros(9, count)
-    points = Points(rows[0], rows[1], rows[2], rows[3], rows[4], rows[5], rows[6])
+    rows = zeros(11, count)
+    points = Points(rows[0], rows[1], rows[2], rows[3], rows[4], rows[5], rows[6], rows[9:])
     u = np.zeros((views, size, count))
     slopes = np.zeros((views, size, count))
     work = Work(np.zeros((views, size, size)), u, slopes, rows[7], points, rows[8])
@@ -109,12 +109,12 @@ def _evaluate(job: Job, work: Work) -> float:
             for j in range(size):
                 add_multiple(projections[a, j], job.rule.points[view, j], work.u[view, a])
     signal = work.points.signal
-    evaluate(job.model.link, work.u, 0, truths, signal, work.slopes, False)
-    evaluate(job.model.link, work.u, truths, width, work.f, work.slopes, True)
+    evaluate(job.model.link, work.u, 0, truths, signal, work.slopes)
+    evaluate(job.model.link, work.u, truths, width, work.f, work.slopes)
     for n in range(count):
         work.weighted[n] = (work.f[n] - signal[n]) ** 2
     if job.model.loss.logistic:
-        to_chances(job.model, signal)
+        to_chances(job.model, work.points)
     return dot(work.weighted, job.rule.weights, count)
 
 
@@ -139,7 +139,7 @@ def _average(job: Job, work: Work, x: Array, stepping: Stepping, out: Array) -> 
             for c in range(width):
                 _add_product(T[a, c], phi[a], phi[c], at.gamma)
                 _add_product(S[a, c], phi[a], phi[c], at.variance)
-    fill_pulls(job.model, at)
+    fill_pulls(job.model, at, job.is_proximal)
     for view in range(views):
         V, b, Z = _means(job, out, view)
         phi = work.slopes[view]

@@ -1,0 +1,71 @@
+"""exp and erf by arithmetic alone, so that a loop around them is vectorised. A call to the C library forbids that."""
+
+import math
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.polynomial import Chebyshev, Polynomial
+
+from itercast.compiled.jit import fused
+
+_ROUNDER = 1.5 * 2**52 + 1023  # adding it leaves the nearest whole number in the low bits, with an exponent's bias
+_LOG_2_HIGH = float(np.float32(math.log(2)))  # short enough that its multiples are exact
+_LOG_2_LOW = -1.904654299957768e-09  # the rest of ln 2
+_LARGEST = 708.0
+_FLAT = 6.0  # erf is 1 from here on
+
+
+class Series(NamedTuple):
+    """A polynomial's coefficients, highest first. LLVM unrolls two short halves, and would not unroll the whole."""
+
+    even: tuple[float, ...]
+    odd: tuple[float, ...]
+
+
+def _series(coefficients: Any) -> Series:
+    return Series(tuple(coefficients[0::2][::-1]), tuple(coefficients[1::2][::-1]))
+
+
+def _erf_factor(z: float) -> float:
+    """The q in erf(x) = 1 − exp(−x²)(1 − tq), where t = x/(x + 3) and z = 1 − 3t. z is from −1 to 1."""
+    t = (1 - z) / 3
+    x = 3 * t / (1 - t)
+    return (1 - math.exp(x * x) * math.erfc(x)) / t
+
+
+_EXP = _series([1 / math.factorial(k) for k in range(14)])
+_ERF_FACTOR = _series(Chebyshev.interpolate(np.vectorize(_erf_factor), 17).convert(kind=Polynomial).coef)
+
+
+@fused
+def exp(x: float) -> float:
+    """It is 0 below −708, and infinite above 708."""
+    rounded = np.float64(x * (1 / math.log(2)) + _ROUNDER)
+    k = rounded - _ROUNDER
+    power_of_two = np.int64(rounded.view(np.int64) << 52).view(np.float64)
+    value = _polynomial(_EXP, x - k * _LOG_2_HIGH - k * _LOG_2_LOW) * float(power_of_two)
+    return 0.0 if x < -_LARGEST else math.inf if x > _LARGEST else value
+
+
+@fused
+def sigmoid(x: float) -> float:
+    return 1 / (1 + exp(-x))
+
+
+@fused
+def erf(x: float) -> float:
+    """To within 10⁻¹⁴, and exactly 0 at 0."""
+    size = _FLAT if abs(x) > _FLAT else abs(x)
+    t = size / (size + 3)
+    bell = exp(-x * x)
+    return math.copysign(1 - bell + bell * t * _polynomial(_ERF_FACTOR, 1 - 3 * t), x)
+
+
+@fused
+def _polynomial(series: Series, x: float) -> float:
+    even = series.even[0]
+    odd = series.odd[0]
+    for k in range(1, len(series.even)):
+        even = even * (x * x) + series.even[k]
+        odd = odd * (x * x) + series.odd[k]
+    return even + x * odd
