@@ -54,11 +54,13 @@ class RowMoments:
         return size * np.concatenate([np.vecdot(U @ matrix, U) for U, _ in self._blocks()], dtype=float)  # type: ignore[no-any-return]
 
     def weighted(self, weights: Array) -> Array:
-        """E[w·aaᵀ]."""
-        size = np.abs(weights).max() + 1e-300
-        weights = (weights / size).astype(self._white.dtype)
-        total = sum(((U.T * weights[part]) @ U).astype(float) for U, part in self._blocks())
-        return total * (size / len(weights)) * np.outer(self.roots, self.roots)  # type: ignore[no-any-return]
+        """E[w·aaᵀ]. Weights that are not negative allow a symmetric product, at half the work, and E[aaᵀ] is known."""
+        shift = min(weights.min(), 0)
+        size = weights.max() - shift + 1e-300
+        factors = np.sqrt((weights - shift) / size).astype(self._white.dtype)
+        scaled = (U * factors[part, None] for U, part in self._blocks())
+        total = sum((U.T @ U).astype(float) for U in scaled)
+        return total * (size / len(weights)) * np.outer(self.roots, self.roots) + shift * np.diag(self.h)  # type: ignore[no-any-return]
 
     def noise(self, mean: Array, covariance: Array, with_residual: bool = True) -> Array:
         """E[aaᵀ(r − aᵀe)²] for an error e with this mean and covariance."""
