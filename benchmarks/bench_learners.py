@@ -25,6 +25,8 @@ def bench_a_round(race, name, d, spectrum):
     F = F if spectrum == "spiked" else np.linalg.qr(rng.normal(size=(d, d))).Q * np.sqrt(rng.uniform(0, T / 2, d))
     learner, S = LEARNERS[name](d, T, rng=0), F @ F.T
     learner.history.add(Factor(F))
+    for _ in range(T // 2):
+        learner._scale.add(1.0)
     counts = (33, 1) if d == 2000 else (200, 200)
     rewards = list(islice(stream, counts[0]))
 
