@@ -1,10 +1,13 @@
 """Check the claims: the built-in ones, and any that have been defined since."""
 
 from collections.abc import Iterable
+from itertools import chain, groupby
 
+from itercast.predictions.theory import THEORIES
 from itercast.progress import track
+from itercast.simulate.sampler import SAMPLERS
 from itercast.support.checks import choose, probability
-from itercast.support.parallel import worker_count
+from itercast.support.parallel import in_processes, worker_count
 from itercast.support.seeds import Rng, as_seed
 from itercast.validate.claiming import DEFINED, Claim
 from itercast.validate.decision import ERROR_RATE
@@ -40,7 +43,7 @@ def verify(
     rng: a seed or a NumPy generator. By default a fresh seed, which the results record.
     thorough: add the slow claims, and use wider designs, long runs at large d, and four times the trials.
     error_rate: for all the verdicts together.
-    workers: threads, by default one for each core.
+    workers: cores to use, by default all.
 
     Returns a `Verdict` for each.
 
@@ -54,4 +57,22 @@ def verify(
     seed = as_seed(rng)
     share = probability("error_rate", error_rate) / len(chosen)
     workers = worker_count(workers)
+    has_users_code = THEORIES.outside() or SAMPLERS.outside() or not all(each.is_built_in for each in chosen)
+    if names or thorough or has_users_code or workers == 1:
+        return _checked(chosen, seed, share, thorough, workers)
+    return _checked_by_family(chosen, seed, share, workers)
+
+
+def _checked(chosen: list[Claim], seed: int, share: float, thorough: bool, workers: int) -> list[Verdict]:
     return [each.check(seed, share, thorough, workers) for each in track(chosen, len(chosen), "Checking claims")]
+
+
+def _checked_by_family(chosen: list[Claim], seed: int, share: float, workers: int) -> list[Verdict]:
+    """In several processes. Most of a first use goes to compiling, which threads cannot share."""
+    from joblib import delayed  # slow to import
+
+    families = [list(members) for _, members in groupby(chosen, lambda each: each.family)]
+    processes = min(workers, len(families))
+    calls = (delayed(_checked)(members, seed, share, False, workers // processes) for members in families)
+    label = "Checking claims (a first use also compiles)"
+    return list(chain.from_iterable(track(in_processes(processes, calls), len(families), label)))

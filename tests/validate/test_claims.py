@@ -9,7 +9,7 @@ import pytest
 from itercast.algorithms import FTCL, FTPL, MMWU, FollowTheLeader, Learner, Oja
 from itercast.algorithms.eigen.learner import Perturbed
 from itercast.simulate.rank_one import reduced
-from itercast.validate import assert_claim, claims, verify
+from itercast.validate import assert_claim, catalogue, claims, verify
 
 runs = import_module("itercast.simulate.runs")
 BUILT_IN = [name for name, each in claims().items() if each.is_built_in]
@@ -91,6 +91,14 @@ FAULTS = {
 def test_the_claim_fails_with_a_fault_planted(name, monkeypatch, seed):
     monkeypatch.setattr(*FAULTS[name])
     assert verify(name, rng=seed)[0].status == "disagrees"
+
+
+def test_families_in_two_processes_give_the_verdicts_of_one(monkeypatch, seed):
+    few = {name: claims()[name] for name in ("speed-up", "floor", "oja")}
+    monkeypatch.setattr(catalogue, "claims", lambda: few)
+    alone, apart = ([each.to_dict() for each in verify(rng=seed, workers=workers)] for workers in (1, 2))
+    assert apart == alone
+    assert [each["settings"]["claim"] for each in apart] == list(few)
 
 
 def test_an_unknown_claim_is_refused_before_any_is_checked():
