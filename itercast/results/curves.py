@@ -63,4 +63,4 @@ def summary_of(runs: xr.Dataset) -> xr.Dataset:
 
 @cache
 def versions() -> dict[str, str]:
-    return {name: version(name) for name in ("itercast", "numpy", "scipy", "numba", "statsmodels", "xarray")}
+    return {name: version(name) for name in ("itercast", "numpy", "scipy", "numba", "xarray")}

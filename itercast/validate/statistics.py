@@ -146,10 +146,8 @@ def exponents_of(y: Estimates, *factors: ArrayLike) -> tuple[Estimates, Array]:
     The fit is on the log scale, with every design point counting the same. The intervals carry the estimates' own
     errors, so they describe the best power law through the true values, whether or not those lie on one.
     """
-    from statsmodels.regression.linear_model import OLS  # slow to import, and only claims need it
-
     design = np.column_stack([np.ones(len(y.value)), *(np.log(x) for x in factors)])
     logs = y.log()
-    model = OLS(logs.value, design)
-    fitted = np.exp(model.fit().fittedvalues)
-    return Estimates.stack([logs.combine(weights) for weights in model.pinv_wexog[1:]]), fitted
+    solver = np.linalg.pinv(design)
+    fitted = np.exp(design @ solver @ logs.value)
+    return Estimates.stack([logs.combine(weights) for weights in solver[1:]]), fitted
