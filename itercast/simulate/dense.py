@@ -1,5 +1,6 @@
 """The dense engine: any method's real step on any problem's real samples. It is the judge of every other sampler."""
 
+import math
 from collections.abc import Iterator
 from typing import Any
 
@@ -43,7 +44,7 @@ class DenseEngine(Sampler):
                 for first in part[::size]:
                     self._run_block(trials, range(first, min(first + size, part.stop)), stop)
 
-        return work, 1
+        return work, min(size, math.ceil(len(trials.peak) / workers))  # whole blocks, while every worker gets one
 
     def _run_block(self, trials: Trials, block: range, stop: Array) -> None:
         problem = self.problem
