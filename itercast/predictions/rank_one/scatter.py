@@ -4,6 +4,7 @@ Short steps are merged. Steps λ₁, λ₂, … on m samples each have the drift
 1/λ = Σ 1/λᵢ on m(Σ 1/λᵢ)²/Σ 1/λᵢ² samples.
 """
 
+from collections.abc import Iterable
 from typing import NamedTuple
 
 import numpy as np
@@ -50,11 +51,11 @@ class Marks(NamedTuple):
         return Expectation(*(np.array([np.interp(step, self.step, row) for row in rows]) for rows in (offset, scatter)))
 
 
-def merged_marks(equations: Equations, setting: Setting, path: Array, resolution: float) -> Marks:
+def merged_marks(equations: Equations, setting: Setting, path: Iterable[Array], resolution: float) -> Marks:
     """At the ends of blocks, each of which moves about the share `resolution` of the way to the truth."""
     rate = 1 / np.maximum(setting.schedule, 1e-100)  # a method with no λ goes the whole way in each step
     with np.errstate(all="ignore"):
-        progress = np.fmin(rate * np.maximum(_squared_norms(path[:, :-1]).max(axis=0), 1) / resolution, 1)
+        progress = np.fmin(rate * np.maximum(_squared_norms(path).max(axis=0)[:-1], 1) / resolution, 1)
         ends = np.flatnonzero(np.diff(np.cumsum(progress) // 1, prepend=0)) + 1
         step = np.unique(np.concatenate([[0], ends, np.flatnonzero(progress == 1), [len(rate)]]))[: _MOST_BLOCKS + 1]
         total = np.add.reduceat(rate[: step[-1]], step[:-1])
@@ -64,5 +65,6 @@ def merged_marks(equations: Equations, setting: Setting, path: Array, resolution
     return Marks(step, course.out, spread_along(equations, course, course.out))
 
 
-def _squared_norms(path: Array) -> Array:
-    return path[[0, 2]] ** 2 + path[[1, 3]] ** 2  # type: ignore[no-any-return]
+def _squared_norms(path: Iterable[Array]) -> Array:
+    alpha, beta, alpha_tilde, beta_tilde, _ = path
+    return np.array([alpha**2 + beta**2, alpha_tilde**2 + beta_tilde**2])

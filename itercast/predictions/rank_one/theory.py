@@ -45,7 +45,7 @@ class RankOneTheory(Theory):
         return dict(zip(_NAMES, self.path(stop), strict=True))
 
     def band(self, curves: Curves, level: float, stop: Array = NEVER) -> Curves:
-        return band_of(*self.spread(_path_in(curves), stop), level)
+        return band_of(*self.spread(np.array([curves[name] for name in _NAMES]), stop), level)
 
     def margins(self, step: Array, descent: Array) -> Array:
         """Fitted to the offset of order 1/d that builds up over a descent."""
@@ -59,7 +59,7 @@ class RankOneTheory(Theory):
         return Marks(step, path[:, step], Spread(mean[:, step], variance[:, step])).expectation(step)
 
     def scatter(self, curves: Curves, resolution: float) -> Scatter:
-        return merged_marks(self.equations, self.setting, _path_in(curves), resolution).scatter()
+        return merged_marks(self.equations, self.setting, [curves[name] for name in _NAMES], resolution).scatter()
 
     def steering(self) -> Sweeps:
         return Sweeps(self.setting, self.equations)
@@ -105,7 +105,3 @@ def one_step_spread(problem: AbstractProblem, method: Method, start: Any) -> tup
         )
     mean, variance = theory.spread(theory.path())
     return mean[:, 1], np.sqrt(variance[:, 1])
-
-
-def _path_in(curves: Curves) -> Array:
-    return np.array([curves[name] for name in _NAMES])
