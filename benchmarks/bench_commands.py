@@ -1,8 +1,10 @@
 import io
 import os
+import shutil
 from pathlib import Path
 
 import numpy as np
+import pandas as pd
 import pytest
 from matplotlib.figure import Figure
 
@@ -15,26 +17,54 @@ from itercast.validate import check_theory, compare, theory
 STUDY = Path(__file__).parents[1] / "reports/step-size.toml"
 
 
-@pytest.mark.parametrize(
-    "command",
-    ["--help", "predict", "simulate", "compare", "tune", "methods", "fit data.npz", "eigen", f"run {STUDY}", "verify"],
-)
-def bench_cold_and_warm(note, tmp_path, command):
-    def time(folder):
-        (tmp_path / folder).mkdir()
-        np.savez(
-            tmp_path / folder / "data",
-            **dict(zip("XZy", planted(np.random.default_rng(0), 5000, 30, 30, 0.1), strict=False)),
-        )
-        code = f"import sys\nfrom itercast.cli import program\nsys.argv[1:] = {command.split(' ', 1)}\nprogram()"
-        return in_own_process(
-            code, cwd=tmp_path / folder, env=os.environ | {"NUMBA_CACHE_DIR": str(tmp_path / "compiled")}
-        )[0]
+COMMANDS = {  # each with any that must run before it
+    "--help": "",
+    "predict": "",
+    "simulate": "",
+    "compare": "",
+    "tune": "",
+    "methods": "",
+    "compare --spectrum 1": "",
+    "compare --link erf": "",
+    "tune --link square --method sgd": "",
+    "tune data.csv --y y": "",
+    "train plan.json": "tune data.csv --y y --save plan.json",
+    "fit data.npz": "",
+    "apply fit.csv data.npz": "fit data.npz --save fit.csv",
+    "check theory.npy 100=small.npy 400=large.npy": "",
+    "eigen": "",
+    "run step-size.toml": "",
+    "report results": "run step-size.toml --out results",
+    "verify": "",
+}
 
-    note(
-        f"`itercast {command.replace(str(STUDY), STUDY.name)}`: first use, and after",
-        f"{time('cold'):.1f} s, {min(time('a'), time('b')):.1f} s",
-    )
+
+def write_inputs(folder):
+    rng = np.random.default_rng(0)
+    X, Z, y, _ = planted(rng, 5000, 30, 30, 0.1)
+    np.savez(folder / "data", X=X, Z=Z, y=y)
+    pd.DataFrame(X).add_prefix("x").assign(y=y + X.sum(axis=1)).to_csv(folder / "data.csv", index=False)
+    np.save(folder / "theory", np.ones(50))
+    for name in ("small", "large"):
+        np.save(folder / name, rng.normal(1, 0.01, (1000, 50)))
+    shutil.copy(STUDY, folder)
+
+
+@pytest.mark.parametrize("command", COMMANDS)
+def bench_cold_and_warm(note, tmp_path, command):
+    def run(words, folder, **variables):
+        code = f"import sys\nfrom itercast.cli import program\nsys.argv[1:] = {words.split()}\nprogram()"
+        return in_own_process(code, cwd=folder, env=os.environ | variables)[0]
+
+    def time(folder):
+        folder.mkdir()
+        write_inputs(folder)
+        if COMMANDS[command]:
+            run(COMMANDS[command], folder)
+        return run(command, folder, NUMBA_CACHE_DIR=str(tmp_path / "compiled"))
+
+    cold, *warm = (time(tmp_path / name) for name in "abc")
+    note(f"`itercast {command}`: first use, and after", f"{cold:.1f} s, {min(warm):.1f} s")
 
 
 def bench_drawing(race, tmp_path):

@@ -10,6 +10,7 @@ import scipy.linalg  # noqa: F401 (so that its BLAS is loaded before the limit i
 from threadpoolctl import threadpool_limits
 
 RATIOS, FIGURES = [], []
+os.environ.pop("PYTHONDONTWRITEBYTECODE", None)  # commands are timed as installed, with their bytecode
 
 
 def seconds(call):
