@@ -1,5 +1,6 @@
 """The evidence on whether a recursion tracks some runs."""
 
+from collections.abc import Mapping
 from dataclasses import replace
 from typing import NamedTuple
 
@@ -94,6 +95,26 @@ def tracking(
     return Evidence(findings, _summary(findings, len(runs.diverged)), panels, notes, doubt, refuted)
 
 
+def all_tracking(parts: Mapping[str, Evidence], preposition: str, opening: str) -> Evidence:
+    """The evidence of several settings as one. Each is named by its key, and the summary begins with `opening`."""
+    findings = [
+        replace(finding, measure=f"{finding.measure} {preposition} {name}")
+        for name, part in parts.items()
+        for finding in part.findings
+    ]
+    return Evidence(
+        findings,
+        f"{opening}, using at most {_share_of_margin(findings):.0%} of the margin.",
+        lambda: [replace(part.panels()[0], title=name) for name, part in parts.items()],
+        doubt=next((part.doubt for part in parts.values() if part.doubt), ""),
+        refuted=next((part.refuted for part in parts.values() if part.refuted), None),
+    )
+
+
+def _share_of_margin(findings: list[Finding]) -> float:
+    return float(max(np.max(np.abs(each.estimates.value) / each.widest(), initial=0) for each in findings))
+
+
 def _margins(prediction: Prediction, runs: Runs, margin: float | None, gaussian: bool, resolvable: bool) -> Margins:
     curves, theory, expectation = prediction
     zeros = np.zeros((len(theory.problem.quantities), len(runs.step)))
@@ -153,7 +174,7 @@ def _summary(findings: list[Finding], trials: int) -> str:
     if not len(error.places):
         return ""
     i = int(np.argmax(np.abs(error.estimates.value)))
-    used = max(np.max(np.abs(each.estimates.value) / each.widest(), initial=0) for each in findings)
+    used = _share_of_margin(findings)
     gap = error.estimates.value[i]
     margin = error.widest()[i]
     return (

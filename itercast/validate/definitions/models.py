@@ -10,7 +10,7 @@ from itercast.problems import DataProblem, IndexModel, Problem, RandomStart, Sta
 from itercast.validate.claiming import claim
 from itercast.validate.evidence import Evidence
 from itercast.validate.lab import Lab
-from itercast.validate.trajectory import predicted, tracking
+from itercast.validate.trajectory import all_tracking, predicted, tracking
 
 FAMILY = "Correlated features, real rows and other models"
 START = State.from_overlap(0.7)
@@ -18,16 +18,8 @@ START = State.from_overlap(0.7)
 
 def _tracks(lab: Lab, n: int, *settings: Setting) -> Evidence:
     parts = {str(each.method): tracking(predicted(each), lab.runs(each, n)) for each in settings}
-    findings = [replace(f, measure=f"{f.measure} for {name}") for name, part in parts.items() for f in part.findings]
-    used = max(np.max(np.abs(finding.estimates.value) / finding.widest()) for finding in findings)
-    return Evidence(
-        findings,
-        f"The runs follow the theory at every step, using at most {used:.0%} of the margin.",
-        lambda: [replace(part.panels()[0], title=name) for name, part in parts.items()],
-        notes=[f"Problem: {settings[0].problem}."],
-        doubt=next((part.doubt for part in parts.values() if part.doubt), ""),
-        refuted=next((part.refuted for part in parts.values() if part.refuted), None),
-    )
+    evidence = all_tracking(parts, "for", "The runs follow the theory at every step")
+    return replace(evidence, notes=[f"Problem: {settings[0].problem}."])
 
 
 @claim("The theory holds for correlated features", trials=512, family=FAMILY)

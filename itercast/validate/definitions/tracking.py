@@ -30,14 +30,7 @@ def _tracks(lab: Lab, n: int, setting: Setting, resolvable: bool = False) -> Evi
 
 def _all_track(lab: Lab, n: int, settings: list[Setting]) -> Evidence:
     parts = {f"d = {setting.problem.dimension:,}": _tracks(lab, n, setting, resolvable=True) for setting in settings}
-    findings = [replace(f, measure=f"{f.measure} at {label}") for label, part in parts.items() for f in part.findings]
-    used = max(np.max(np.abs(f.estimates.value) / f.widest()) for f in findings)
-    return Evidence(
-        findings,
-        f"Whole runs follow the recursion in every quantity, using at most {used:.0%} of the margin.",
-        lambda: [replace(part.panels()[0], title=label) for label, part in parts.items()],
-        refuted=next((part.refuted for part in parts.values() if part.refuted), None),
-    )
+    return trajectory.all_tracking(parts, "at", "Whole runs follow the recursion in every quantity")
 
 
 @claim("The recursion tracks the runs", trials=2048, family=FAMILY)
