@@ -24,8 +24,8 @@ def _tracks(lab: Lab, n: int, *settings: Setting) -> Evidence:
 
 @claim("The theory holds for correlated features", trials=512, family=FAMILY)
 def spectrum(lab: Lab, n: int) -> Evidence:
-    """For rank-one sensing with eigenvalues ∝ 1/j at d = 200 and σ = 0.1, the runs' mean squared error is within 5% of
-    the recursion at each step, for prox-linear and for SGD."""
+    """For rank-one sensing with eigenvalues ∝ 1/j at d = 200 and σ = 0.1, the runs' mean squared error lies within
+    `compare`'s default margin of the recursion, for prox-linear and for SGD. It grows from 5% to under 7.5%."""
     problem = Problem(200, 0.1, spectrum=1)
     return _tracks(lab, n, Setting(problem, ProxLinear(32, 30), START, 40), Setting(problem, SGD(32, 120), START, 150))
 
@@ -33,7 +33,7 @@ def spectrum(lab: Lab, n: int) -> Evidence:
 @claim("It holds on rows that are far from normal", trials=1024, family=FAMILY)
 def rows(lab: Lab, n: int) -> Evidence:
     """For least squares on 500 made-up rows of 12 skewed, correlated columns with uneven noise, the runs' mean squared
-    error is within 10% of the theory for SGD with momentum, and within 25% for prox-linear."""
+    error is within 15% of the theory for SGD with momentum, and within 25% for prox-linear."""
     rng = np.random.default_rng(0)
     X = np.exp(rng.standard_normal((500, 12)) @ np.triu(np.ones((12, 12))) / 6)
     y = X @ rng.standard_normal(12) + X[:, 0] * rng.standard_normal(500)
