@@ -27,8 +27,8 @@ from itercast.support.checks import Array, fits_in_memory, require_memory
 _TOLERANCE = 0.01  # of the statistical error, that a solve may leave
 _FEW = 64  # coefficients, up to which the whole sandwich costs little more than a solve
 _SANDWICH_FLOPS = 5e11  # up to which rows that are not ordinary get it all the same
-_RESTARTS = 30
-_AGREEING = 10  # the most, and the number that must find the best to stop sooner
+_RESTARTS = 30  # at most
+_AGREEING = 10  # of them must find the best, to stop sooner
 _RESTART_NUMBERS = 4e9  # read by all the restarts together
 
 

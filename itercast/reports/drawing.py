@@ -73,7 +73,7 @@ def render(panel: Panel, format: str) -> bytes:
         figure = Figure(figsize=(4.3, 3.2))
         ax = figure.add_axes((0.195, 0.14, 0.765, 0.77))
         draw(panel, ax)
-        add_legend(ax, filled=any(series.kind == "band" and series.group < 0 for series in panel.series))
+        add_legend(ax, panel.series)
         buffer = io.BytesIO()
         figure.savefig(buffer, format=format, dpi=300, metadata=FORMATS[format])
     return buffer.getvalue()
@@ -105,13 +105,14 @@ def draw(panel: Panel, ax: Axes, colours: Sequence[Any] = COLOURS) -> None:
         ax.set_xticks([])
 
 
-def add_legend(ax: Axes, filled: bool = False) -> None:
+def add_legend(ax: Axes, drawn: Iterable[Series] = ()) -> None:
     """For whatever is on the axes. Where no corner is likely to be free, make room above the data."""
     named = legend_entries([ax])
     if not named:
         return
     options: dict[str, Any] = {"fontsize": "small", "edgecolor": "0.8", "handlelength": 2.6}
-    if filled or len(named) > 5:
+    is_filled = any(series.kind == "band" and series.group < 0 for series in drawn)
+    if is_filled or len(named) > 5:
         columns = 2 if max(map(len, named)) <= 26 else 1
         options.update(loc="upper left", ncols=columns, fontsize="x-small", columnspacing=1, labelspacing=0.3)
         share = min(0.05 + 0.055 * math.ceil(len(named) / columns), 0.5)

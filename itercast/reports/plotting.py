@@ -92,7 +92,7 @@ def _plot_own(result: Result, ax: Any, panel: int | str) -> Axes:
         chosen = panels[whole("panel", panel, 0, len(panels) - 1)]
     axes: Axes = _axes(ax, 1, 1)[0, 0]
     draw(chosen, axes, _colours())
-    add_legend(axes, filled=any(series.kind == "band" and series.group < 0 for series in chosen.series))
+    add_legend(axes, chosen.series)
     return axes
 
 

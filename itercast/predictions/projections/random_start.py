@@ -60,9 +60,8 @@ class RandomStartTheory(ProjectionTheory):
         if not self._parts_ways:
             return {"sq_error": self._from(0.0).curves(stop)["sq_error"]}
         errors, weights = self._ensemble(stop)
-        self._geometric = np.exp(weights @ np.log(errors.clip(1e-300)))
         median = self.quantiles([0.5], stop)[0]
-        return {"sq_error": median, "sq_error_mean": weights @ errors, "sq_error_geometric": self._geometric}
+        return {"sq_error": median, "sq_error_mean": weights @ errors, "sq_error_geometric": self._geometric()}
 
     def quantiles(self, shares: Sequence[float], stop: Array = NEVER) -> Array:
         """For each share, the error of the run that so many others are ahead of."""
@@ -76,8 +75,7 @@ class RandomStartTheory(ProjectionTheory):
         usual = super().margins(step, descent)
         if not self._parts_ways:
             return usual
-        geometric = self.curves()["sq_error_geometric"] if self._geometric is None else self._geometric
-        logs = np.log(np.fmin(geometric, 1e300))
+        logs = np.log(np.fmin(self._geometric(), 1e300))
         early, late = (np.interp(step * (1 + side * _TIMING), np.arange(len(logs)), logs) for side in (-1, 1))
         return usual + np.maximum(np.abs(early - logs[step]), np.abs(late - logs[step]))
 
@@ -99,7 +97,6 @@ class RandomStartTheory(ProjectionTheory):
             return "the steps are so long that their noise outweighs the pull away from the saddle"
         return None
 
-    _geometric: Array | None = None
     _known: tuple[Array, Array] | None = None
 
     def _ensemble(self, stop: Array) -> tuple[Array, Array]:
@@ -112,6 +109,10 @@ class RandomStartTheory(ProjectionTheory):
             weights = np.full(_SIGNED_POINTS, 1 / _SIGNED_POINTS)
             self._known = self._errors_from(np.cumsum(weights) - weights / 2, stop), weights
         return self._known
+
+    def _geometric(self) -> Array:
+        errors, weights = self._ensemble(NEVER)
+        return np.exp(weights @ np.log(errors.clip(1e-300)))  # type: ignore[no-any-return]
 
     def _errors_from(self, shares: Any, stop: Array) -> Array:
         inflation = 1.0 if self._is_drowned else self._linear.inflation

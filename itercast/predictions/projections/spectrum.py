@@ -13,6 +13,10 @@ from itercast.problems.geometry import polar
 from itercast.problems.starts import sq_error
 from itercast.support.checks import Array
 
+_UNDAMPED = Moments(
+    p=0.0, q=0.0, M101=1.0, M011=1.0, M111=1.0, M102=1.0, M012=1.0, M112=1.0, M202=3.0, M022=3.0, M212=3.0, M122=3.0
+)
+
 
 class Side(NamedTuple):
     s: Array  # each group's eigenvalue
@@ -89,24 +93,7 @@ def _resolve(job: Job, t: int, L2: float, Lt2: float, V: float, Vt: float) -> tu
     if not job.is_proximal:
         _respond(side, lam, 0.0)
         _respond(sidet, lam, 0.0)
-        return (
-            Lt2,
-            L2,
-            Moments(
-                p=0.0,
-                q=0.0,
-                M101=1.0,
-                M011=1.0,
-                M111=1.0,
-                M102=1.0,
-                M012=1.0,
-                M112=1.0,
-                M202=3.0,
-                M022=3.0,
-                M212=3.0,
-                M122=3.0,
-            ),
-        )
+        return Lt2, L2, _UNDAMPED
     V, Vt = min(V, Lt2), min(Vt, L2)
     for _ in range(500):
         tau, fall = _respond(side, lam, V)

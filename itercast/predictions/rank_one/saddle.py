@@ -19,8 +19,9 @@ from itercast.predictions.rank_one.expansions import ORDERS, expand
 from itercast.predictions.rank_one.moments import Quadrature, integrand, place_nodes, quadrature
 from itercast.support.checks import Array
 
+# Where u and p stand in x.
 _U = 3
-_P = 5  # where u and p stand in x
+_P = 5
 _NUDGE = 1e-6
 _ORDERS = np.array(ORDERS)
 _FACTORS = np.array(
@@ -120,9 +121,9 @@ def _derivatives(at: Saddle, scales: tuple[float, ...], u: Lanes, p: Lanes, work
 @inner
 def _all_moments(p: Lanes, q: Lanes, rule: Quadrature, M: Rows) -> None:
     count = len(_ORDERS)
-    xs = M[count:]
+    xs = M[count:]  # these three are scratch, for powers
     ys = M[count + 5 :]
-    ts = M[count + 10 :]  # scratch, for powers
+    ts = M[count + 10 :]
     for j in range(count):
         M[j] = spread(0.0)
     for i in range(WIDTH * place_nodes(lane(p, 0), lane(q, 0), rule)):

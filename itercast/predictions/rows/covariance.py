@@ -29,11 +29,10 @@ class Marks(NamedTuple):
     variance: Array
 
 
-def follow(
-    dynamics: GradientDynamics, momentum: float, first: Array, lam: Array, tolerance: float, stop: Array
-) -> Marks:
+def follow(dynamics: GradientDynamics, first: Array, lam: Array, tolerance: float, stop: Array) -> Marks:
     """From the error `first`. `tolerance` is the change of ln(noise) to aim at in a block. At 0 each is one step."""
     moments = dynamics.moments
+    momentum = dynamics.momentum
     d = len(first)
     mean = np.vstack([first, np.zeros(d)])
     C = np.zeros((4 if momentum else 1, d, d))

@@ -59,9 +59,8 @@ class RowsTheory(Theory):
 
     def curves(self, stop: Array = NEVER) -> Curves:
         dynamics = (ProximalDynamics if self.is_proximal else GradientDynamics)(self.moments, self.method)
-        momentum = getattr(self.method, "momentum", 0.0)
         with np.errstate(all="ignore"):  # an overflow is a result here
-            marks = self._marks = follow(dynamics, momentum, self.first_error, self.setting.schedule, TOLERANCE, stop)
+            marks = self._marks = follow(dynamics, self.first_error, self.setting.schedule, TOLERANCE, stop)
         errors = self._at_each_step(marks.mean)
         if not self.problem.is_linear:
             errors[0] = self.problem.at_start(self.setting.start)["sq_error"]
