@@ -2,6 +2,7 @@
 
 import re
 import warnings
+from collections.abc import Iterable
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -50,17 +51,24 @@ class Table:
     def sides(self, groups: list[list[int]], categories: set[int]) -> list[Any]:
         """A matrix for each group of columns, or a data frame for one that holds some of the categories."""
         sides: list[Any] = self.numbers(*([column for column in group if column not in categories] for group in groups))
+        used = [column for group in groups for column in group if column in categories]
+        levels = {column: self._levels(column, cells) for column, cells in self._as_written(used).items()}
         for i, group in enumerate(groups):
             if categories & {*group}:
                 numbers = iter(sides[i].T)
-                cells = {j: self._levels(j) if j in categories else next(numbers) for j in group}
+                cells = {j: levels[j] if j in categories else next(numbers) for j in group}
                 sides[i] = pd.DataFrame(cells).rename(columns=self.label)
         return sides
 
-    def _levels(self, column: int) -> pd.Categorical:
-        cells = self.frame[column]
-        if column not in self._text:  # codes such as 01 and 1.10 are not the numbers that they look like
-            cells = self._read(as_text=column)[1][column].loc[cells.index].str.replace(r"\.0+\s*$", "", regex=True)
+    def _as_written(self, columns: list[int]) -> dict[int, pd.Series]:
+        """Codes such as 01 and 1.10 are not the numbers that they look like, so those columns are read again."""
+        cells = {column: self.frame[column] for column in columns}
+        if codes := [column for column in cells if column not in self._text]:
+            text = self._read(as_text=codes)[1].loc[self.frame.index]
+            cells |= {column: text[column].str.replace(r"\.0+\s*$", "", regex=True) for column in codes}
+        return cells
+
+    def _levels(self, column: int, cells: pd.Series) -> pd.Categorical:
         if cells.hasnans:
             line = cells.index[cells.isna()][0]
             raise ValueError(f"line {line}, column {self.label(column)!r} is empty. Fill it in or delete the row.")
@@ -146,7 +154,7 @@ def is_words(cells: pd.Series) -> bool:
 
 
 def _read(
-    path: Path, decimal: str | None, encoding: str, header: bool | None, as_text: int | None = None
+    path: Path, decimal: str | None, encoding: str, header: bool | None, as_text: Iterable[int] = ()
 ) -> tuple[Layout, pd.DataFrame]:
     with (
         path.open(encoding=encoding, errors="replace") as file,
@@ -169,7 +177,7 @@ def _read(
                 sep=r"\s+" if layout.separator == " " else layout.separator,
                 header=None,
                 names=range(layout.width),
-                dtype=None if as_text is None else {as_text: str},
+                dtype=dict.fromkeys(as_text, str) or None,
                 decimal=layout.decimal,
                 skip_blank_lines=False,
                 skipinitialspace=True,
