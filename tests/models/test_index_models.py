@@ -141,6 +141,7 @@ def test_a_noiseless_runs_rate_of_decay_holds_down_to_1e_20(link, seed):
     [
         (IndexModel(200, sympy.sin(sympy.Symbol("t")), sigma=0.1), ProxLinear(32, 10)),
         (IndexModel(200, loss="logistic"), SGD(32, 30, weight_decay=0.01)),
+        (IndexModel(200, loss="logistic", sigma=0.5), ProxLinear(32, 15)),
         (IndexModel(200, "square", "huber", outliers=0.1), SGD(32, 200, momentum=0.5)),
         (Problem(200, 0.1, iterate_rank=2), SGD(32, 60)),
     ],
