@@ -55,10 +55,10 @@ def fit(
 
 
 def apply(
-    saved: Annotated[Path, Argument(metavar="FIT", help="The file that `itercast fit --save` wrote.")],
+    saved: Annotated[Path, Argument(metavar="FIT", help="The file that `fit --save` or `train --save` wrote.")],
     data: Data,
-    x: Annotated[str, Option("--x", help="For a fit whose columns have no names: the columns of X.")] = "x",
-    z: Annotated[str, Option("--z", help="The columns of Z, in the same way.")] = "z",
+    x: Annotated[str | None, Option("--x", help="The columns of X, for a fit whose columns have no names.")] = None,
+    z: Annotated[str | None, Option("--z", help="The columns of Z, in the same way.")] = None,
     decimal: o.Decimal = None,
     encoding: o.Encoding = "utf-8-sig",
     csv: Annotated[Path | None, Option("--csv", "--save", help="Write the predictions to this file.")] = None,
@@ -69,17 +69,14 @@ def apply(
 
     import pandas as pd
 
-    from itercast.data.reading import Wanted, read_sides
+    from itercast.data.reading import read_for_model
     from itercast.data.writing import write_csv
     from itercast.fit import read_fit
 
     Output(as_json, files=[(csv, CSV)], inputs=[saved, data])
     coefficients = read_fit(saved)
-    left, right = (
-        Wanted(picker, None if side.are_numbered else side.sources, [*side.categories])
-        for picker, side in ((x, coefficients.x), (z, coefficients.z))
-    )
-    predicted = coefficients.predict(*read_sides(data, left, right, decimal, encoding))
+    sides = read_for_model(data, coefficients.sides, x=x, z=z, decimal=decimal, encoding=encoding)
+    predicted = coefficients.predict(*sides)
     table = pd.DataFrame({"predicted": predicted})
     if csv:
         write_csv(table, csv)

@@ -88,9 +88,14 @@ def tune(
 def train(
     plan: Annotated[Path, Argument(help="What `itercast tune DATA --save` wrote.")],
     data: Annotated[Path | None, Argument(help="Rows with the same columns.", show_default="those planned on")] = None,
+    y: Annotated[str | None, Option("--y", help="The column to explain.", show_default="as planned")] = None,
+    x: Annotated[str | None, Option("--x", help="The columns of X, for a plan whose columns have no names.")] = None,
+    z: Annotated[str | None, Option("--z", help="The columns of Z, in the same way.")] = None,
+    decimal: o.Decimal = None,
+    encoding: Annotated[str | None, Option(help="A table's text encoding.", show_default="as planned")] = None,
     shuffle: o.Shuffle = False,
     seed: Annotated[int, Option("--seed", "--rng", help="Picks the rows.")] = 0,
-    save: Annotated[Path | None, Option("--save", "--csv", help="Write the coefficients to this CSV file.")] = None,
+    save: Annotated[Path | None, Option("--save", "--csv", help="Write the coefficients here, for apply.")] = None,
     as_json: o.Json = False,
 ) -> None:
     """Carry out a plan on real rows, and give the coefficients."""
@@ -100,13 +105,14 @@ def train(
     from itercast.tune.training import coefficients_from, planned_rows
 
     Output(as_json, files=[(save, CSV)], inputs=[plan, data, planned_rows(plan)])
-    table = coefficients_from(plan, data, seed, shuffle)
+    table = coefficients_from(plan, data, seed, shuffle, x=x, z=z, y=y, decimal=decimal, encoding=encoding)
     if save:
         write_csv(pd.DataFrame(table), save)
     if as_json:
         print_json({"coefficients": table})
     else:
-        print_table(table, most=24 if save else len(table))
+        shown = [{name: row[name] for name in ("side", "column", "coefficient")} for row in table]
+        print_table(shown, most=24 if save else len(table))
 
 
 @with_options

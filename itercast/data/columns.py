@@ -7,10 +7,10 @@ from collections.abc import Sequence
 from fnmatch import fnmatchcase
 from typing import TypeAlias
 
-Columns: TypeAlias = str | Sequence[str]
+Selection: TypeAlias = str | Sequence[str]
 
 
-def pick(header: list[str], role: str, wanted: Columns) -> list[int]:
+def pick(header: list[str], role: str, wanted: Selection) -> list[int]:
     """The columns that `wanted` names, whatever their case.
 
     Each item is a name, a pattern with *, or a prefix that a digit or a sign such as _ follows.

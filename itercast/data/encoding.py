@@ -18,17 +18,24 @@ MOST_LEVELS = 1000
 
 @dataclass(frozen=True)
 class Columns:
-    """One side's. A category has an entry for each of its levels, and a number has the level None."""
+    """The columns of one side of a model, X or Z, after each category has been expanded into indicators.
+
+    names: the user's column that each one comes from.
+    levels: the level that each one indicates, or None for a column of numbers.
+    by_position: whether the columns came from an array, so that they have numbers in place of names.
+    """
 
     side: str
     names: Sequence[str]
     levels: Sequence[str | None]
+    by_position: bool = False
 
     @classmethod
     def of(cls, side: str, given: Any, names: Sequence[str] | None = None) -> "Columns":
         """A data frame's names are its own, and an array's are the columns' numbers."""
         is_frame = isinstance(given, pd.DataFrame)
         width = given.shape[1] if is_frame else real_array(side, given, 2).shape[1]
+        by_position = names is None and not hasattr(given, "columns")
         if names is None:
             names = [*map(str, getattr(given, "columns", range(width)))]
         if len(names) != width:
@@ -38,7 +45,7 @@ class Columns:
             if dtype.kind == "O":
                 levels[j] = _levels(f"the column {names[j]!r} of {side}", given.iloc[:, j])
         repeated = [name for name, each in zip(names, levels, strict=True) for _ in each]
-        return cls(side, repeated, [level for each in levels for level in each])
+        return cls(side, repeated, [level for each in levels for level in each], by_position)
 
     @cached_property
     def sources(self) -> list[str]:
@@ -54,8 +61,9 @@ class Columns:
                 places.setdefault(name, []).append(j)
         return places
 
-    @cached_property
+    @property
     def are_numbered(self) -> bool:
+        """Return whether the names are just 0, 1, 2 and so on, as those of an array or an unnamed data frame are."""
         return self.sources == [*map(str, range(len(self.sources)))]
 
     @property
@@ -80,8 +88,18 @@ class Columns:
         commonest = [places[int(np.argmax(X[:, places].sum(axis=0)))] for places in self.categories.values()]
         return commonest if has_constant else commonest[1:]
 
+    def with_absent_levels_averaged(self, coefficients: Array, shares: Array) -> Array:
+        """Give each level that no row has the mean coefficient of its category's rows.
+
+        `shares` holds each column's mean, which for an indicator is the share of the rows that have its level.
+        """
+        filled = coefficients.copy()
+        for places in map(np.array, self.categories.values()):
+            filled[places[shares[places] == 0]] = shares[places] @ coefficients[places] / shares[places].sum()
+        return filled
+
     def _in_order(self, given: Any) -> Any:
-        if not hasattr(given, "columns") or self.are_numbered or [*map(str, given.columns)] == self.sources:
+        if not hasattr(given, "columns") or self.by_position or [*map(str, given.columns)] == self.sources:
             return given
         labels = {str(label): label for label in given.columns}
         if missing := [name for name in self.sources if name not in labels]:

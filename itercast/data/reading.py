@@ -11,7 +11,8 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 
-from itercast.data.columns import Columns, pick, pick_exactly
+from itercast.data.columns import Selection, pick, pick_exactly
+from itercast.data.encoding import Columns
 from itercast.data.tables import Table
 from itercast.support.checks import Array, require_memory
 
@@ -26,10 +27,10 @@ class Samples(NamedTuple):
 def read_samples(
     path: str | PathLike[str],
     *,
-    x: Columns = "x",
-    z: Columns = "z",
+    x: Selection = "x",
+    z: Selection = "z",
     y: str = "y",
-    categories: Columns | None = None,
+    categories: Selection | None = None,
     decimal: str | None = None,
     encoding: str = "utf-8-sig",
 ) -> Samples:
@@ -72,10 +73,10 @@ def _require_own_column(table: Table, y: str, ys: list[int], others: list[int]) 
 
 def read_regression(
     path: str | PathLike[str],
-    x: Columns | None = None,
-    z: Columns | None = None,
+    x: Selection | None = None,
+    z: Selection | None = None,
     y: str = "y",
-    categories: Columns | None = None,
+    categories: Selection | None = None,
     decimal: str | None = None,
     encoding: str = "utf-8-sig",
 ) -> tuple[Any, Array, Any]:
@@ -103,32 +104,48 @@ def read_regression(
         return frames[0], column[:, 0], frames[1] if zs else None
 
 
-class Wanted(NamedTuple):
-    """One side of a saved fit."""
+def read_for_model(
+    path: str | PathLike[str],
+    sides: Sequence[Columns],
+    *,
+    x: Selection | None = None,
+    z: Selection | None = None,
+    y: str | None = None,
+    decimal: str | None = None,
+    encoding: str = "utf-8-sig",
+) -> list[Any]:
+    """Read the columns that a saved fit or plan was made with: a table for each side, and then y if it is named.
 
-    picker: str  # the array's name, or the table's columns if the fit has no names for them
-    names: Sequence[str] | None
-    categories: Sequence[str]
-
-
-def read_sides(path: str | PathLike[str], x: Wanted, z: Wanted, decimal: str | None, encoding: str) -> list[Any]:
-    """X and Z for a saved fit, with their columns in its order."""
+    Columns are found by name, and a category is read as one whatever its cells look like. `x` and `z` name the arrays
+    of a NumPy file, or select a table's columns for a side that has no names. By default they are "x" and "z", except
+    that the only side of a linear model takes every column but y.
+    """
+    selections = {"X": x, "Z": z}
     with reading(path) as file:
         if file.is_dir() or file.suffix.lower() == ".npz":
-            return [_array(file, x.picker), _array(file, z.picker)]
+            names = [str(selections[side.side] or side.side) for side in sides]
+            return [_array(file, name) for name in ([*names, y] if y else names)]
         table = Table(file, decimal, encoding, header=True)
-        groups = [
-            pick(table.names, role, side.picker) if side.names is None else pick_exactly(table.names, side.names)
-            for role, side in (("X", x), ("Z", z))
-        ]
-        sides = table.sides(groups, {*pick_exactly(table.names, [*x.categories, *z.categories])})
-        return [np.asarray(side) for side in sides]
+        ys = pick(table.names, "y", y) if y else []
+        groups = []
+        for side in sides:
+            if not side.by_position:
+                groups.append(pick_exactly(table.names, side.sources))
+            elif len(sides) == 1 and x is None:
+                groups.append([i for i, name in enumerate(table.names) if name and i not in ys])
+            else:
+                groups.append(pick(table.names, side.side, selections[side.side] or side.side.lower()))
+        if y:
+            _require_own_column(table, y, ys, [column for group in groups for column in group])
+        categories = pick_exactly(table.names, [name for side in sides for name in side.categories])
+        found = table.sides([*groups, ys] if y else groups, {*categories})
+        return [np.asarray(each) for each in found]
 
 
 def read_rows(
     path: str | PathLike[str],
     *,
-    columns: Columns | None = None,
+    columns: Selection | None = None,
     header: bool | None = None,
     decimal: str | None = None,
     encoding: str = "utf-8-sig",

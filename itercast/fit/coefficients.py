@@ -34,9 +34,17 @@ class Coefficients:
     main_x: Array | None = None
     main_z: Array | None = None
 
-    def predict(self, X: ArrayLike, Z: ArrayLike) -> Array:
-        """y for new rows. The columns of data frames are matched by name."""
-        left, right = (side.encode(_as_rows(given)) for side, given in ((self.x, X), (self.z, Z)))
+    @property
+    def sides(self) -> list[Columns]:
+        """Return the columns of X, and those of Z unless the model is linear."""
+        return [self.x, self.z] if self.z.names else [self.x]
+
+    def predict(self, X: ArrayLike, Z: ArrayLike | None = None) -> Array:
+        """Predict y for new rows. The columns of data frames are matched by name. A linear model takes no Z."""
+        if (Z is None) != (not self.z.names):
+            raise ValueError("this model needs Z as well as X" if Z is None else "this model is linear: leave Z out")
+        left = self.x.encode(_as_rows(X))
+        right = np.empty((len(left), 0)) if Z is None else self.z.encode(_as_rows(Z))
         d, dt = len(self.x.names), len(self.z.names)
         if (left.shape[1], right.shape[1], len(left)) != (d, dt, len(right)):
             raise ValueError(f"X and Z must be N×{d} and N×{dt}, got {left.shape} and {right.shape}")
@@ -96,7 +104,7 @@ class Coefficients:
 
 
 def read_fit(path: str | PathLike[str]) -> Coefficients:
-    """Read what `Fit.save` or `itercast fit --save` wrote.
+    """Read what `Fit.save`, `itercast fit --save` or `itercast train --save` wrote.
 
     path: its file.
 
@@ -111,6 +119,8 @@ def read_fit(path: str | PathLike[str]) -> Coefficients:
     """
     with reading(path) as file:
         table = _read_arrays(file) if file.suffix.lower() == ".npz" else _read_table(file)
+        if {"side", "column", "coefficient"} <= set(table):
+            return _from_trained_table(table)
         if not {"vector", "column", "coefficient"} <= set(table):
             raise ValueError("it is not a saved fit, whose columns are vector, column and coefficient")
         return _from_table(table.assign(coefficient=[*map(float, table["coefficient"])]))
@@ -148,9 +158,44 @@ def _from_table(table: pd.DataFrame) -> Coefficients:
         rows = vectors[f"{letters}{numbers[0]}"]
         rows = rows.iloc[:-1] if "offset" in vectors else rows
         levels = [level or None for level in rows.get("level", [""] * len(rows))]
-        return Columns(name, rows["column"].tolist(), levels), np.column_stack([values[letters + n] for n in numbers])
+        columns = _columns(name, rows["column"].tolist(), levels)
+        return columns, np.column_stack([values[letters + n] for n in numbers])
 
     (x, mu) = side("X", "mu")
     (z, nu) = side("Z", "nu")
     offset = float(values["offset"][0]) if "offset" in values else None
     return Coefficients(x, z, mu, nu, offset, values.get("main_x"), values.get("main_z"))
+
+
+def _from_trained_table(table: pd.DataFrame) -> Coefficients:
+    """Read what `itercast train` saved, which has one vector for each side and labels an indicator as name=level."""
+    if set(table["side"]) not in ({"X"}, {"X", "Z"}):
+        raise ValueError(f"its sides are {sorted(set(table['side']))}, where a model has X, or X and Z")
+    has_intercept = table["column"].iloc[-1] == INTERCEPT
+    sides = []
+    vectors = []
+    for side, rows in table.groupby("side"):
+        vectors.append(np.array([*map(float, rows["coefficient"])]))
+        rows = rows.iloc[:-1] if has_intercept else rows
+        levels = rows["level"] if "level" in rows else _levels_in_labels(rows["column"])
+        names = [label.removesuffix(f"={level}") for label, level in zip(rows["column"], levels, strict=True)]
+        sides.append(_columns(side, names, [level or None for level in levels]))
+    if not np.isfinite(np.concatenate(vectors)).all():
+        raise ValueError("a coefficient is not a finite number")
+    if len(sides) == 2:
+        return Coefficients(
+            sides[0], sides[1], vectors[0][:, None], vectors[1][:, None], 0.0 if has_intercept else None
+        )
+    d = len(sides[0].names)
+    offset = float(vectors[0][-1]) if has_intercept else 0.0
+    return Coefficients(sides[0], Columns("Z", [], []), np.empty((d + 1, 0)), np.empty((1, 0)), offset, vectors[0][:d])
+
+
+def _levels_in_labels(labels: pd.Series) -> pd.Series:
+    """Recover the levels of format 2, which had no column for them. A category's labels share the text before =."""
+    parts = labels.str.partition("=")
+    return parts[2].where(parts[0].duplicated(keep=False), "")
+
+
+def _columns(side: str, names: list[str], levels: list[str | None]) -> Columns:
+    return Columns(side, names, levels, by_position=names == [*map(str, range(len(names)))])

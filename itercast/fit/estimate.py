@@ -151,7 +151,7 @@ class _Job:
 
     def _sample(self, model: Model) -> Block:
         """Enough rows for a start that is near the solution, and for the probes."""
-        size = model.of_rank(4).size if self.choices.rank == "auto" else model.size
+        size = model.with_rank(4).size if self.choices.rank == "auto" else model.size
         count = max(min(10 * size, 2**25 // sum(model.widths)), 4 * model.size, 4000)
         if model.size > _FEW:
             count = max(count, rows_to_probe(self.rows.count, model.size))

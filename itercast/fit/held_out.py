@@ -7,7 +7,7 @@ import numpy as np
 
 from itercast.algorithms.bilinear import Block, Data, Model, Solution, solve, spectral_start
 from itercast.algorithms.bilinear.solver import white_metric
-from itercast.algorithms.bilinear.start import grown
+from itercast.algorithms.bilinear.start import add_component
 from itercast.fit.choices import MOST_RANK, Choices
 from itercast.support.checks import Array
 
@@ -53,10 +53,12 @@ def select(model: Model, choices: Choices, data: Data, sample: Block, rng: np.ra
     folds = folds_of(sample, data.count)
     model, losses, thetas = _best_ridge(model, choices, data, sample, folds, rng)
     while choices.rank == "auto" and model.rank < min(model.most_rank, MOST_RANK):
-        larger = model.of_rank(model.rank + 1)
+        larger = model.with_rank(model.rank + 1)
         if not choices.ridge and data.count < 4 * larger.size:
             break
-        starts = [grown(model, theta, _outside(sample, fold), rng) for theta, fold in zip(thetas, folds, strict=True)]
+        starts = [
+            add_component(model, theta, _outside(sample, fold), rng) for theta, fold in zip(thetas, folds, strict=True)
+        ]
         larger, their_losses, thetas = _best_ridge(larger, choices, data, sample, folds, rng, starts)
         gains = losses - their_losses
         if not gains.mean() > 2.5 * gains.std() / math.sqrt(len(gains)) + 1e-20:

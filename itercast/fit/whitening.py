@@ -2,19 +2,20 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 from scipy import sparse
 from scipy.linalg.lapack import spotrf
 
 from itercast.algorithms.eigen.spectra import eigh
+from itercast.data.scaling import ColumnMoments, refuse_extreme_columns
 from itercast.fit.limits import LARGEST
 from itercast.fit.rows import Rows
 from itercast.support.checks import Array, require_memory
 
 NARROW = 128  # up to this width, whitening costs less than deciding whether to
-_ROUNDING = 1e-13  # of a correlation matrix's eigenvalues, and of a column's spread over its size
+_ROUNDING = 1e-13  # of a correlation matrix's eigenvalues
 
 
 @dataclass(frozen=True)
@@ -59,15 +60,9 @@ class Frame:
         return replace(self, matrix=np.hstack([self.matrix, added]), unseen=unseen)
 
 
-class _Moments(NamedTuple):
-    mean: Array
-    spread: Array  # each column's standard deviation, which is 0 if only rounding makes it vary
-    covariance: Array | None
-
-    @property
-    def scale(self) -> Array:
-        size = np.hypot(self.mean, self.spread)
-        return 1 / np.where(size > 0, size, 1)
+def _inverse_rms(moments: ColumnMoments) -> Array:
+    """Return one over each column's root mean square, or 1 for a column of zeros."""
+    return 1 / np.where(moments.rms > 0, moments.rms, 1)
 
 
 def frame_for(rows: Rows, side: int, first: Array, left_out: Sequence[int], standardise: bool) -> Frame:
@@ -86,34 +81,17 @@ def frame_for(rows: Rows, side: int, first: Array, left_out: Sequence[int], stan
     return frame
 
 
-def _moments(rows: Rows, side: int, first: Array, count: int, full: bool) -> _Moments:
-    """Of the first `count` rows. They are taken about a typical row, so that a large offset costs no digits."""
-    d = rows.widths[side]
-    typical = np.sort(first[:9, :d], axis=0)[min(len(first), 9) // 2]
-    total = np.zeros(d)
-    squares = np.zeros((d, d) if full else d)
-    with np.errstate(over="ignore", invalid="ignore"):
-        for piece in rows.pieces_of(side, count):
-            shifted = piece - typical
-            total += np.ones(len(shifted)) @ shifted
-            squares += shifted.T @ shifted if full else np.einsum("ij,ij->j", shifted, shifted)
-        shift = total / count
-        second = squares / count - (np.outer(shift, shift) if full else shift**2)
-    variance = second.diagonal() if full else second
-    _require_in_range(side, [*np.flatnonzero(~np.isfinite(variance))])
-    mean = typical + shift
-    spread = np.sqrt(variance.clip(0))
-    spread[spread < _ROUNDING * np.abs(mean)] = 0
-    if rows.adds_ones:
-        return _Moments(np.append(mean, 1), np.append(spread, 0), np.pad(second, (0, 1)) if full else None)
-    return _Moments(mean, spread, second if full else None)
+def _moments(rows: Rows, side: int, first: Array, count: int, full: bool) -> ColumnMoments:
+    """Return the moments of one side's first `count` rows, with their covariance if `full` is true."""
+    moments = ColumnMoments.of_pieces("XZ"[side], rows.pieces_of(side, count), first[:, : rows.widths[side]], full)
+    return moments.with_ones() if rows.adds_ones else moments
 
 
-def _whitened(side: int, moments: _Moments, left_out: Sequence[int], adds_ones: bool) -> tuple[Frame, bool]:
+def _whitened(side: int, moments: ColumnMoments, left_out: Sequence[int], adds_ones: bool) -> tuple[Frame, bool]:
     """The frame, and whether some combination of the user's columns hardly varies."""
     assert moments.covariance is not None
     mean = moments.mean
-    spread = moments.spread
+    spread = moments.std
     d = len(moments.mean)
     varying = np.setdiff1d(np.flatnonzero(spread), left_out, assume_unique=True)
     fixed = np.setdiff1d(np.flatnonzero(spread == 0), left_out, assume_unique=True)
@@ -127,7 +105,9 @@ def _whitened(side: int, moments: _Moments, left_out: Sequence[int], adds_ones: 
     centre = mean @ matrix
     doubtful = len(fixed) > adds_ones or values.min(initial=1) < 1e-4 * values.max(initial=0)
 
-    steady = np.hstack([np.diag(moments.scale)[:, fixed[::-1]], directions[:, ~kept]])  # an added column of ones first
+    steady = np.hstack(
+        [np.diag(_inverse_rms(moments))[:, fixed[::-1]], directions[:, ~kept]]
+    )  # an added column of ones first
     levels = mean @ steady
     levels[np.abs(levels) < 1e-7 + 1e-12 * np.abs(mean[varying] / spread[varying]).max(initial=0)] = 0
     levels[: len(fixed)] = mean @ steady[:, : len(fixed)]
@@ -137,43 +117,42 @@ def _whitened(side: int, moments: _Moments, left_out: Sequence[int], adds_ones: 
         )
         constant = steady[:, best] / levels[best]
         unseen = np.delete(steady - np.outer(constant, levels), best, axis=1)
-        return Frame(moments.scale, np.column_stack([constant, matrix - np.outer(constant, centre)]), unseen), doubtful
+        return Frame(
+            _inverse_rms(moments), np.column_stack([constant, matrix - np.outer(constant, centre)]), unseen
+        ), doubtful
     if not kept.any():
         raise ValueError(f"{'XZ'[side]} is all zeros")
     root = np.sqrt(1 + centre @ centre)  # the second moments are now I + centre·centreᵀ
     matrix -= np.outer(matrix @ centre, centre) / (root * (1 + root))
-    return Frame(moments.scale, matrix, steady), doubtful
+    return Frame(_inverse_rms(moments), matrix, steady), doubtful
 
 
-def _standardised(side: int, moments: _Moments) -> Frame:
+def _standardised(side: int, moments: ColumnMoments) -> Frame:
     """Columns of unit size, which are centred if one of them is constant."""
     mean = moments.mean
-    spread = moments.spread
+    spread = moments.std
     d = len(moments.mean)
     if not (mean.any() or spread.any()):
         raise ValueError(f"{'XZ'[side]} is all zeros")
     constants = np.flatnonzero((spread == 0) & (mean != 0))
     if not constants.size:
-        return Frame(moments.scale, sparse.diags_array(moments.scale).tocsr(), np.empty((d, 0)), only_scales=True)
+        return Frame(
+            _inverse_rms(moments), sparse.diags_array(_inverse_rms(moments)).tocsr(), np.empty((d, 0)), only_scales=True
+        )
     constant = constants[-1]
     others = np.delete(np.arange(d), constant)
-    scale = np.where(spread > 0, 1 / np.where(spread > 0, spread, 1), moments.scale)[others]
+    # A constant column keeps a coordinate, since a stream may show it to vary later.
+    scale = np.where(spread > 0, moments.standardisation(centred=True).inverse_scale, _inverse_rms(moments))[others]
     cells = np.r_[others, np.full(d, constant)], np.r_[1:d, 0:d]
     values = np.r_[scale, np.r_[1, -mean[others] * scale] / mean[constant]]
-    return Frame(moments.scale, sparse.csr_array((values, cells), shape=(d, d)), np.empty((d, 0)))
+    return Frame(_inverse_rms(moments), sparse.csr_array((values, cells), shape=(d, d)), np.empty((d, 0)))
 
 
 def _inverse_size(side: int, X: Array) -> Array:
     squares = np.einsum("ij,ij->j", X, X) / len(X)
     faint = np.flatnonzero(squares < LARGEST**-2)
-    _require_in_range(side, [*np.flatnonzero(squares > LARGEST**2), *faint[X[:, faint].any(axis=0)]])
+    refuse_extreme_columns("XZ"[side], [*np.flatnonzero(squares > LARGEST**2), *faint[X[:, faint].any(axis=0)]])
     return 1 / np.sqrt(np.where(squares > 0, squares, 1))
-
-
-def _require_in_range(side: int, columns: Sequence[int]) -> None:
-    if columns:
-        where = f"column {columns[0]} of {'XZ'[side]} (counting from 0)"
-        raise ValueError(f"{where} holds values whose squares a double cannot hold: correct or rescale it")
 
 
 def _looks_white(sample: Array, scale: Array) -> bool:

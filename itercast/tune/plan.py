@@ -36,7 +36,18 @@ def _with_whole_setting(plan: dict[str, Any]) -> dict[str, Any]:
     return plan | {"settings": settings | {"method": method, "steps": plan["steps"]}}
 
 
-MIGRATIONS = {1: _with_whole_setting}
+def _with_start_units(plan: dict[str, Any]) -> dict[str, Any]:
+    """Mark a table's start as coefficients of the prepared columns, which it was in format 2.
+
+    Format 2 did not store a table's columns and scales either, so they are still found from the file that it names.
+    """
+    settings = plan["settings"]
+    if settings["problem"].get("name") != DataProblem.name or settings["start"] is None:
+        return plan
+    return plan | {"settings": settings | {"start": settings["start"] | {"units": "prepared"}}}
+
+
+MIGRATIONS = {1: _with_whole_setting, 2: _with_start_units}
 FORMAT = len(MIGRATIONS) + 1
 
 
@@ -58,7 +69,7 @@ class Plan(Result):
 
     @property
     def setting(self) -> PlannedSetting:
-        return PlannedSetting(self.problem, self.method, self.start, self.steps)
+        return PlannedSetting(self.problem, self.method, self.start, self.steps).promising(self.sq_error)
 
     def __iter__(self) -> Any:
         return iter(self.setting)
@@ -131,7 +142,8 @@ def read_plan(path: str | PathLike[str], problem: AbstractProblem | None = None)
     """Read a plan that `Plan.to_json` or `itercast tune --save` wrote.
 
     path: its file.
-    problem: to use in place of the stored one. A plan holds no rows, so one for rows in memory needs this.
+    problem: to use in place of the stored one. A plan for a table holds its columns, levels and scales, so it can
+        `run` anywhere. It holds no rows, so to predict or simulate it needs its unchanged file, or this.
 
     Returns its `Setting`, which unpacks into the problem, the method, the start and the steps. It also has the plan's
     `learning_rates` and `run`.
@@ -142,14 +154,17 @@ def read_plan(path: str | PathLike[str], problem: AbstractProblem | None = None)
     >>> read_plan("plan.json").steps
     100
     """
-    settings = stored_settings(path)
+    plan = _stored_plan(path)
+    settings = plan["settings"]
     try:
         fields = dict(settings["problem"])
         problem = problem or problem_named(fields.pop("name", "sensing")).from_settings(fields)
         fields = dict(settings["method"])
         method = method_named(fields.pop("name")).of(**fields)
         start = problem.start_from(settings["start"])
-        return PlannedSetting(*checked_setting(problem, method, start, settings["steps"]))
+        return PlannedSetting(*checked_setting(problem, method, start, settings["steps"])).promising(
+            float(plan["sq_error"])
+        )
     except (KeyError, TypeError, AttributeError) as error:
         raise ValueError(f"{path} is not a plan as itercast saves it ({error})") from None
     except ValueError as error:
@@ -157,9 +172,15 @@ def read_plan(path: str | PathLike[str], problem: AbstractProblem | None = None)
 
 
 def stored_settings(path: str | PathLike[str]) -> dict[str, Any]:
+    """Return a saved plan's problem, method, start and steps, in JSON's types and today's format."""
+    return dict(_stored_plan(path)["settings"])
+
+
+def _stored_plan(path: str | PathLike[str]) -> dict[str, Any]:
     try:
         plan = json.loads(Path(path).read_bytes())
-        return dict(migrated(plan, plan["format"], MIGRATIONS, "it")["settings"])
+        plan = migrated(plan, plan["format"], MIGRATIONS, "it")
+        return {**plan, "settings": dict(plan["settings"])}
     except OSError as error:
         raise ValueError(f"cannot read {path}: {error.strerror}") from None
     except (ValueError, KeyError, TypeError, AttributeError) as error:

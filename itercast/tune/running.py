@@ -1,12 +1,12 @@
 """A plan's setting, which can be carried out on rows."""
 
 import logging
-from typing import Any
+import math
+from typing import Any, Self
 
 import numpy as np
 
 from itercast.model import Setting
-from itercast.predictions import predict
 from itercast.simulate import train
 from itercast.support.checks import Array
 from itercast.support.seeds import Rng, as_seed
@@ -18,7 +18,12 @@ _SURPRISE = 10.0  # times the promise
 class PlannedSetting(Setting):
     """It unpacks into the problem, the method, the start and the steps."""
 
-    __slots__ = ()
+    promise = math.inf  # This is the squared error that the plan expects at its end.
+
+    def promising(self, sq_error: float) -> Self:
+        """Record the plan's promise, which `run` compares its outcome with."""
+        self.promise = sq_error
+        return self
 
     @property
     def learning_rates(self) -> Array:
@@ -28,15 +33,18 @@ class PlannedSetting(Setting):
         return 1 / self.schedule
 
     def run(self, X: Any, y: Any, Z: Any = None, *, rng: Rng = None, shuffle: bool = False) -> Any:
-        """As `Plan.run`."""
-        coefficients, residual, excess = train(self, X, y, Z, np.random.default_rng(as_seed(rng)), shuffle)
-        if excess > max(_NOTICEABLE * residual, 1e-20 * self.problem.noise**2):
-            promise = float(predict(*self)["sq_error"][-1])
-            if excess > _SURPRISE * promise:
-                logging.getLogger(__name__).warning(
-                    "The run ended with a squared error of about %.3g, where the plan promised %.3g. If these rows are "
-                    "unlike those that it was made on, plan on them.",
-                    excess,
-                    promise,
-                )
-        return coefficients
+        """Carry out the plan on these rows, as `Plan.run` does."""
+        trained = train(self, X, y, Z, np.random.default_rng(as_seed(rng)), shuffle)
+        log = logging.getLogger(__name__)
+        for note in trained.notes:
+            log.warning("%s", note)
+        if trained.excess > max(
+            _NOTICEABLE * trained.residual, 1e-20 * trained.target_rms**2, _SURPRISE * self.promise
+        ):
+            log.warning(
+                "The run ended with a squared error of about %.3g, where the plan promised %.3g. If these rows are "
+                "unlike those that it was made on, plan on them.",
+                trained.excess,
+                self.promise,
+            )
+        return trained.coefficients

@@ -13,20 +13,23 @@ def planned_rows(plan: Path) -> Path | None:
     return Path(name) if name and Path(name).exists() else None
 
 
-def coefficients_from(plan: Path, data: Path | None, seed: int, shuffle: bool) -> list[dict[str, Any]]:
-    """A row for each coefficient. Columns are prepared as the planned rows were, or else as these are."""
+def coefficients_from(
+    plan: Path, data: Path | None, seed: int, shuffle: bool, **options: str | None
+) -> list[dict[str, Any]]:
+    """Run a saved plan on a file, and return a row for each coefficient. `options` say how to read the file."""
     stored = _stored_problem(plan)
-    given = DataProblem.from_settings(stored | {"data": data}) if data else None
-    setting = read_plan(plan, None if planned_rows(plan) else given)
+    substitute = None
+    if "prepared" not in stored and data and not planned_rows(plan):
+        # A plan of format 2 whose file is gone has only these rows to take its columns and scales from.
+        given = {name: value for name, value in options.items() if value is not None}
+        substitute = DataProblem.from_settings(stored | given | {"data": data})
+    setting = read_plan(plan, substitute)
     assert isinstance(setting.problem, DataProblem)
-    rows = given or setting.problem
-    found = setting.run(rows.X, rows.y, rows.Z, rng=seed, shuffle=shuffle)
-    sides = zip(setting.problem.table.preparations, [found] if rows.is_linear else found, strict=True)
-    return [
-        {"side": side.columns.side, "column": label, "coefficient": float(value)}
-        for side, values in sides
-        for label, value in zip(side.labels, values, strict=True)
-    ]
+    found = setting.problem.settings()
+    if not substitute and any(found[name] != stored[name] for name in ("rows", "columns")):
+        raise ValueError(f"{stored['data']} has changed, and this older plan takes its scales from there: plan again")
+    coefficients = setting.run(*setting.problem.read_more(data, **options), rng=seed, shuffle=shuffle)
+    return setting.problem.columns.table(coefficients)
 
 
 def _stored_problem(plan: Path) -> dict[str, Any]:

@@ -202,7 +202,7 @@ def test_a_saved_plan_holds_no_rows(diabetes, tmp_path):
     plan.to_json(file := tmp_path / "plan.json")
     assert read_plan(file, diabetes) == plan.setting
     with pytest.raises(ValueError, match="rows are not stored"):
-        read_plan(file)
+        predict(*read_plan(file))
 
 
 @pytest.mark.parametrize(

@@ -67,7 +67,7 @@ class Model:
         penalty[: self.offset] = 0
         return penalty
 
-    def of_rank(self, rank: int) -> "Model":
+    def with_rank(self, rank: int) -> "Model":
         return replace(self, rank=rank)
 
     def factors(self, theta: Array) -> tuple[Array, Array]:

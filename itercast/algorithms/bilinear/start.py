@@ -18,16 +18,16 @@ _LOOSE = 0.3  # tolerance, for a solve that only leads to the next
 def spectral_start(model: Model, sample: Block, rng: np.random.Generator) -> Solution:
     """A rough solution on rows in memory. Each component starts from the residuals of those before it."""
     data = Data.of(sample)
-    theta = np.zeros(model.of_rank(0).size)
+    theta = np.zeros(model.with_rank(0).size)
     for rank in range(model.rank):
-        smaller = model.of_rank(rank)
+        smaller = model.with_rank(rank)
         if smaller.size:
             theta = smaller.balanced(solve(smaller, data, theta, _LOOSE, most=30).theta)
-        theta = grown(smaller, theta, sample, rng)
+        theta = add_component(smaller, theta, sample, rng)
     return solve(model, data, theta, _LOOSE)
 
 
-def grown(model: Model, theta: Array, sample: Block, rng: np.random.Generator) -> Array:
+def add_component(model: Model, theta: Array, sample: Block, rng: np.random.Generator) -> Array:
     """θ with one more component."""
     rest = _inner(model, sample)._replace(y=sample.residual(*model.factors(theta)))
     return np.concatenate([theta, _sized(rest, *top_pair(rest, rng))])
@@ -37,7 +37,7 @@ def restarts(model: Model, sample: Block, rng: np.random.Generator) -> Iterator[
     """Solutions from other starts, without end. The loss has local minima where x and z are dependent."""
     data = Data.of(sample)
     inner = _inner(model, sample)
-    linear = model.of_rank(0)
+    linear = model.with_rank(0)
     base = solve(linear, data, np.zeros(linear.size), _LOOSE).theta if linear.size else np.empty(0)
     residual = sample.residual(*linear.factors(base))
     while True:

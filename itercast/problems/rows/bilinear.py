@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from itercast.algorithms.bilinear import Block, Data, Model, restarts, solve
-from itercast.algorithms.bilinear.start import grown
+from itercast.algorithms.bilinear.start import add_component
 from itercast.problems.rows.moments import decompose
 from itercast.support.checks import Array, UnconvergedError
 
@@ -15,13 +15,14 @@ _RESTARTS = 8
 
 
 class Pairs(NamedTuple):
-    """Each is (μ, ν) as one vector, with ‖μ‖ = ‖ν‖."""
+    """The least-squares solution and the spectral start. Each is (μ, ν) as one vector, with ‖μ‖ = ‖ν‖."""
 
     solution: Array
     spectral: Array
 
 
 def solved(X: Array, Z: Array, y: Array) -> Pairs:
+    """Solve the bilinear least-squares problem on whitened rows, from the spectral start and from random ones."""
     size = math.sqrt(np.mean(y**2))
     if not size:
         raise ValueError("y is all zeros, so there is nothing to fit")
@@ -29,7 +30,7 @@ def solved(X: Array, Z: Array, y: Array) -> Pairs:
     white = Block(maps[0].T @ X.T, maps[1].T @ Z.T, y / size, np.arange(len(y)))
     model = Model((len(white.x), len(white.z)))
     rng = np.random.default_rng(0)
-    spectral = grown(model.of_rank(0), np.empty(0), white, rng)
+    spectral = add_component(model.with_rank(0), np.empty(0), white, rng)
     found = [solve(model, Data.of(white), spectral), *islice(restarts(model, white, rng), _RESTARTS)]
     rough = min(found, key=lambda each: each.loss * (1 if each is found[0] else 1.002))
     best = solve(model, Data.of(white), model.balanced(rough.theta), tolerance=1e-8)
@@ -43,7 +44,7 @@ def solved(X: Array, Z: Array, y: Array) -> Pairs:
 
 
 def rescaled(mu: Array, nu: Array, imbalance: float) -> Array:
-    """(ρμ, ν/ρ) with this ‖μ‖² − ‖ν‖², which the steps nearly keep."""
+    """Return (ρμ, ν/ρ), with ρ chosen so that ‖μ‖² − ‖ν‖² is `imbalance`. Gradient steps nearly conserve that."""
     product = float(np.linalg.norm(mu) * np.linalg.norm(nu))
     larger = (abs(imbalance) + math.hypot(imbalance, 2 * product)) / 2
     rho = math.sqrt((larger if imbalance >= 0 else product**2 / larger) / (mu @ mu))

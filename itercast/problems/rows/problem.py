@@ -1,4 +1,4 @@
-"""The problem itself."""
+"""Least squares on a user's own table."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
@@ -11,20 +11,22 @@ import numpy as np
 from itercast.algorithms import sensing
 from itercast.algorithms.linear import times
 from itercast.data.arrays import real_array
-from itercast.data.reading import read_regression
+from itercast.data.reading import read_for_model, read_regression
 from itercast.model import AbstractProblem
 from itercast.model.fields import digest, optional
 from itercast.model.problem import Samples
 from itercast.problems.rows.bilinear import Pairs, rescaled, solved
 from itercast.problems.rows.moments import RowMoments
-from itercast.problems.rows.preparation import Preparation, checked_values
+from itercast.problems.rows.preparation import PreparedColumns, PreparedStart, checked_values
 from itercast.problems.starts import Vectors, start_from
 from itercast.support.checks import Array
 
-MOST_COLUMNS = 2000
+_SELECTIONS = "x", "z", "categories"
 _FILE_KEYS = "x", "z", "y", "categories", "decimal", "encoding"
 _SWITCHES = "intercept", "standardise", "pilot"
-_FACTS = "rows", "columns", "sha256"  # stored beside a plan, for the reader
+_FACTS = "rows", "columns", "sha256"  # These identify the rows, which are never stored.
+
+_NO_ROWS = "the rows are not stored with the plan: give them as problem=DataProblem(...), or --data FILE"
 
 # Shares of the largest stable learning rate, fitted by `python -m tools.calibrate_rows`.
 _SAFE = 0.95
@@ -43,7 +45,8 @@ class DataProblem(AbstractProblem):
     y: N numbers.
     Z: N × d̃, for the bilinear model y ≈ ⟨x, μ⟩⟨z, ν⟩.
     intercept: add a last column of ones to each side.
-    standardise: step on columns of unit variance, which are centred too if there is an intercept.
+    standardise: step on columns of unit variance, which are centred too if there is an intercept. A start's `Vectors`
+        and the coefficients that a plan returns are still in the units of the columns as they were given.
     pilot: the rows are a sample of a larger stream, for which plans are meant.
     shuffle: as for `simulate`.
     source: the file that the rows came from, which a saved plan then names.
@@ -60,7 +63,7 @@ class DataProblem(AbstractProblem):
     pilot: bool = optional(False)
     shuffle: bool = optional(False)
     source: Mapping[str, Any] | None = optional(None)
-    _table: Any = field(default=None, kw_only=True)  # `replace` hands it on, with all that has been computed
+    _table: Any = field(default=None, kw_only=True)  # A Table or a SavedTable, which `replace` hands on.
 
     name = "data"
     title = "least squares on rows"
@@ -70,42 +73,58 @@ class DataProblem(AbstractProblem):
     def __post_init__(self) -> None:
         given = self.X, self.y, self.Z, self.intercept, self.standardise
         if self._table is None or any(a is not b for a, b in zip(given, self._table.given, strict=True)):
-            sides = {"X": self.X} if self.Z is None else {"X": self.X, "Z": self.Z}
-            preparations = [Preparation.of(*side, self.intercept, self.standardise) for side in sides.items()]
-            self._set(_table=Table(given, preparations))
+            columns = PreparedColumns.of(self.X, self.Z, self.intercept)
+            matrices = columns.encode(self.X, self.Z)
+            self._set(_table=Table(given, columns.standardised_on(matrices) if self.standardise else columns, matrices))
 
     @property
     def table(self) -> "Table":
-        return self._table  # type: ignore[no-any-return]
+        """Return the prepared rows. The problem of a saved plan reads its file now, and fails if that has changed."""
+        return self._table.loaded if isinstance(self._table, SavedTable) else self._table
+
+    @property
+    def columns(self) -> PreparedColumns:
+        """Return the columns, levels and scales. They are known even where the rows are not at hand."""
+        return self._table.columns  # type: ignore[no-any-return]
 
     @property
     def is_linear(self) -> bool:
-        return self.Z is None
+        return len(self.columns.sides) == 1
 
     @property
     def dimension(self) -> int:
-        return max(self.table.widths)
+        return max(self.columns.widths)
 
     def on_rows(self, X: Any, y: Any, Z: Any, shuffle: bool) -> "DataProblem":
-        """Other rows of the same columns, prepared as these were."""
-        if (Z is None) != self.is_linear:
-            raise ValueError(f"Z must be {'left out' if self.is_linear else 'given'}, as it was for the plan")
-        table = Table((X, y, Z, self.intercept, self.standardise), self.table.preparations)
+        """Return the problem on other rows with the same columns, which are prepared as these were."""
+        matrices = self.columns.encode(X, Z)
+        table = Table((X, y, Z, self.intercept, self.standardise), self.columns.extended_to(matrices), matrices)
         return replace(self, X=X, y=y, Z=Z, shuffle=shuffle, source=None, _table=table)
 
-    def checked_start(self, start: Any) -> Vectors | None:
-        if start is not None and (not isinstance(start, Vectors) or start.truth is not None):
+    def read_more(self, path: str | Path | None, **options: str | None) -> tuple[Any, Array, Any]:
+        """Read X, y and Z (or None) from a file with this problem's columns, by default the file that it came from.
+
+        `options` are x, z, y, decimal and encoding. Those that are left out or None are as for the problem's own file.
+        """
+        source = {"y": self._table.target, **(self.source or {})}
+        source |= {name: value for name, value in {"data": path, **options}.items() if value is not None}
+        if "data" not in source:
+            raise ValueError("the plan was made on rows in memory, so give a file of rows")
+        return _read_with(self.columns, source)
+
+    def checked_start(self, start: Any) -> PreparedStart | None:
+        if start is None:
+            return None
+        if not isinstance(start, Vectors) or start.truth is not None:
             raise ValueError(f"a DataProblem's start is None, or Vectors with an iterate and no truth, got {start!r}")
-        if start is not None:
-            start.require_sizes(self.table.widths)
-            if start.iterate[0].shape[1] > 1:
-                raise ValueError(f"the iterate must have one column, got {start.iterate[0].shape[1]}")
-        return start
+        return self.columns.prepared_start(start)
 
     def first_theta(self, start: Vectors | None) -> Array:
-        if start is not None:
-            return np.concatenate(start.iterate)[:, 0]
-        return np.zeros(self.dimension) if self.is_linear else self.table.pairs.spectral
+        """Return the first iterate, as coefficients of the prepared columns."""
+        if start is None:
+            return np.zeros(self.dimension) if self.is_linear else self._table.spectral_start
+        prepared = start if isinstance(start, PreparedStart) else self.columns.prepared_start(start)
+        return np.concatenate(prepared.iterate)[:, 0]
 
     def begin(self, start: Any, rng: Any) -> tuple[Array, "Order"]:
         theta = self.first_theta(start)
@@ -155,11 +174,11 @@ class DataProblem(AbstractProblem):
         return None if self.is_linear else sensing.step(theta, samples[0], samples[1], samples[2], lam)
 
     def blocks(self) -> list[slice]:
-        d = self.table.widths[0]
+        d = self.columns.widths[0]
         return [] if self.is_linear else [slice(d), slice(d, None)]
 
     def numbers_per_sample(self, start: Any) -> float:
-        return sum(self.table.widths)
+        return sum(self.columns.widths)
 
     def usual_lam(self, m: int) -> float:
         return 4 / self.largest_rate(m, 0.0)
@@ -178,26 +197,52 @@ class DataProblem(AbstractProblem):
 
     @classmethod
     def keys(cls) -> list[str]:
-        return ["data", *_FILE_KEYS, *_SWITCHES, *_FACTS]
+        return ["data", *_FILE_KEYS, *_SWITCHES, *_FACTS, "prepared"]
 
     @classmethod
     def from_settings(cls, settings: Mapping[str, Any]) -> "DataProblem":
         if unknown := settings.keys() - set(cls.keys()):
             raise ValueError(f"{cls.title} takes no {min(unknown)}")
-        if "data" not in settings:
-            raise ValueError("the rows are not stored with it: give them as problem=DataProblem(...), or --data FILE")
-        options = {name: settings[name] for name in _FILE_KEYS if name in settings}
-        source = {"data": str(Path(settings["data"]).resolve()), **options}
+        source = {name: settings[name] for name in ("data", *_FILE_KEYS) if name in settings}
+        if "data" in source:
+            source["data"] = str(Path(source["data"]).resolve())
         switches = {name: bool(settings[name]) for name in _SWITCHES if name in settings}
+        if _keeps_saved_columns(settings):
+            return cls._from_saved(settings, source, switches)
+        if "data" not in source:
+            raise ValueError(_NO_ROWS)
+        options = {name: source[name] for name in _FILE_KEYS if name in source}
         return cls(*read_regression(settings["data"], **options), source=source, **switches)
 
+    @classmethod
+    def _from_saved(
+        cls, settings: Mapping[str, Any], source: Mapping[str, Any], switches: Mapping[str, bool]
+    ) -> "DataProblem":
+        """Return a saved plan's problem without reading its rows, or that problem on the file that overrides them."""
+        given = None, None, None, switches.get("intercept", False), switches.get("standardise", False)
+        problem = cls(None, None, source=source or None, _table=SavedTable(given, settings), **switches)
+        if not _overridden(settings):
+            return problem
+        return replace(problem.on_rows(*problem.read_more(None), shuffle=False), source=source)
+
     def settings(self, whole: bool = False) -> dict[str, Any]:
-        switches = {name: True for name in _SWITCHES if getattr(self, name)}
-        facts = {"rows": len(self.table.y), "columns": sum(self.table.widths), "sha256": self.table.digest}
-        return {"name": self.name, **(self.source or {}), **switches, **facts}
+        """Describe the problem. The `whole` description, which a plan saves, can prepare new rows without these."""
+        options = {**(self.source or {}), **{name: True for name in _SWITCHES if getattr(self, name)}}
+        settings = {"name": self.name, **options, **self._table.facts}
+        if whole:
+            settings["prepared"] = {
+                "options": options,
+                "sides": self.columns.description(),
+                "target": self._table.target,
+                "spectral_start": None if self.is_linear else self._table.spectral_start.tolist(),
+            }
+        return settings
 
     def start_from(self, stored: Any) -> Any:
-        return start_from(stored)
+        start = start_from(stored)
+        if isinstance(stored, dict) and stored.get("units") == "prepared":  # Plans of format 2 stored it so.
+            return Vectors(self.columns.to_original(np.concatenate(start.iterate)[:, 0]))
+        return start
 
     def start_columns(self, start: Any) -> dict[str, Any]:
         return {"start": "vectors" if start else "zeros" if self.is_linear else "spectral"}
@@ -208,27 +253,67 @@ class DataProblem(AbstractProblem):
         ]
 
     def __repr__(self) -> str:
-        return f"DataProblem({self}, {self.table.digest[:12]})"
+        return f"DataProblem({self}, {self._table.facts['sha256'][:12]})"
 
     def __str__(self) -> str:
         model = "least squares" if self.is_linear else "the bilinear model"
-        columns = " and ".join(f"{width:,}" for width in self.table.widths)
-        return (
-            f"{model} on {len(self.table.y):,} {'standardised ' if self.standardise else ''}rows of {columns} columns"
-        )
+        rows = f"{self._table.row_count:,} {'standardised ' if self.standardise else ''}rows"
+        return f"{model} on {rows} of {' and '.join(f'{width:,}' for width in self.columns.widths)} columns"
+
+
+def _overridden(settings: Mapping[str, Any]) -> set[str]:
+    """Return the options of a saved plan's table that a command has since given other values."""
+    saved = settings["prepared"]["options"]
+    return {name for name in ("data", *_FILE_KEYS, "intercept", "standardise") if settings.get(name) != saved.get(name)}
+
+
+def _keeps_saved_columns(settings: Mapping[str, Any]) -> bool:
+    """Return whether the settings come from a saved plan, with no option that asks for other columns or scales."""
+    return bool(settings.get("prepared")) and not _overridden(settings) & {*_SELECTIONS, "intercept", "standardise"}
+
+
+def _read_with(columns: PreparedColumns, source: Mapping[str, Any]) -> tuple[Any, Array, Any]:
+    """Read X, y and Z (or None) for these columns, from the file and with the options that `source` gives."""
+    options = {name: source[name] for name in _FILE_KEYS if name in source and name != "categories"}
+    X, *Z, y = read_for_model(source["data"], [side.columns for side in columns.sides], **options)
+    return X, y, Z[0] if Z else None
+
+
+class SavedTable:
+    """What a saved plan knows of its rows. That is enough to run on other rows, but a prediction needs the file."""
+
+    def __init__(self, given: tuple[Any, ...], settings: Mapping[str, Any]) -> None:
+        prepared = settings["prepared"]
+        self.given = given
+        self.columns = PreparedColumns.from_description(prepared["sides"])
+        self.facts = {name: settings[name] for name in _FACTS}
+        self.row_count: int = settings["rows"]
+        self.target: str = prepared["target"]
+        self.spectral_start = np.array(prepared["spectral_start"] or [], float)
+        self._source = {"y": self.target, **prepared["options"]}
+
+    @cached_property
+    def loaded(self) -> "Table":
+        """Read the planned rows from their file."""
+        if "data" not in self._source:
+            raise ValueError(_NO_ROWS)
+        X, y, Z = _read_with(self.columns, self._source)
+        table = Table((X, y, Z, *self.given[3:]), self.columns, self.columns.encode(X, Z))
+        if table.facts != self.facts:
+            raise ValueError(f"{self._source['data']} has changed since the plan was made on it: plan again")
+        return table
 
 
 class Table:
     """The prepared rows, and what is computed from them on first use."""
 
-    def __init__(self, given: tuple[Any, ...], preparations: list[Preparation]) -> None:
+    def __init__(self, given: tuple[Any, ...], columns: PreparedColumns, matrices: list[Array]) -> None:
         self.given = given
-        self.preparations = preparations
-        X, y, Z, *_ = given
-        self.widths = [len(each.labels) for each in preparations]
-        if sum(self.widths) > MOST_COLUMNS:
-            raise ValueError(f"a DataProblem takes at most {MOST_COLUMNS:,} columns, got {sum(self.widths):,}")
-        sides = [each.apply(side) for each, side in zip(preparations, (X, Z), strict=False)]
+        self.columns = columns
+        self.widths = columns.widths
+        y = given[1]
+        self.target = y.name if isinstance(getattr(y, "name", None), str) and y.name else "y"
+        sides = columns.prepare(matrices)
         self.y = checked_values("y", real_array("y", y, 1))
         self.samples = *sides, self.y
         counts = [len(array) for array in self.samples]
@@ -237,9 +322,19 @@ class Table:
         self.size = float(np.sqrt(np.mean(self.y**2)))
         self._moments: dict[float, RowMoments] = {}
 
+    @property
+    def row_count(self) -> int:
+        return len(self.y)
+
     @cached_property
-    def digest(self) -> str:
-        return digest(np.array(self.widths), *self.samples)
+    def facts(self) -> dict[str, int | str]:
+        """Return the table's size and a digest of its prepared rows."""
+        sha256 = digest(np.array(self.widths), *self.samples)
+        return {"rows": self.row_count, "columns": sum(self.widths), "sha256": sha256}
+
+    @property
+    def spectral_start(self) -> Array:
+        return self.pairs.spectral
 
     @property
     def unevenness(self) -> float:

@@ -90,28 +90,34 @@ class RowsSampler(Sampler):
 
 
 class Trained(NamedTuple):
-    coefficients: Any  # one array, or (μ, ν) for the bilinear model
-    residual: float  # the mean square
-    excess: float  # how much of that is surely more than least squares would leave
+    """The outcome of one run on a user's rows."""
+
+    coefficients: Any  # They are in the user's units: one array, or (μ, ν) for the bilinear model.
+    residual: float  # This is the mean squared residual.
+    excess: float  # This much of it is surely more than least squares would leave.
+    target_rms: float
+    notes: list[str]  # They name the columns and levels that the plan's rows or these rows say nothing about.
 
 
 def train(setting: Setting, X: Any, y: Any, Z: Any, rng: np.random.Generator, shuffle: bool) -> Trained:
-    """One run on these rows."""
+    """Run a plan's setting once on these rows. The rows that it was planned on are not needed."""
     planned = setting.problem
     if not isinstance(planned, DataProblem):
         raise ValueError(f"only a plan for a DataProblem can be run on rows, and this is for {planned}")
-    theta = planned.first_theta(setting.start)
     problem = planned.on_rows(X, y, Z, shuffle or planned.shuffle)
+    table = problem.table
+    start = problem.checked_start(setting.start)
+    first = planned.first_theta(None) if start is None else problem.first_theta(start)
     setting = setting._replace(problem=problem)
     with np.errstate(all="ignore"):
-        theta = _compiled(setting, theta, rng) if SAMPLERS.find(setting) is RowsSampler else _plain(setting, theta, rng)
-        misfit = problem.output(theta, problem.table.samples) - problem.table.y
-        first = problem.output(planned.first_theta(setting.start), problem.table.samples) - problem.table.y
-        if not misfit @ misfit <= 1e3 * (first @ first + problem.table.y @ problem.table.y):
+        theta = _compiled(setting, first, rng) if SAMPLERS.find(setting) is RowsSampler else _plain(setting, first, rng)
+        misfit = problem.output(theta, table.samples) - table.y
+        first_misfit = problem.output(first, table.samples) - table.y
+        if not misfit @ misfit <= 1e3 * (first_misfit @ first_misfit + table.y @ table.y):
             raise ValueError("the run diverged on these rows: plan on them, or on a larger pilot")
-    sides = np.split(theta, problem.table.widths[:-1])
-    restored = tuple(each.restored(side) for each, side in zip(problem.table.preparations, sides, strict=True))
-    return Trained(restored[0] if problem.is_linear else restored, np.mean(misfit**2), _excess(problem, theta, misfit))
+    coefficients, notes = problem.columns.learned(theta, table.samples[:-1], start)
+    notes += problem.columns.notes_on_extension(planned.columns)
+    return Trained(coefficients, np.mean(misfit**2), _excess(problem, theta, misfit), table.size, notes)
 
 
 def _excess(problem: DataProblem, theta: Array, misfit: Array) -> float:
