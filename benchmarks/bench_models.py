@@ -11,6 +11,7 @@ from sklearn.linear_model import SGDRegressor
 
 from benchmarks.conftest import seconds
 from itercast import SGD, DataProblem, IndexModel, PowerLaw, Problem, ProxLinear, State
+from itercast.model.landscape import landscape_of
 from itercast.predictions import predict
 from itercast.simulate import simulate
 from itercast.tune import tune
@@ -89,7 +90,7 @@ def numpy_recursion(d, m, lam, sigma, steps):
 
 
 def safe(kind, problem, m):
-    return kind.of(m).scheduled(2 * max(problem.usual_lam(m), kind.of(m).least_lam(problem)))
+    return kind.of(m).scheduled(2 * max(landscape_of(problem).usual_lam(m), kind.of(m).least_lam(problem)))
 
 
 def race_sampler(race, what, problem, method, trials, their_steps=200):
@@ -174,7 +175,7 @@ def bench_tuning_a_model(race, note, name, kind):
 def bench_rows(race, name):
     X, y = tables.table(name)
     problem = calibrate_rows.problem_of(name, standardise=True)
-    (A, _), rate = problem.table.samples, problem.largest_rate(1, 0) / 4
+    (A, _), rate = problem.table.samples, landscape_of(problem).stability_limit(1, 0) / 4
     options = {"penalty": None, "fit_intercept": False, "learning_rate": "constant", "eta0": rate, "tol": None}
     epochs = 10**6 // len(y)
     steps = epochs * len(y)

@@ -3,18 +3,19 @@
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from itercast.algorithms import SGD, AltMin, ProxLinear
-    from itercast.model import AbstractProblem, Method, Minibatch, Quantity, Setting, SteppedMethod
+    from itercast.algorithms import SGD, Adam, AltMin, GradientMethod, ProxLinear, SignSGD
+    from itercast.model import AbstractProblem, Loss, Method, Minibatch, Quantity, Setting, SteppedMethod
     from itercast.problems import DataProblem, IndexModel, PowerLaw, Problem, RandomStart, State, Vectors
 
 __all__ = [
-    "SGD", "AbstractProblem", "AltMin", "DataProblem", "IndexModel", "Method", "Minibatch", "PowerLaw",
-    "Problem", "ProxLinear", "Quantity", "RandomStart", "Setting", "State", "SteppedMethod", "Vectors",
+    "SGD", "AbstractProblem", "Adam", "AltMin", "DataProblem", "GradientMethod", "IndexModel", "Loss", "Method",
+    "Minibatch", "PowerLaw", "Problem", "ProxLinear", "Quantity", "RandomStart", "Setting", "SignSGD", "State",
+    "SteppedMethod", "Vectors",
 ]  # fmt: skip
 
 
 def __getattr__(name: str) -> Any:
-    """These load on first use, so that `itercast --help` imports no numerical library."""
+    """Load the public names on first use, so that `itercast --help` imports no numerical library."""
     if name not in __all__:
         raise AttributeError(f"module 'itercast' has no attribute {name!r}")
     from itercast import algorithms, model, problems

@@ -8,6 +8,7 @@ import numpy as np
 import xarray as xr
 
 from itercast import Problem, ProxLinear, State
+from itercast.model.landscape import landscape_of
 from itercast.predictions import predict
 from itercast.problems.geometry import moved
 from itercast.problems.starts import COORDINATES, sq_error
@@ -91,7 +92,7 @@ def random_setting(rng, least_d, most_batch, least_batch=0.0):
     problem = Problem(d, rng.choice([0, log_uniform(0.01, 1)]), rng.choice([d, int(log_uniform(least_d, 5 * least_d))]))
     smaller = min(problem.d, problem.d_tilde)
     m = round(log_uniform(max(1, least_batch * smaller), most_batch * smaller))
-    lam = problem.least_proximal_lam(m) * log_uniform(1, 20)
+    lam = landscape_of(problem).least_proximal_lam(m) * log_uniform(1, 20)
     sides = [(log_uniform(0.8, 1.25), rng.uniform(0, np.pi / 3)) for _ in range(2)]
     start = State(*(norm * f(angle) for norm, angle in sides for f in (np.cos, np.sin)))
     steps = int(np.ceil(rng.uniform(0.3, 1) * (6 * lam + 30 * problem.d_max / m)))

@@ -6,6 +6,7 @@ from itertools import product
 import numpy as np
 
 from itercast import SGD, DataProblem, ProxLinear, Vectors
+from itercast.model.landscape import landscape_of
 from itercast.predictions import predict
 from itercast.results.curves import spaced_steps
 from itercast.simulate import simulate
@@ -30,9 +31,14 @@ def ratios(problem, method, start, steps, seed, trials=1000):
 
 def curves(problem, seed):
     families = {
-        "SGD": [SGD(m, 1 / (x * problem.largest_rate(m, 0))) for m, x in product((1, 8, 64), (0.1, 0.5))],
-        "momentum": [SGD(m, 2 / problem.largest_rate(m, 0.9), momentum=0.9) for m in (1, 16)],
-        "prox-linear": [ProxLinear(m, 1 / (x * problem.largest_rate(m, 0))) for m, x in product((1, 4, 64), (0.5, 5))],
+        "SGD": [
+            SGD(m, 1 / (x * landscape_of(problem).stability_limit(m, 0))) for m, x in product((1, 8, 64), (0.1, 0.5))
+        ],
+        "momentum": [SGD(m, 2 / landscape_of(problem).stability_limit(m, 0.9), momentum=0.9) for m in (1, 16)],
+        "prox-linear": [
+            ProxLinear(m, 1 / (x * landscape_of(problem).stability_limit(m, 0)))
+            for m, x in product((1, 4, 64), (0.5, 5))
+        ],
     }
     columns, covered = [], []
     for methods in families.values():
@@ -48,7 +54,9 @@ def final_error(problem, lam, trials, seed, **options):
 
 
 def decaying(problem, share, power, steps=STEPS):
-    return np.minimum(1 / (problem.largest_rate(M, 0) * share * (1 - np.arange(steps) / steps) ** power), 1e18)
+    return np.minimum(
+        1 / (landscape_of(problem).stability_limit(M, 0) * share * (1 - np.arange(steps) / steps) ** power), 1e18
+    )
 
 
 def best_of_grid(problem, seed, steps=STEPS, **options):
@@ -88,7 +96,7 @@ def bilinear(problem, seed):
     planted = DataProblem(X, (signal / signal.std() + 0.1 * rng.standard_normal(len(X))), Z)
     theta = planted.table.pairs.solution
     start = Vectors(tuple(np.split(theta * (1 + 0.2 * rng.standard_normal(len(theta))), [X.shape[1]])))
-    limit = planted.largest_rate(M, 0)
+    limit = landscape_of(planted).stability_limit(M, 0)
     found = [
         ratios(planted, method, start, 300, seed, 200)[0] for method in (SGD(M, 4 / limit), ProxLinear(M, 1 / limit))
     ]

@@ -3,7 +3,9 @@
 from inspect import isabstract
 from typing import TYPE_CHECKING, Any
 
+from itercast.algorithms.adaptive import Adam, SignSGD
 from itercast.algorithms.alt_min import AltMin
+from itercast.algorithms.gradient_method import GradientMethod
 from itercast.algorithms.prox_linear import ProxLinear
 from itercast.algorithms.sensing import Batch
 from itercast.algorithms.sgd import SGD
@@ -29,26 +31,32 @@ __all__ = [
     "LEARNERS",
     "MMWU",
     "SGD",
+    "Adam",
     "AltMin",
     "Batch",
     "Factor",
     "FollowTheLeader",
+    "GradientMethod",
     "Learner",
     "Oja",
     "ProxLinear",
+    "SignSGD",
     "Sketch",
     "method_named",
 ]
 
+_OTHER_NAMES = {"adamw": "adam", "signsgd": "sign_sgd"}
+
 
 def method_named(name: str) -> type[Method]:
-    """A built-in method, or one whose class has been defined since."""
-    kinds = {known: kind for known, kind in KINDS.items() if not isabstract(kind)}
-    return choose("method", name.lower().replace("-", "_"), kinds)
+    """Return the class of the method with this name, which may be built in or a user's own."""
+    kinds = {known: kind for known, kind in KINDS.items() if not isabstract(kind) and kind is not GradientMethod}
+    spelt = name.lower().replace("-", "_")
+    return choose("method", _OTHER_NAMES.get(spelt, spelt), kinds)
 
 
 def __getattr__(name: str) -> Any:
-    """The learners load on first use, since they bring in much of SciPy."""
+    """Load the learners on first use, since they bring in much of SciPy."""
     if name in __all__:
         from itercast.algorithms.eigen import learners
 

@@ -9,7 +9,7 @@ from itercast.algorithms.linear import times
 from itercast.compiled import inline, inner, kernel
 from itercast.compiled.elementary import sigmoid
 from itercast.compiled.loops import add_multiple
-from itercast.model.losses import Loss, LossShape
+from itercast.model.losses import CompiledLoss, LossShape
 from itercast.support.checks import Array, UnconvergedError
 
 _TOLERANCE = 1e-7  # on the last sweep's change in the outputs, over all that the step changes them
@@ -18,8 +18,11 @@ _MOST_NEWTON_STEPS = 100
 _LEAST_MOVE = 1e-5
 
 
-def dual_move(J: Array, output: Array, y: Array, ridge: float, loss: Loss) -> Array:
+def dual_move(J: Array, output: Array, y: Array, ridge: float, loss: CompiledLoss) -> Array:
+    """Return the prox-linear move for a built-in loss, for each trial."""
     m = y.shape[-1]
+    if loss.shape.logistic:
+        y = np.where(y > 0, 1.0, -1.0)
     K = (J @ J.mT / ridge).reshape(-1, m, m)
     pulls = np.empty((len(K), m))
     if not _solve_all(K, output.reshape(-1, m).copy(), y.reshape(-1, m).copy(), loss.shape, pulls):

@@ -1,13 +1,18 @@
 """The stochastic prox-linear method."""
 
+import math
 from dataclasses import dataclass
 
-from itercast.algorithms.dual import dual_move
-from itercast.algorithms.linear import ridge_move, times
+import numpy as np
+
+from itercast.algorithms.linear import times
+from itercast.algorithms.proximal import proximal_move
 from itercast.model import AbstractProblem, Minibatch, SteppedMethod
 from itercast.model.fields import optional
-from itercast.model.losses import SQUARED
-from itercast.model.method import MAX_LAM
+from itercast.model.landscape import landscape_of
+from itercast.model.method import values_in_words
+from itercast.model.pairs import defining_class
+from itercast.model.rates import MAX_LAM
 from itercast.support.checks import Array, number
 
 
@@ -21,7 +26,7 @@ class ProxLinear(SteppedMethod):
     Pananjady prove its recursion for m ≤ d and λ ≥ C(1 + σ)d/m. They leave C open, and itercast takes ½.
 
     m: the batch size.
-    lam: the inverse step size λ, as a number or as one for each step.
+    lam: the inverse step size λ, as a number or as one for each step. Or give `learning_rate`, which is 1/λ.
     weight_decay: ρ.
 
     >>> print(ProxLinear(m=32, lam=10))
@@ -39,15 +44,37 @@ class ProxLinear(SteppedMethod):
 
     def step(self, theta: Array, batch: Minibatch, t: int) -> Array:
         lam = self.lam_at(t) + self.weight_decay
-        if not self.weight_decay and (stepped := batch.problem.ridge_step(theta, batch.samples, lam)) is not None:
-            return stepped
-        shrink = -self.weight_decay / lam * theta  # the two penalties are one, about θ + shrink
-        J = batch.jacobian(theta)
-        output = batch.output(theta) + times(J, shrink)
-        loss = batch.problem.loss_function
-        if loss == SQUARED:
-            return theta + shrink + ridge_move(J, batch.y - output, lam * self.m)
-        return theta + shrink + dual_move(J, output, batch.y, lam * self.m, loss)
+        if lam == math.inf:
+            return theta
+        problem = batch.problem
+        own_step = getattr(problem, "ridge_step", None)  # A problem may have a quicker way to a least-squares step.
+        if own_step and not self.weight_decay and (stepped := own_step(theta, batch.samples, lam)) is not None:
+            return np.asarray(stepped)
+        if t == 0:
+            _require_named_loss(theta, batch)
+        shrinkage = -self.weight_decay / lam * theta  # The two penalties are one penalty, centred on θ + shrinkage.
+        output = batch.output(theta)
+        J = batch.jacobian(theta).reshape(*theta.shape[:-1], -1, theta.shape[-1])
+        output = output + times(J, shrinkage).reshape(output.shape)
+        weights = problem.sample_weights(batch.samples)
+        return theta + shrinkage + proximal_move(J, output, batch.y, weights, lam, problem.loss_function)
 
     def least_lam(self, problem: AbstractProblem) -> float:
-        return problem.least_proximal_lam(self.m)
+        return landscape_of(problem).least_proximal_lam(self.m)
+
+    def _in_words(self, name: str, value: object) -> str:
+        return f"λ {values_in_words(self.lam)}" if name == "lam" else super()._in_words(name, value)
+
+
+def _require_named_loss(theta: Array, batch: Minibatch) -> None:
+    """Refuse a problem whose own `gradient` is not that of the loss that it names, which prox-linear would minimise."""
+    problem = batch.problem
+    if defining_class(type(problem), "gradient") is AbstractProblem:
+        return
+    own = batch.gradient(theta)
+    of_named_loss = AbstractProblem.gradient(problem, theta, batch.samples)
+    if np.linalg.norm(own - of_named_loss) > 1e-4 * np.linalg.norm(own) + 1e-12 * np.linalg.norm(theta):
+        raise ValueError(
+            f"{type(problem).__name__}.gradient is not the gradient of the {problem.loss_function.name} loss, which "
+            'prox-linear would minimise. Name the loss in the problem, as in loss = "logistic", or give it a Loss'
+        )

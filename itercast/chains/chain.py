@@ -12,6 +12,7 @@ from itercast.algorithms import ProxLinear
 from itercast.chains.steps import SLOTS, Job, Memory, Plan, Space, run
 from itercast.compiled.lanes import WIDTH, aligned
 from itercast.model import Setting
+from itercast.model.losses import CompiledLoss
 from itercast.problems import RandomStart
 from itercast.problems.designs import Design
 from itercast.problems.gaussian import Frame, roots_of
@@ -37,7 +38,8 @@ class Chain:
 
     @staticmethod
     def covers(setting: Setting) -> bool:
-        return bool(getattr(setting.problem, "design", None) == Design())
+        is_normal = getattr(setting.problem, "design", None) == Design()
+        return is_normal and isinstance(setting.problem.loss_function, CompiledLoss)
 
     def seconds(self) -> float:
         """A rough cost of one step of one trial."""

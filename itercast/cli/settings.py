@@ -15,6 +15,8 @@ from itercast.cli.options import Load, count, numbers
 if TYPE_CHECKING:
     from itercast.model import AbstractProblem, Method, Setting
 
+METHOD_NAMES = "prox_linear, sgd, adam, sign_sgd or alt_min."
+_RATES = {"lam", "learning_rate"}
 _DEFAULTS = {"d": 200, "sigma": 0.1, "m": 32, "steps": 100}
 
 
@@ -76,6 +78,8 @@ class ProblemOptions:
         given = {each.name: getattr(self, each.name) for each in fields(ProblemOptions) if each.name not in skipped}
         given = {name: _parsed(name, value) for name, value in given.items() if value is not None}
         stored = dict(self._stored.get("problem", {}))
+        if "d" in given and stored.get("d_tilde") == stored.get("d"):  # It followed from the stored d.
+            stored.pop("d_tilde", None)
         name = self.problem or stored.pop("name", None)
         kind = problem_named(name) if name else kind_taking([*given, *stored, *self.others])
         keys = kind.keys()
@@ -113,13 +117,22 @@ class ProblemOptions:
 
 @dataclass(frozen=True)
 class SettingOptions(ProblemOptions):
-    method: Annotated[str | None, _of("Method", "prox_linear, sgd or alt_min.", default="prox_linear")] = None
+    method: Annotated[str | None, _of("Method", METHOD_NAMES, default="prox_linear")] = None
     m: Annotated[int | None, _whole("Method", "Batch size.", "--m", default="32")] = None
-    lam: Annotated[
-        str | None, _of("Method", "Inverse step size λ, or one for each step with commas.", default="d(1 + σ²)/m")
+    learning_rate: Annotated[
+        str | None,
+        _of(
+            "Method",
+            "A number, one for each step with commas, or a schedule such as 'cosine(0.1, warmup=10)'.",
+            "--learning-rate",
+            "--lr",
+        ),
     ] = None
-    momentum: Annotated[float | None, _of("Method", "For SGD.")] = None
-    weight_decay: Annotated[float | None, _of("Method", "For SGD and prox-linear.")] = None
+    lam: Annotated[str | None, _of("Method", "Or the inverse λ of the learning rate.", default="d(1 + σ²)/m")] = None
+    momentum: Annotated[float | None, _of("Method", "For SGD and signSGD.")] = None
+    weight_decay: Annotated[float | None, _of("Method", "For any method with a learning rate.")] = None
+    clip: Annotated[float | None, _of("Method", "Shorten each gradient to at most this norm.")] = None
+    average: Annotated[float | None, _of("Method", "Measure a moving average of the iterates, with this decay.")] = None
     steps: Annotated[int | None, _whole("Method", "Number of steps.", default="100")] = None
     plan: Annotated[Path | None, _of("Method", "Take the settings from a saved plan. Others override them.")] = None
 
@@ -132,13 +145,14 @@ class SettingOptions(ProblemOptions):
 
         stored = dict(self._stored.get("method", {}))
         name = stored.pop("name", "prox_linear")
-        given = {"m": self.m, "momentum": self.momentum, "weight_decay": self.weight_decay}
-        given["lam"] = None if self.lam is None else _one_or_all(numbers("lam", self.lam))
-        values: dict[str, Any] = (
-            {"m": _DEFAULTS["m"]} | stored | {name: value for name, value in given.items() if value is not None}
-        )
+        given = {name: getattr(self, name) for name in ("m", "momentum", "weight_decay", "clip", "average")}
+        given |= {"lam": _parsed("lam", self.lam), "learning_rate": _parsed("learning_rate", self.learning_rate)}
+        given = {name: value for name, value in given.items() if value is not None}
+        if given.keys() & _RATES:
+            stored = {name: value for name, value in stored.items() if name not in _RATES}
+        values: dict[str, Any] = {"m": _DEFAULTS["m"]} | stored | given
         method = self.method_of(self.method or name, **values)
-        if "lam" not in values:
+        if not values.keys() & _RATES:
             method = method.usual(self.built_problem)
         steps = self._stored.get("steps", _DEFAULTS["steps"]) if self.steps is None else self.steps
         return checked_setting(self.built_problem, method, self.built_start, steps)
@@ -171,14 +185,17 @@ def with_options(command: Callable[..., Any]) -> Callable[..., Any]:
 
 
 def _parsed(name: str, value: Any) -> Any:
+    """Turn the text of an option into the value that the library takes."""
     if name == "data":
         return str(value)
-    if name not in ("start", "spectrum", "spectrum_tilde"):
+    if value is None or name not in ("start", "spectrum", "spectrum_tilde", *_RATES):
         return value
+    if name == "lam":
+        return _one_or_all(numbers(name, value))
     try:
         return _one_or_all(numbers(name, value))
     except ValueError:
-        return value  # a word or a file, which the problem reads or refuses
+        return value  # This is a word, a schedule or a file, which the library reads or refuses.
 
 
 def _one_or_all(values: list[float]) -> Any:

@@ -158,7 +158,7 @@ def _planned(run: Run, steps: int, given_sigma: float | None) -> Array:
         sigma *= math.sqrt(loss / (sigma**2 + state[4]))
     if given_sigma is not None:
         problem = _problem(run, max(given_sigma / run.units.y / run.signal, 1e-10))
-    least = problem.least_proximal_lam(run.m)
+    least = ProxLinear.of(run.m).least_lam(problem)
     if run.m > problem.d_max:  # no bound holds λ up any more
         least = max(least / 1000, MIN_LAM)
     setting = Setting(problem, ProxLinear(run.m, 1), State(*state[:4]), steps)

@@ -1,5 +1,6 @@
-"""What is studied: the interfaces of a problem and of a method, and the setting that joins them."""
+"""The interfaces of a problem, a loss and a method, and the setting that joins them."""
 
+from itercast.model.losses import Loss
 from itercast.model.method import Method, Minibatch, SteppedMethod
 from itercast.model.problem import SQ_ERROR, AbstractProblem, Quantity
 from itercast.model.setting import Setting, checked_setting
@@ -7,6 +8,7 @@ from itercast.model.setting import Setting, checked_setting
 __all__ = [
     "SQ_ERROR",
     "AbstractProblem",
+    "Loss",
     "Method",
     "Minibatch",
     "Quantity",

@@ -1,18 +1,23 @@
-"""The interface of a problem. It knows no method."""
+"""The interface of a problem. A problem knows no method, and nothing of the tuner."""
 
-import math
+import copy
 from abc import ABC, abstractmethod
 from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import Any, ClassVar, Literal, NamedTuple, TypeAlias
+from typing import Any, ClassVar, Literal, TypeAlias
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from itercast.model.fields import Named, field_names, given_fields
-from itercast.model.losses import SQUARED, Loss
+from itercast.model.losses import SQUARED, Loss, loss_from
+from itercast.model.sampling import FRESH_SAMPLES, Sampling
 from itercast.support.checks import Array
 
-Samples: TypeAlias = tuple[Array, ...]  # the features and then y, each with an axis of samples
+Samples: TypeAlias = tuple[Array, ...]  # The features come first and y last, each with an axis of samples.
+Start: TypeAlias = Any  # Each problem chooses the form of its starts,
+Truth: TypeAlias = Any  # and that of what its samples are drawn from.
+Rng: TypeAlias = Any  # This is a NumPy generator or, for a vectorised problem, one stream for each trial.
 KINDS: dict[str, type["AbstractProblem"]] = {}
 
 
@@ -20,11 +25,12 @@ KINDS: dict[str, type["AbstractProblem"]] = {}
 class Quantity:
     """Something that a problem measures on an iterate.
 
-    name: in results and files.
-    label: on axes.
+    name: its name in results and files.
+    label: its name on axes.
     scale: how a gap is judged: "log" by ln(mean / prediction), "square" by the same for its square, and "linear" by
-        2(mean − prediction)/norm.
+        2(mean − prediction)/norm. A quantity that can be zero or negative needs "linear".
     norm: the quantities whose squares sum to that norm's. Without them it is 1.
+    maximise: whether higher is better, as for an accuracy, when it is the objective of `tune`.
 
     >>> Quantity("overlap", "⟨θ, θ★⟩", "linear").scale
     'linear'
@@ -34,165 +40,158 @@ class Quantity:
     label: str
     scale: Literal["log", "square", "linear"] = "log"
     norm: tuple[str, ...] = ()
+    maximise: bool = False
 
 
 SQ_ERROR = Quantity("sq_error", "squared error")
 
 
-class Difficulty(NamedTuple):
-    """What the tuner should know of a start."""
-
-    size: float = 1.0  # of the model's output there over the truth's, where that is large
-    curvature: float = 1.0  # of the loss there over that at the truth, where that is large
-    flaw: str | None = None  # why runs from it scatter widely, if they do
-    saddle: float = math.inf  # a squared error above this has not got away from a saddle
-
-
 class AbstractProblem(Named, ABC):
-    """Subclass this as a frozen dataclass, whose fields are the problem's settings.
+    """A model with its data. Subclass this as a frozen dataclass, whose fields are the problem's settings.
 
-    An iterate θ is one vector. `draw` gives samples as a tuple of arrays, the features and then y, and the other
-    functions get that tuple back. Everything below `measure` has a default. docs/extending.md has an example.
+    Write `begin`, `draw`, `output`, `jacobian` and `measure`. Everything else has a default. An iterate θ is one
+    vector. `draw` gives samples as a tuple of arrays, the features and then y, and the other functions get that tuple
+    back. docs/extending.md has an example.
+
+    These attributes may be set too:
+
+    loss: a `Loss` or its name, which every method then uses. By default it is the squared loss.
+    tracked: the quantities that `measure` gives besides the objective.
+    objective: the quantity that `tune` minimises, and by which a run is judged to have diverged. By default it is
+        `sq_error` if `measure` gives that, and otherwise the first quantity that is tracked or measured.
+    vectorised: whether the five functions accept arrays with a first axis of trials, which is much quicker.
     """
 
-    tracked: ClassVar[tuple[Quantity, ...]] = ()  # what `measure` gives besides sq_error
-    vectorised: ClassVar[bool] = False  # whether every array may have a first axis of trials
-    remedy: ClassVar[str] = "raise m"  # for a safe λ that lies beyond the limits
+    tracked: ClassVar[tuple[Quantity, ...]] = ()
+    vectorised: ClassVar[bool] = False
 
     def __init_subclass__(cls) -> None:
         super().__init_subclass__()
         KINDS[cls.name] = cls
 
     @abstractmethod
-    def begin(self, start: Any, rng: Any) -> tuple[Array, Any]:
-        """The first θ of a trial, and the truth in any form."""
+    def begin(self, start: Start, rng: Rng) -> tuple[Array, Truth]:
+        """Return the first θ of a trial, and the truth in any form."""
 
     @abstractmethod
-    def draw(self, truth: Any, count: int, rng: Any) -> Samples:
-        """So many fresh samples."""
+    def draw(self, truth: Truth, count: int, rng: Rng) -> Samples:
+        """Draw `count` independent samples, as (*features, y)."""
 
     @abstractmethod
     def output(self, theta: Array, samples: Samples) -> Array:
-        """The model's output on each sample."""
+        """Return the model's output on each sample. Several outputs lie along a last axis."""
 
     @abstractmethod
     def jacobian(self, theta: Array, samples: Samples) -> Array:
-        """The output's derivatives in θ, with a row for each sample."""
+        """Return the derivatives of `output` in θ, along a further last axis."""
 
     @abstractmethod
-    def measure(self, theta: Array, truth: Any) -> Mapping[str, Any]:
-        """`sq_error` and the tracked quantities."""
+    def measure(self, theta: Array, truth: Truth) -> Mapping[str, ArrayLike]:
+        """Return the objective and the tracked quantities, by name."""
+
+    @property
+    def objective(self) -> Quantity:
+        """The quantity that is minimised, unless another is asked for."""
+        found: Quantity = vars(self).get("_objective", SQ_ERROR)
+        return found
 
     @property
     def quantities(self) -> tuple[Quantity, ...]:
-        return *self.tracked, SQ_ERROR
+        """Everything that results record, with the objective last."""
+        return *(each for each in self.tracked if each.name != self.objective.name), self.objective
 
     @property
     def loss_function(self) -> Loss:
-        return SQUARED
+        """The loss that the attribute `loss` names."""
+        return loss_from(getattr(self, "loss", SQUARED))
+
+    def gradient(self, theta: Array, samples: Samples) -> Array:
+        """Return the gradient of the batch's mean loss. Override this only with a quicker way to the same numbers."""
+        slopes = self.loss_slopes(self.output(theta, samples), samples, trial_axes=theta.ndim - 1)
+        rows = self.jacobian(theta, samples).reshape(*theta.shape[:-1], -1, theta.shape[-1])
+        return (slopes.reshape(*theta.shape[:-1], 1, -1) @ rows)[..., 0, :]
+
+    def loss_slopes(self, output: Array, samples: Samples, trial_axes: int) -> Array:
+        """Return the derivative of the batch's mean loss in each output."""
+        slopes: Array = self.loss_function.gradient(output, samples[-1]) / output.shape[trial_axes]
+        weights = self.sample_weights(samples)
+        return slopes if weights is None else slopes * weights
+
+    def sample_weights(self, samples: Samples) -> Array | None:
+        """Return the weight of each sample's loss, in a shape that broadcasts with the output, if they differ."""
+        return None
+
+    @property
+    def sampling(self) -> Sampling:
+        """Where batches come from. A problem with a finite data set writes `rows` too."""
+        return FRESH_SAMPLES
+
+    def rows(self, truth: Truth, numbers: Array) -> Samples:
+        """Return the rows of a finite data set that have these numbers, as (*features, y)."""
+        raise NotImplementedError(f"{type(self).__name__} has a finite data set, so it must write rows")
+
+    # Sizes.
 
     @property
     def dimension(self) -> int:
-        """The d that sets the scale of a run's length and of its step size."""
+        """The d that sets the scale of a run's length and of its learning rate."""
         return int(getattr(self, "d", 1))
 
     @property
     def noise(self) -> float:
-        """Its standard deviation."""
+        """The standard deviation of the noise in y."""
         return float(getattr(self, "sigma", 0.0))
 
-    def checked_start(self, start: Any) -> Any:
-        """Raise ValueError for a start that does not fit. None stands for the usual one."""
-        return start
-
-    def for_start(self, start: Any) -> "AbstractProblem":
-        """The problem with any sizes that a checked start fixes."""
-        return self
-
-    def at_start(self, start: Any) -> Mapping[str, Any]:
-        """The quantities before the first step, for a typical trial if they are random."""
-        return self.measure(*self.begin(start, np.random.default_rng(0)))
-
-    def is_random(self, start: Any) -> bool:
-        """Whether the quantities before the first step may differ between trials."""
-        return True
+    def numbers_per_sample(self, start: Start) -> float:
+        """Return roughly how many numbers a sample's part of the Jacobian holds, for estimates of time and memory."""
+        return self.dimension
 
     @property
     def measures_slowly(self) -> bool:
         """Whether `measure` costs far more than a step, so that only recorded steps should be measured."""
         return False
 
-    # Quicker or more careful ways to the same numbers.
-
-    def gradient(self, theta: Array, samples: Samples) -> Array:
-        """Of the mean loss."""
-        y = samples[-1]
-        pulls = self.loss_function.pull(self.output(theta, samples), y)
-        return (pulls[..., None, :] @ self.jacobian(theta, samples))[..., 0, :] / -y.shape[-1]  # type: ignore[no-any-return]
-
-    def ridge_step(self, theta: Array, samples: Samples, lam: float) -> Array | None:
-        """θ + Δ for the Δ that minimises ‖y − output − JΔ‖² + λm‖Δ‖², if the problem has its own way to it."""
-        return None
-
-    def blocks(self) -> list[slice]:
-        """The parts of θ in each of which the output is linear."""
-        return []
-
-    def block_jacobian(self, theta: Array, samples: Samples, index: int) -> Array:
-        return self.jacobian(theta, samples)[..., self.blocks()[index]]
-
-    def numbers_per_sample(self, start: Any) -> float:
-        """Roughly, in a row of the Jacobian."""
-        return self.dimension
-
-    # What tuning needs.
-
-    def usual_lam(self, m: int) -> float:
-        """The rule of thumb for a constant λ."""
-        return self.dimension * (1 + self.noise**2) / m
-
-    @property
-    def usual_caution(self) -> float:
-        """A default λ is at least this many times the least safe one."""
-        return 2.0
-
-    def least_gradient_lam(self, m: int, momentum: float) -> float:
-        """Below this, gradient steps are not safe."""
-        return (1 + self.dimension / m) / (1 - momentum)
-
-    def least_proximal_lam(self, m: int) -> float:
-        """Below this, a theory of proximal steps is not trusted."""
-        return (1 + self.noise) * self.dimension / (2 * m)
-
-    def largest_rate(self, m: int, momentum: float) -> float:
-        """The learning rate 1/λ beyond which gradient steps blow up."""
-        return 1 / self.least_gradient_lam(m, momentum)
-
-    def largest_batch(self) -> int:
-        """That a search tries, unless it is told otherwise."""
-        return self.dimension
-
     def least_error(self, samples: Any) -> Any:
-        """The Cramér–Rao limit for so many samples, or 0 if it is not known."""
+        """Return the Cramér–Rao limit on the objective for so many samples, or 0 if it is not known."""
         return 0.0 * samples
 
-    def difficulty(self, start: Any) -> Difficulty:
-        return Difficulty()
+    # Starts.
 
-    def with_overlap(self, start: Any, overlap: float) -> Any:
-        """A start of the same size, at this cosine to the truth."""
-        raise ValueError(f"the starts of {self.title} have no overlap to vary")
+    def checked_start(self, start: Start) -> Start:
+        """Return the start, or raise ValueError if it does not fit. None stands for the usual one."""
+        return start
+
+    def for_start(self, start: Start) -> "AbstractProblem":
+        """Return the problem with whatever a checked start settles. By default that is which quantities it has."""
+        measured = self.at_start(start) if self.objective == SQ_ERROR else {}
+        if not measured or SQ_ERROR.name in measured:
+            return self
+        first = next(iter(measured))
+        settled = copy.copy(self)
+        settled._set(_objective=self.tracked[0] if self.tracked else Quantity(first, first.replace("_", " ")))
+        return settled
+
+    def at_start(self, start: Start) -> Mapping[str, Any]:
+        """Return the quantities before the first step, for a typical trial if they are random."""
+        measured = self.measure(*self.begin(start, np.random.default_rng(0)))
+        if not isinstance(measured, Mapping):
+            raise ValueError(f"{type(self).__name__}.measure must give a dictionary, got {str(measured)[:80]}")
+        return measured
+
+    def is_random(self, start: Start) -> bool:
+        """Return whether the quantities before the first step may differ between trials."""
+        return True
 
     # Files.
 
     @classmethod
     def keys(cls) -> list[str]:
-        """Those that `from_settings` takes."""
+        """Return the names of the settings that `from_settings` takes."""
         return field_names(cls)
 
     @classmethod
     def from_settings(cls, settings: Mapping[str, Any]) -> "AbstractProblem":
-        """From plain numbers and words, as a file or a command gives them."""
+        """Build the problem from plain numbers and words, as a file or a command gives them."""
         if unknown := settings.keys() - set(cls.keys()):
             raise ValueError(f"{cls.title} takes no {min(unknown)}")
         try:
@@ -200,12 +199,12 @@ class AbstractProblem(Named, ABC):
         except TypeError as error:
             raise ValueError(f"{cls.title} lacks a setting: {error}") from None
 
-    def start_from(self, stored: Any) -> Any:
-        """The start that a file or a command gives in plain numbers and words."""
+    def start_from(self, stored: Any) -> Start:
+        """Return the start that a file or a command gives in plain numbers and words."""
         return stored
 
-    def start_columns(self, start: Any) -> dict[str, Any]:
-        """A start as columns of a study's table."""
+    def start_columns(self, start: Start) -> dict[str, Any]:
+        """Return a start as columns of a study's table."""
         return {"start": start if isinstance(start, int | float) else str(start)}
 
     def __str__(self) -> str:

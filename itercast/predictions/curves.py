@@ -7,7 +7,7 @@ import pandas as pd
 import xarray as xr
 from numpy.typing import ArrayLike
 
-from itercast.model import AbstractProblem, Method, checked_setting
+from itercast.model import AbstractProblem, Method, Setting, checked_setting
 from itercast.model.setting import Grid
 from itercast.predictions.theory import Curves, theory_of
 from itercast.results.curves import curves, labelled
@@ -31,7 +31,8 @@ def predict(
     band: a probability. Adds `sq_error_low` and `sq_error_high`, the same for other quantities, and `sq_error_mean`,
         the runs' mean. At each step, that share of runs should lie in the band.
     workers: threads, among which a grid is shared.
-    grid: lists of values for fields of the method or the problem, such as `lam`, `m` or `sigma`. Each adds a dimension.
+    grid: lists of values for fields of the method or the problem, such as `learning_rate`, `m` or `sigma`.
+        Each adds a dimension. A list of learning rates may hold schedules.
 
     Returns a Dataset with `sq_error` and the problem's other quantities over `step`, and the flags `in_proven_range`
     and `diverged`. Its attribute `notes` holds any caveats, and `band_source` says where a band comes from.
@@ -48,7 +49,7 @@ def predict(
     length = setting.steps + 1
     numbers = (cells.count * (5 if level is None else 30) + 1) * length + 200 * cells.count
     require_memory(numbers, f"{cells.count:,.0f} curve(s) of {setting.steps:,} steps", "ask for fewer")
-    theories = [theory_of(each) for each in cells.settings(setting, start)]
+    theories = [theory_of(each) for each in cells.settings(Setting(problem, method, start, steps))]
     results: list[Curves] = [{} for _ in theories]
 
     def fill(indices: range, stop: Array) -> None:
@@ -62,13 +63,15 @@ def predict(
     shared = [name for name in results[0] if all(name in each for each in results)]
     arrays = {name: cells.stacked([each[name] for each in results]) for name in shared}
     variables = labelled(arrays, (*cells.axes, "step"), setting.problem.quantities)
+    objective = setting.problem.objective.name
     pairs = list(zip(theories, results, strict=True))
     flags = {
         "in_proven_range": [theory.in_proven_range for theory in theories],
-        "diverged": [each["sq_error"].max() > theory.setting.divergence_level for theory, each in pairs],
+        "diverged": [each[objective].max() > theory.setting.divergence_level for theory, each in pairs],
     }
     variables |= {name: (tuple(cells.axes), np.reshape(values, cells.shape)) for name, values in flags.items()}
     data = curves(variables, pd.RangeIndex(length), setting.description() | {"band": level}, **cells.axes)
+    data.attrs["objective"] = objective
     if notes := " ".join(dict.fromkeys(note for theory in theories for note in theory.caveats())):
         data.attrs["notes"] = notes
     if level is not None:

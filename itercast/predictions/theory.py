@@ -7,7 +7,9 @@ from typing import Any, ClassVar, NamedTuple, TypeAlias
 import numpy as np
 
 from itercast.model import AbstractProblem, Method, Setting
-from itercast.model.pairs import Pairs
+from itercast.model.landscape import ProblemType
+from itercast.model.method import MAX_LAM
+from itercast.model.pairs import MethodType, Pairs, Registered, Server
 from itercast.model.setting import start_in_words
 from itercast.predictions.steering import Steering
 from itercast.support.checks import Array
@@ -33,12 +35,15 @@ class Scatter(NamedTuple):
     wander: Array  # that of an overlap with the truth
 
 
-class Theory(ABC):
+class Theory(Server[ProblemType, MethodType], ABC):
     """The predicted curves of one setting. Subclass this, or `Recursion`, and register it with `theory_for`.
 
     setting: what is predicted. Its parts are `self.problem`, `self.method` and `self.steps`.
 
-    Only `curves` is needed. `compare` then allows the declared `margin`, and `tune` confirms its plans by runs.
+    Only `curves` is needed. `compare` then allows the declared `margin`, and `tune` checks its plans by runs.
+
+    A theory serves the method's default settings, with any batch size and learning rate. Name any other setting that
+    it takes into account in `supports`, as in `supports = ("momentum",)`. All others are refused by name.
     docs/extending.md has an example.
     """
 
@@ -49,20 +54,9 @@ class Theory(ABC):
     band_source: ClassVar[str | None] = None  # in words, if there is a band
     has_quick_band: ClassVar[bool] = False
 
-    def __init__(self, setting: Setting) -> None:
-        self.setting = setting
-        self.problem: Any = setting.problem
-        self.method: Any = setting.method
-        self.steps = setting.steps
-
-    @classmethod
-    def covers(cls, setting: Setting) -> bool:
-        """For a theory of only some settings of its problem and method."""
-        return True
-
     @abstractmethod
     def curves(self, stop: Array = NEVER) -> Curves:
-        """`sq_error`, which is infinite after an overflow, and other quantities. Stop once stop[0] is set."""
+        """Return the objective, infinite after an overflow, and any other quantities. Give up once stop[0] is set."""
 
     def band(self, curves: Curves, level: float, stop: Array = NEVER) -> Curves:
         """NAME_low and NAME_high for the quantities, and `sq_error_mean`."""
@@ -82,7 +76,8 @@ class Theory(ABC):
 
     def steering(self) -> Steering:
         """The final error of any schedule, for `tune`."""
-        return Steering(self.setting, lambda setting: float(type(self)(setting).curves()["sq_error"][-1]))
+        name = self.problem.objective.name
+        return Steering(self.setting, lambda setting: float(type(self)(setting).curves()[name][-1]))
 
     def caveats(self) -> list[str]:
         """What results should say of this setting."""
@@ -103,10 +98,12 @@ class Theory(ABC):
     @property
     def rounding_floor(self) -> float:
         """The squared error below which rounding, and no longer the method, shapes a curve."""
-        return float(100 * (_EPS * max(self.setting.schedule.max(initial=0), 1)) ** 2)
+        lam = self.setting.schedule
+        largest = lam.max(initial=1, where=lam < MAX_LAM)  # A step with a learning rate of 0 rounds nothing.
+        return float(100 * (_EPS * largest) ** 2)
 
 
-class Recursion(Theory):
+class Recursion(Theory[ProblemType, MethodType]):
     """A `Theory` that is written a step at a time, on a state of any form.
 
     setting: as for `Theory`.
@@ -114,21 +111,22 @@ class Recursion(Theory):
 
     @abstractmethod
     def begin(self, start: Any) -> Any:
-        """The state before the first step."""
+        """Return the state before the first step."""
 
     @abstractmethod
     def advance(self, state: Any, t: int) -> Any:
-        """The state after step t, which counts from 0."""
+        """Return the state after step t, which counts from 0."""
 
     @abstractmethod
     def observe(self, state: Any) -> Mapping[str, float]:
-        """`sq_error`, and any other of the problem's quantities."""
+        """Return the problem's objective, and any of its other quantities, by name."""
 
     def curves(self, stop: Array = NEVER) -> Curves:
         state = self.begin(self.setting.start)
         first = self.observe(state)
-        if "sq_error" not in first:
-            raise ValueError(f"{type(self).__name__}.observe must give sq_error, but it gave {[*first]}")
+        objective = self.problem.objective.name
+        if objective not in first:
+            raise ValueError(f"{type(self).__name__}.observe must give {objective}, but it gave {[*first]}")
         curves = {name: np.full(self.steps + 1, np.nan) for name in first}
         with np.errstate(all="ignore"):  # an overflow is a result here
             for t in range(self.steps + 1):
@@ -139,15 +137,16 @@ class Recursion(Theory):
                     break
                 for name, curve in curves.items():
                     curve[t] = values[name]
-                if stop[0] or not values["sq_error"] < np.inf:
+                if stop[0] or not values[objective] < np.inf:
                     break
-        return curves | {"sq_error": np.fmin(curves["sq_error"], np.inf)}
+        return curves | {objective: np.fmin(curves[objective], np.inf)}
 
 
-THEORIES: Pairs[Theory] = Pairs()
+AnyTheory: TypeAlias = Theory[AbstractProblem, Method]
+THEORIES: Pairs[AnyTheory] = Pairs()
 
 
-def theory_for(problem: type[AbstractProblem], *methods: type[Method]) -> Callable[[type[Theory]], Any]:
+def theory_for(problem: type[AbstractProblem], *methods: type[Method]) -> Callable[[Registered], Registered]:
     """Register a theory, as a decorator on its class.
 
     problem: the kind of problem that it predicts.
@@ -168,13 +167,16 @@ def theory_for(problem: type[AbstractProblem], *methods: type[Method]) -> Callab
 
 
 def has_theory(setting: Setting) -> bool:
+    """Return whether some theory serves this setting."""
     return THEORIES.find(setting) is not None
 
 
-def theory_of(setting: Setting) -> Theory:
-    kind = THEORIES.find(setting)
-    if kind is None:
-        method = setting.method.title + (" with momentum" if getattr(setting.method, "momentum", 0) else "")
-        what = f"{method} on {setting.problem}, {start_in_words(setting.start)}"
-        raise ValueError(f"there is no theory yet for {what}. It can still be simulated")
-    return kind(setting)
+def theory_of(setting: Setting) -> AnyTheory:
+    """Return the theory of this setting. If there is none, raise ValueError with the settings that are in the way."""
+    if kind := THEORIES.find(setting):
+        return kind(setting)
+    method = setting.method.title
+    if in_the_way := THEORIES.in_the_way(setting):
+        method += f" with {' and '.join(in_the_way)}"
+    what = f"{method} on {setting.problem}, {start_in_words(setting.start)}"
+    raise ValueError(f"there is no theory yet for {what}. It can still be simulated and tuned")

@@ -4,6 +4,7 @@ from collections.abc import Collection
 from inspect import isabstract
 
 from itercast.model.problem import KINDS, AbstractProblem
+from itercast.problems import landscapes  # noqa: F401 (it registers the landscapes of the problems below)
 from itercast.problems.index import IndexModel
 from itercast.problems.rows import DataProblem
 from itercast.problems.sensing import Problem

@@ -12,9 +12,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from itercast.model import AbstractProblem
+from itercast.model import SQ_ERROR, AbstractProblem, Quantity
 from itercast.model.fields import described
-from itercast.model.problem import Difficulty, Samples
+from itercast.model.problem import Samples
 from itercast.problems.designs import Design
 from itercast.problems.outputs import Output
 from itercast.problems.spectrum import Groups, Spectrum, read_spectrum
@@ -110,6 +110,10 @@ class GaussianProblem(AbstractProblem):
         return signal + self.sigma * rng.standard_normal(signal.shape[-1:])  # type: ignore[no-any-return]
 
     @property
+    def objective(self) -> Quantity:
+        return SQ_ERROR
+
+    @property
     def dimension(self) -> int:
         return max(view.d for view in self.views)
 
@@ -161,7 +165,7 @@ class GaussianProblem(AbstractProblem):
 
     def gradient(self, theta: Array, samples: Samples) -> Array:
         output, slopes = self._linearised(theta, samples)
-        weights = self.loss_function.pull(output, samples[-1])[..., None, :] / -output.shape[-1]
+        weights = self.loss_function.gradient(output, samples[-1])[..., None, :] / output.shape[-1]
         parts = [((phi * weights) @ X).reshape(*theta.shape[:-1], -1) for phi, X in zip(slopes, samples, strict=False)]
         return np.concatenate(parts, axis=-1)
 
@@ -195,31 +199,6 @@ class GaussianProblem(AbstractProblem):
     def numbers_per_sample(self, start: Any) -> float:
         return self.widths[1] * sum(view.d for view in self.views)
 
-    def usual_lam(self, m: int) -> float:
-        return self._load(m) * (1 + self.noise**2)
-
-    def least_proximal_lam(self, m: int) -> float:
-        return (1 + self.sigma) * self._load(m) / 2
-
-    def least_gradient_lam(self, m: int, momentum: float) -> float:
-        """Where the second moment is stable near the truth. With few strong directions, runs blow up before it does."""
-        _, top, bulk = self.curvature
-        if not self.is_flat:
-            bulk = 2 * bulk + 16 * top
-        return (1 + self.sigma) * (top / (1 + momentum) + bulk / (m * (1 - momentum))) / 2
-
-    def difficulty(self, start: Any) -> Difficulty:
-        if isinstance(start, RandomStart):
-            return Difficulty(flaw="runs from a random start set off at random times")
-        return Difficulty()
-
-    def with_overlap(self, start: Any, overlap: float) -> State:
-        if not isinstance(start, State):
-            raise ValueError(f"only a State has an overlap to vary, got {start}")
-        (L, Lt) = start.norms
-        unit = State.from_overlap(overlap)
-        return State(L * unit.alpha, L * unit.beta, Lt * unit.alpha, Lt * unit.beta)
-
     @classmethod
     def from_settings(cls, settings: Mapping[str, Any]) -> AbstractProblem:
         """A spectrum may be the name of a file that holds its eigenvalues or its covariance matrix."""
@@ -233,9 +212,6 @@ class GaussianProblem(AbstractProblem):
         if isinstance(start, State):
             return {f"start_{name}": value for name, value in zip(COORDINATES, start.coordinates, strict=True)}
         return {"start": "vectors" if isinstance(start, Vectors) else described(start) or "zeros"}
-
-    def _load(self, m: int) -> float:
-        return self.curvature.mean * self.widths[1] * max(view.trace for view in self.views) / m
 
     def _linearised(self, theta: Array, samples: Samples) -> tuple[Array, Sequence[Array]]:
         return self.outputs_of([_projections(*pair) for pair in zip(self.matrices(theta), samples, strict=False)])

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import cached_property
 from statistics import NormalDist
 from typing import Any
@@ -11,15 +11,14 @@ import numpy as np
 
 from itercast.model import SQ_ERROR, Quantity
 from itercast.model.fields import optional
-from itercast.model.losses import LOSSES, Loss
-from itercast.model.problem import Difficulty
+from itercast.model.losses import CompiledLoss, Loss, loss_from
 from itercast.problems.designs import Design
 from itercast.problems.gaussian import MOST_COLUMNS, Curvature, GaussianProblem
 from itercast.problems.links import Link
 from itercast.problems.outputs import Output
 from itercast.problems.spectrum import Spectrum, size_of
-from itercast.problems.starts import MAX_SCALE, RandomStart, Vectors, ZeroStart
-from itercast.support.checks import Array, number, one_of, whole
+from itercast.problems.starts import MAX_SCALE, Vectors, ZeroStart
+from itercast.support.checks import Array, number, whole
 
 _ONE_UNIT = (
     Quantity("alpha", "α", "linear", ("alpha", "beta")),
@@ -34,7 +33,8 @@ class IndexModel(GaussianProblem):
 
     d: may be left out if the spectrum shows it.
     link: "identity", "square", "erf", "tanh", "relu", or a formula in one symbol, as text or a SymPy expression.
-    loss: "squared", "huber" (with a threshold of 1), "absolute" or "logistic".
+    loss: "squared", "huber" (with a threshold of 1),
+        "absolute" or "logistic". A `Loss` of your own can be simulated.
     sigma: σ.
     spectrum: of x, as eigenvalues, a covariance matrix or a `PowerLaw`. By default x is standard normal.
     units: in the truth. Each of its projections has unit variance, unless `Vectors` gives it.
@@ -49,7 +49,7 @@ class IndexModel(GaussianProblem):
 
     d: int = None  # type: ignore[assignment]
     link: Any = "identity"
-    loss: str = "squared"
+    loss: str | Loss = "squared"
     sigma: float = 0.0
     spectrum: Any = None
     units: int = 1
@@ -62,10 +62,12 @@ class IndexModel(GaussianProblem):
     title = "an index model"
 
     def __post_init__(self) -> None:
+        self._remember_as_given("d", "iterate_units")
+        loss = loss_from(self.loss)
         self._set(
             d=whole("d", size_of(self.spectrum) if self.d is None else self.d, 3),
             link=self.link if isinstance(self.link, Link) else Link(self.link),
-            loss=one_of("loss", str(self.loss).lower(), LOSSES),
+            loss=loss.name if isinstance(loss, CompiledLoss) else loss,
             sigma=number("sigma", self.sigma, 0, MAX_SCALE),
             outliers=number("outliers", self.outliers, 0, 0.99),
             outlier_scale=number("outlier_scale", self.outlier_scale, 0, MAX_SCALE),
@@ -102,10 +104,6 @@ class IndexModel(GaussianProblem):
         return _ONE_UNIT if self.widths == (1, 1) else (SQ_ERROR,)
 
     @property
-    def loss_function(self) -> Loss:
-        return LOSSES[self.loss]
-
-    @property
     def noise(self) -> float:
         """As the loss feels it. A label is as noisy as a log-odds with a variance of about 5."""
         if self.loss == "logistic":
@@ -119,7 +117,9 @@ class IndexModel(GaussianProblem):
 
     @property
     def compiled(self) -> Output:
-        return Output(self.link.code, self.loss_function.shape, self.sigma, self.outliers, self.outlier_scale)
+        loss = self.loss_function
+        assert isinstance(loss, CompiledLoss)
+        return Output(self.link.code, loss.shape, self.sigma, self.outliers, self.outlier_scale)
 
     @cached_property
     def curvature(self) -> Curvature:
@@ -153,7 +153,7 @@ class IndexModel(GaussianProblem):
 
     def for_start(self, start: Any) -> "IndexModel":
         if isinstance(start, Vectors) and (start.truth[0].shape[1], start.iterate[0].shape[1]) != self.widths:
-            return replace(self, units=start.truth[0].shape[1], iterate_units=start.iterate[0].shape[1])
+            return self.with_settings(units=start.truth[0].shape[1], iterate_units=start.iterate[0].shape[1])
         return self
 
     def outputs_of(self, u: Sequence[Array]) -> tuple[Array, Sequence[Array]]:
@@ -174,14 +174,8 @@ class IndexModel(GaussianProblem):
         overlaps = {"alpha": R[..., 0, 1], "beta": R[..., 1, 1]} if self.widths == (1, 1) else {}
         return overlaps | {"sq_error": self.link.sq_errors(R, self.units)}
 
-    def difficulty(self, start: Any) -> Difficulty:
-        if not (isinstance(start, RandomStart) and self.has_saddle):
-            return Difficulty()
-        variance = self.link.mean(lambda u, value, slope: value**2) - self.link.mean(lambda u, value, slope: value) ** 2
-        return super().difficulty(start)._replace(saddle=variance / 2)
-
     def __str__(self) -> str:
-        parts = [f"link {self.link}", f"{self.loss} loss", f"d = {self.d:,}", f"σ = {self.sigma:g}"]
+        parts = [f"link {self.link}", f"{self.loss_function.name} loss", f"d = {self.d:,}", f"σ = {self.sigma:g}"]
         if not self.is_flat:
             parts.append(f"spectrum {self.views[0]}")
         if self.widths != (1, 1):

@@ -1,8 +1,7 @@
 """Low-rank matrix sensing."""
 
-import math
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
@@ -13,7 +12,7 @@ from itercast.algorithms.linear import times
 from itercast.model import SQ_ERROR, Quantity
 from itercast.model.fields import optional
 from itercast.model.losses import SQUARED
-from itercast.model.problem import Difficulty, Samples
+from itercast.model.problem import Samples
 from itercast.problems.designs import Design
 from itercast.problems.gaussian import MOST_COLUMNS, Curvature, GaussianProblem
 from itercast.problems.outputs import IDENTITY, Output
@@ -28,7 +27,6 @@ RANK_ONE_QUANTITIES = (
     Quantity("beta_tilde", "β̃", "square", COORDINATES[2:]),
     SQ_ERROR,
 )
-_SADDLE = 0.5  # a squared error above this has not got away from zero, where it is 1
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -61,6 +59,7 @@ class Problem(GaussianProblem):
     title = "matrix sensing"
 
     def __post_init__(self) -> None:
+        self._remember_as_given("d", "d_tilde", "iterate_rank")
         d = whole("d", size_of(self.spectrum) if self.d is None else self.d, 3)
         d_tilde = size_of(self.spectrum_tilde) or d if self.d_tilde is None else self.d_tilde
         self._set(d=d, sigma=number("sigma", self.sigma, 0, MAX_SCALE), d_tilde=whole("d_tilde", d_tilde, 3))
@@ -127,7 +126,7 @@ class Problem(GaussianProblem):
 
     def for_start(self, start: Any) -> "Problem":
         if isinstance(start, Vectors) and (start.truth[0].shape[1], start.iterate[0].shape[1]) != self.widths:
-            return replace(self, rank=start.truth[0].shape[1], iterate_rank=start.iterate[0].shape[1])
+            return self.with_settings(rank=start.truth[0].shape[1], iterate_rank=start.iterate[0].shape[1])
         return self
 
     def ridge_step(self, theta: Array, samples: Samples, lam: float) -> Array | None:
@@ -141,37 +140,14 @@ class Problem(GaussianProblem):
         other = 1 - index
         return times(samples[other], theta[..., self.blocks()[other]])[..., None] * samples[index]
 
-    @property
-    def usual_caution(self) -> float:
-        return 1.0 if self.is_rank_one and self.is_flat else super().usual_caution
-
     def least_error(self, samples: Any) -> Any:
         """With a spectrum, weak directions are best left unlearned, and no limit on unbiased estimates applies."""
         parameters = self.rank * (self.d + self.d_tilde - self.rank) if self.is_flat else 0
         return self.sigma**2 * parameters / samples
 
-    def difficulty(self, start: Any) -> Difficulty:
-        if not isinstance(start, State):
-            return super().difficulty(start)._replace(saddle=math.inf if isinstance(start, Vectors) else _SADDLE)
-        L, Lt = start.norms
-        return Difficulty(L * Lt, max(L, Lt, 1) ** 2, self._flaw_in(start), _SADDLE * self.rank)
-
     def settings(self, whole: bool = False) -> dict[str, Any]:
         """A stored problem that has no name is this one."""
         return {name: value for name, value in super().settings(whole).items() if name != "name"}
-
-    def _flaw_in(self, start: State) -> str | None:
-        L, Lt = start.norms
-        overlap = (start.alpha / L + start.alpha_tilde / Lt) / 2
-        if max(L, Lt) > 3 * min(L, Lt):
-            return f"the start's norms, {L:.3g} and {Lt:.3g}, are far from equal"
-        if not 1 / 4 < L * Lt < 4:
-            return f"the start's norm, {math.sqrt(L * Lt):.3g}, is far from the truth's norm of 1"
-        if start.alpha * start.alpha_tilde < 0:
-            return "the start's two sides have opposite signs, so runs leave a saddle at random times"
-        if abs(overlap) < 3 / math.sqrt(self.d):
-            return "the start has too little overlap with the truth, so runs set off at random times"
-        return None
 
     def __str__(self) -> str:
         parts = [f"d = {self.d:,}"]

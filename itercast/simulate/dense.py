@@ -2,15 +2,15 @@
 
 import math
 from collections.abc import Iterator
-from typing import Any
 
 import numpy as np
 
 from itercast.algorithms import ProxLinear
 from itercast.compiled.draws import key_of
-from itercast.model import AbstractProblem, Minibatch
+from itercast.model import AbstractProblem, Method, Minibatch
 from itercast.model.losses import SQUARED
-from itercast.model.problem import Samples
+from itercast.model.problem import Rng, Samples, Truth
+from itercast.model.sampling import RowOrder
 from itercast.simulate.generators import Generators
 from itercast.simulate.sampler import Sampler, Trials, Work, stacked_quantities
 from itercast.support.checks import Array, require_memory
@@ -19,7 +19,9 @@ _BLOCK = 2**16  # numbers drawn at a time: enough to hide NumPy's overhead, few 
 _OVERHEAD = 2e-5  # seconds for a step of one trial on its own
 
 
-class DenseEngine(Sampler):
+class DenseEngine(Sampler[AbstractProblem, Method]):
+    """The engine that serves every setting, by drawing real samples and taking the method's own steps."""
+
     @property
     def _in_blocks(self) -> bool:
         return bool(self.problem.vectorised and self.method.vectorised)
@@ -51,8 +53,8 @@ class DenseEngine(Sampler):
         method = self.method
         rng = Generators(trials, block, self._in_blocks) if problem.vectorised else trials.generator(block.start)
         theta, truth = problem.begin(self.setting.start, rng)
-        theta = np.asarray(theta, float)
-        batches = self._batches(truth, rng, theta.ndim - 1)
+        theta = np.array(theta, float)
+        batches = batches_of(problem, method.m, truth, rng, theta.ndim - 1, self._batches_ahead)
         recorder = _Recorder(self, trials, block, truth, stretch=max(1, _BLOCK // theta.size))
         recorder.add(0, theta)
         carried = method.begin(theta)
@@ -63,28 +65,48 @@ class DenseEngine(Sampler):
             iterate = method.iterate(carried)
             if getattr(iterate, "shape", None) != theta.shape:
                 raise ValueError(f"{method.title} must give a θ of shape {theta.shape}, got {str(iterate)[:80]}")
-            recorder.add(t + 1, iterate if method.vectorised else iterate.copy())  # a user's step may work in place
+            recorder.add(t + 1, iterate)
         recorder.flush()
 
-    def _batches(self, truth: Any, rng: Any, axis: int) -> Iterator[Samples]:
-        m = self.method.m
-        ahead = int(np.clip(5 * _BLOCK // self.numbers() // 16, 1, max(self.steps, 1)))  # batches drawn at once
-        while True:
-            arrays = map(np.asarray, self.problem.draw(truth, ahead * m, rng))
-            split = (each.reshape(*each.shape[:axis], ahead, m, *each.shape[axis + 1 :]) for each in arrays)
-            yield from zip(*(each.swapaxes(0, axis) for each in split), strict=True)
+    @property
+    def _batches_ahead(self) -> int:
+        """The number of batches that are drawn in one call."""
+        return int(np.clip(5 * _BLOCK // self.numbers() // 16, 1, max(self.steps, 1)))
 
 
-def one_generator(problem: AbstractProblem, seed: int = 0) -> Any:
-    """What the problem draws from in a single trial."""
+def batches_of(problem: AbstractProblem, m: int, truth: Truth, rng: Rng, axis: int, ahead: int) -> Iterator[Samples]:
+    """Yield a run's batches for ever, drawing `ahead` at a time. The samples lie along `axis`, after any trials."""
+    if problem.sampling.rows is not None:
+        yield from _batches_of_rows(problem, m, truth, rng, axis, ahead)
+    while True:
+        arrays = map(np.asarray, problem.draw(truth, ahead * m, rng))
+        split = (each.reshape(*each.shape[:axis], ahead, m, *each.shape[axis + 1 :]) for each in arrays)
+        yield from zip(*(each.swapaxes(0, axis) for each in split), strict=True)
+
+
+def _batches_of_rows(
+    problem: AbstractProblem, m: int, truth: Truth, rng: Rng, axis: int, ahead: int
+) -> Iterator[Samples]:
+    """Yield the batches of a finite data set, in the order that the problem's sampling gives each trial."""
+    generators = rng.generators if isinstance(rng, Generators) else [rng]
+    orders = [RowOrder(problem.sampling, m, generator) for generator in generators]
+    while True:
+        taken = [order.take(ahead) for order in orders]
+        numbers = np.array([rows for rows, _ in taken]) if axis else taken[0][0]
+        ends = np.cumsum(taken[0][1])[:-1]
+        yield from zip(*(np.split(each, ends, axis=axis) for each in problem.rows(truth, numbers)), strict=True)
+
+
+def one_generator(problem: AbstractProblem, seed: int = 0) -> Rng:
+    """Return the source of random numbers that the problem takes in a single trial."""
     trials = Trials(np.empty(0), key_of(seed), 0, np.empty(0), np.empty(0))
     return Generators(trials, range(1), with_axis=False) if problem.vectorised else trials.generator(0)
 
 
 class _Recorder:
-    """Iterates are measured a stretch at a time, since one call on many costs little more than a call on one."""
+    """Measures iterates and stores the results. It gathers many first, since one call on all of them costs little."""
 
-    def __init__(self, engine: DenseEngine, trials: Trials, block: range, truth: Any, stretch: int) -> None:
+    def __init__(self, engine: DenseEngine, trials: Trials, block: range, truth: Truth, stretch: int) -> None:
         self._problem = engine.problem
         self._kept = trials.kept
         self._wanted = {*trials.kept.tolist(), engine.steps} if engine.problem.measures_slowly else None
@@ -93,11 +115,11 @@ class _Recorder:
         self._truth = truth
         self._stretch = stretch
         self._waiting: dict[int, Array] = {}
-        self._peak[:] = 0
+        self._peak[:] = -np.inf
 
     def add(self, step: int, theta: Array) -> None:
         if self._wanted is None or step in self._wanted:
-            self._waiting[step] = theta
+            self._waiting[step] = theta.copy()  # A user's step may update θ in place.
             if len(self._waiting) >= self._stretch:
                 self.flush()
 

@@ -31,11 +31,11 @@ class Generators:
 
     def each(self, draw: Callable[[np.random.Generator], Array]) -> Array:
         """Anything else, from each trial's own NumPy generator."""
-        arrays = np.array([draw(generator) for generator in self._generators])
+        arrays = np.array([draw(generator) for generator in self.generators])
         return arrays.reshape(*self._axis, *arrays.shape[1:])
 
     @cached_property
-    def _generators(self) -> list[np.random.Generator]:
+    def generators(self) -> list[np.random.Generator]:
         return [self._trials.generator(trial) for trial in self._block]
 
 

@@ -1,5 +1,7 @@
 """The exact sampler of any model of a few projections. With a flat spectrum, its cost is free of d."""
 
+from typing import Any
+
 import numpy as np
 
 from itercast.algorithms import SGD, ProxLinear
@@ -14,7 +16,7 @@ from itercast.support.checks import Array, require_memory
 
 @sampler_for(Problem, SGD, ProxLinear)
 @sampler_for(IndexModel, SGD, ProxLinear)
-class ProjectionSampler(Sampler):
+class ProjectionSampler(Sampler[Any, Any]):
     def __init__(self, setting: Setting) -> None:
         super().__init__(setting)
         self._chain = Chain(setting, ratio=1)

@@ -1,7 +1,6 @@
-"""One interface to every engine."""
+"""Run trials of a setting, on whichever engine suits it."""
 
-from dataclasses import replace
-from typing import Any
+from collections.abc import Sequence
 
 import numpy as np
 import pandas as pd
@@ -11,12 +10,12 @@ from numpy.typing import ArrayLike
 from itercast.compiled.draws import key_of
 from itercast.compiled.lanes import WIDTH
 from itercast.model import AbstractProblem, Method, Setting, checked_setting
-from itercast.model.fields import field_names
+from itercast.model.problem import Start
 from itercast.model.setting import Grid
 from itercast.problems.designs import DESIGNS, Design
 from itercast.results.curves import curves, labelled
 from itercast.simulate.dense import DenseEngine
-from itercast.simulate.sampler import SAMPLERS, Sampler, Trials
+from itercast.simulate.sampler import SAMPLERS, AnySampler, Trials
 from itercast.support.checks import (
     MAX_TRIALS,
     Array,
@@ -27,17 +26,16 @@ from itercast.support.checks import (
     require_memory,
     whole,
 )
-from itercast.support.parallel import in_threads, one_blas_thread, worker_count
+from itercast.support.parallel import worker_count
 from itercast.support.seeds import Rng, as_seed
 
 ENGINES = "auto", "dense", "reduced"
-_TASK_SECONDS = 0.005
 
 
 def simulate(
     problem: AbstractProblem,
     method: Method,
-    start: Any,
+    start: Start,
     steps: int,
     *,
     trials: int = 100,
@@ -58,13 +56,13 @@ def simulate(
     workers: threads, by default one for each core. Their number never changes the result.
     engine: "dense" runs the method's own step, "reduced" draws the same law more quickly, and "auto" takes the faster.
     design: the law of the features. Any but "gaussian" needs the dense engine.
-    shuffle: for a `DataProblem`, go through the rows in shuffled epochs, and not with replacement.
+    shuffle: go through a finite data set in shuffled epochs, as PyTorch's `DataLoader` does, and not with replacement.
     keep: the steps to record, in increasing order. By default, all.
     first_trial: the number of the first trial, a multiple of 8, to add trials to an earlier call with the same seed.
     grid: lists of values for fields of the method or the problem, as for `predict`. All use the same random numbers.
 
-    Returns a Dataset with `sq_error` and the problem's other quantities over (`trial`, `step`), and `diverged` over
-    `trial`. A trial that diverges stays in; once it overflows, its `sq_error` is infinite.
+    Returns a Dataset with the problem's quantities, such as `sq_error`, over (`trial`, `step`), and `diverged` over
+    `trial`. A trial that diverges stays in. Once it overflows, its objective is infinite.
 
     >>> from itercast import Problem, ProxLinear, State
     >>> runs = simulate(Problem(200, 0.1), ProxLinear(32, 10), State.from_overlap(0.9), 100, trials=50, rng=0)
@@ -88,13 +86,14 @@ def simulate(
     values = []
     diverged = []
     engines = []
-    for cell in cells.settings(setting, start):
+    for cell in cells.settings(Setting(problem, method, start, steps)):
         if cell.problem.quantities != quantities:
             raise ValueError("the settings of a grid must have the same quantities")
-        job = Trials(kept, key_of(seed), first, np.empty((len(quantities), count, len(kept))), np.empty(count))
-        engines.append(_run_on_best(drawn_from(cell, design, shuffle), job, engine, workers))
-        values.append(job.out)
-        diverged.append(job.peak > cell.divergence_level)
+        out = np.empty((len(quantities), count, len(kept)))
+        cell_trials = Trials(kept, key_of(seed), first, out, np.empty(count))
+        engines.append(_run_on_best(drawn_from(cell, design, shuffle), cell_trials, engine, workers))
+        values.append(cell_trials.out)
+        diverged.append(cell_trials.peak > cell.divergence_level)
 
     arrays = {each.name: cells.stacked([out[i] for out in values]) for i, each in enumerate(quantities)}
     variables = labelled(arrays, (*cells.axes, "trial", "step"), quantities)
@@ -104,51 +103,59 @@ def simulate(
     if shuffle:
         settings["shuffle"] = True
     runs = curves(variables, kept, settings, trial=pd.RangeIndex(first, first + count), **cells.axes)
-    runs.attrs["engine"] = used
+    runs.attrs |= {"engine": used, "objective": setting.problem.objective.name}
     return runs
 
 
-def seconds_per_trial(setting: Setting, engine: str = "auto", design: Design | str = "gaussian") -> float:
-    """A rough cost on one core, from a formula and not a clock, so that budgets set by it are repeatable."""
-    return max(setting.steps, 1) * _choose_engine(drawn_from(setting, design), engine).seconds()
+def final_values(setting: Setting, methods: Sequence[Method], trials: int, seed: int) -> Array:
+    """Run each of these methods in place of the setting's own, on the same random numbers.
+
+    Returns the problem's quantities after the last step, over (method, quantity, trial). They are NaN where a run
+    diverged.
+    """
+    samplers = [_choose_engine(setting._replace(method=method), "auto") for method in methods]
+    groups: dict[tuple[type, int], list[int]] = {}
+    for index, sampler in enumerate(samplers):
+        groups.setdefault((type(sampler), sampler.method.m), []).append(index)
+    values = np.empty((len(methods), len(setting.problem.quantities), trials))
+    for indices in groups.values():
+        together = [methods[index] for index in indices]
+        values[indices] = samplers[indices[0]].final_values(together, trials, key_of(seed), worker_count(None))
+    return values
+
+
+def seconds_per_trial(
+    setting: Setting, engine: str = "auto", design: Design | str = "gaussian", methods: int = 1
+) -> float:
+    """Return a rough cost on one core of a trial of so many methods, by formula, so that budgets are repeatable."""
+    return max(setting.steps, 1) * _choose_engine(drawn_from(setting, design), engine).seconds_together(methods)
 
 
 def drawn_from(setting: Setting, design: Design | str, shuffle: bool = False) -> Setting:
-    """With the problem's samples drawn in another way."""
-    changes: dict[str, Any] = {}
+    """Return the setting with its samples drawn from another design, or in shuffled epochs."""
+    changes: dict[str, object] = {}
     if _design(design) != Design():
         changes["design"] = _design(design)
     if shuffle:
         changes["shuffle"] = True
-    if unknown := changes.keys() - set(field_names(setting.problem)) if changes else None:
-        raise ValueError(f"{setting.problem.title} takes no {min(unknown)}")
-    return setting._replace(problem=replace(setting.problem, **changes)) if changes else setting  # type: ignore[type-var]
+    return setting._replace(problem=setting.problem.with_settings(**changes))
 
 
-def _run_on_best(setting: Setting, job: Trials, engine: str, workers: int) -> str:
-    """Returns the name of the engine that ran."""
+def _run_on_best(setting: Setting, trials: Trials, engine: str, workers: int) -> str:
+    """Run the trials, on the dense engine if a quicker one fails to converge. Return the name of the engine used."""
     sampler = _choose_engine(setting, engine)
     try:
-        _run(sampler, job, workers)
+        sampler.fill(trials, workers)
     except UnconvergedError:
         if engine != "auto" or isinstance(sampler, DenseEngine) or not fits_in_memory(DenseEngine(setting).numbers()):
             raise
         sampler = DenseEngine(setting)
-        _run(sampler, job, workers)
+        sampler.fill(trials, workers)
     return "dense" if isinstance(sampler, DenseEngine) else "reduced"
 
 
-def _run(sampler: Sampler, job: Trials, workers: int) -> None:
-    count = len(job.peak)
-    work, multiple = sampler.prepare(job, min(workers, count))
-    seconds = max(sampler.steps, 1) * sampler.seconds()
-    size = max(_TASK_SECONDS / seconds, count / (64 * workers))
-    size = multiple * int(np.ceil(size / multiple))
-    with one_blas_thread():
-        in_threads(work, count, size, workers, "Simulating", brief=count * seconds < _TASK_SECONDS)
-
-
-def _choose_engine(setting: Setting, engine: str) -> Sampler:
+def _choose_engine(setting: Setting, engine: str) -> AnySampler:
+    """Return the engine that was asked for. For "auto" that is the quickest one that fits in memory."""
     one_of("engine", engine, ENGINES)
     dense = DenseEngine(setting)
     kind = None if engine == "dense" else SAMPLERS.find(setting)

@@ -143,7 +143,7 @@ class _Keyed:
 @lru_cache(2)  # the parts of a cell share it
 def _tuned(keyed: _Keyed) -> Method:
     problem, method, start, steps = keyed.cell.base
-    proven = method.m <= problem.largest_batch() or not theory_of(keyed.cell.base).is_theorem
+    proven = method.m <= method.batch_range(problem)[1] or not theory_of(keyed.cell.base).is_theorem
     return tune(
         problem, start, m=method.m, steps=steps, schedule=keyed.cell.schedule, method=method, proven=proven
     ).method

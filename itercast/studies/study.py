@@ -17,7 +17,7 @@ from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Fie
 from itercast.algorithms import method_named
 from itercast.model import AbstractProblem, Method, Setting
 from itercast.model.fields import described, field_names
-from itercast.model.method import checked_schedule
+from itercast.model.rates import Rates
 from itercast.problems import kind_taking, problem_named
 from itercast.problems.designs import DESIGNS
 from itercast.simulate.runs import ENGINES
@@ -49,7 +49,7 @@ def _schedule(value: Any) -> Any:
         given = {one_of("key", key, Ramp._fields): number(key, item, 0, 1e12) for key, item in value.items()}
         return {"first": number("first", given.get("first"), 1e-15, 1e12), "slope": 1.0, "after": 0.0} | given
     if isinstance(value, list):
-        return np.asarray(checked_schedule(value)).tolist()
+        return np.asarray(Rates.from_lam(value).lam).tolist()
     return _named("schedule", SCHEDULES)(value)
 
 

@@ -9,6 +9,7 @@ import xarray as xr
 
 from itercast.model import Setting, SteppedMethod
 from itercast.model.fields import field_names, given_fields
+from itercast.model.landscape import landscape_of
 from itercast.model.setting import start_in_words
 from itercast.predictions.theory import theory_of
 from itercast.results.curves import spaced_steps
@@ -51,7 +52,7 @@ def make_plan(
         notes.append("The plan is unchecked: the theory has no noise term, and even a few runs would take too long.")
     elif probability and probability > 0.95:
         notes.append("The band is less accurate so far out in its tail, so confirm this probability by simulation.")
-    if option.errors[0] > 1.8 * problem.difficulty(start).saddle:
+    if option.errors[0] > 1.8 * landscape_of(problem).assess(start).saddle_error:
         notes.append("This is no better than guessing zero: the budget is too small for this start.")
     if len(goal.scenarios) > 1:
         notes.append(

@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from itercast.model import AbstractProblem, Setting
+from itercast.model.landscape import landscape_of
 from itercast.predictions.theory import Scatter, theory_of
 from itercast.results.curves import spaced_steps
 from itercast.simulate import UnconvergedError, simulate
@@ -89,7 +90,7 @@ def simulated(setting: Setting, probability: float | None, trials: int, seed: in
 
 def cause_of_scatter(problem: AbstractProblem, start: Any) -> str:
     """Why runs stray from the theory, in the user's terms."""
-    return problem.difficulty(start).flaw or f"runs of {problem} scatter widely over a descent like this"
+    return landscape_of(problem).assess(start).flaw or f"runs of {problem} scatter widely over a descent like this"
 
 
 def _last_trusted(scatter: Scatter, errors: Array, most: _Limits) -> int:

@@ -11,8 +11,9 @@ import numpy as np
 from scipy.optimize import brentq
 
 from itercast.model import AbstractProblem, Method
+from itercast.model.landscape import landscape_of
 from itercast.model.method import MAX_LAM, MIN_LAM
-from itercast.predictions.theory import Theory, theory_of
+from itercast.predictions.theory import AnyTheory, theory_of
 from itercast.support.checks import Array
 from itercast.tune.forecast import ROUNDING, predicted
 from itercast.tune.schedules import SCHEDULES, Scenario, Schedule, Search, rough
@@ -57,19 +58,19 @@ class Goal:
         return self.scenarios[0].problem
 
     @property
-    def theory(self) -> Theory:
+    def theory(self) -> AnyTheory:
         """For what does not depend on λ or the steps."""
         return theory_of(self.scenarios[0].setting(self.method, 1))
 
     def is_stuck(self, option: Option) -> bool:
         problem, start, _ = self.scenarios[0]
-        return not max(option.errors) < problem.difficulty(start).saddle
+        return not max(option.errors) < landscape_of(problem).assess(start).saddle_error
 
     def least_lam(self, m: int) -> float:
         bound = max(self.method.resized(m).least_lam(each.problem) for each in self.scenarios)
         if bound > MAX_LAM / 100 or 0 < bound < MIN_LAM:
             where = f"at m = {m:,}, where λ would start at {bound:.3g}"
-            raise ValueError(f"no plan is possible {where}: {self.problem.remedy}")
+            raise ValueError(f"no plan is possible {where}: {landscape_of(self.problem).remedy}")
         return max(self.caution * bound, MIN_LAM)
 
     def scaled(self, m: int, steps: int) -> "Goal":

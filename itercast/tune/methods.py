@@ -6,6 +6,7 @@ import numpy as np
 
 from itercast.algorithms import SGD, AltMin, ProxLinear
 from itercast.model import AbstractProblem, Setting
+from itercast.model.landscape import landscape_of
 from itercast.model.setting import start_in_words
 from itercast.predictions import predict
 from itercast.predictions.theory import has_theory
@@ -45,7 +46,7 @@ def compare_methods(
     m = whole("m", m, 1)
     trials = whole("trials", trials, 1)
     lams = (
-        problem.usual_lam(m)
+        landscape_of(problem).usual_lam(m)
         / (1 + problem.noise**2)
         * np.geomspace(1 / 32, 2 * max(samples / problem.dimension, 16), 40)
     )

@@ -12,6 +12,7 @@ from typing import Any
 import numpy as np
 
 from itercast.model import Method
+from itercast.model.landscape import landscape_of
 from itercast.progress import track
 from itercast.simulate.runs import seconds_per_trial
 from itercast.tune.forecast import CLOSE, ROUNDING, Forecast, predicted, simulated
@@ -104,8 +105,8 @@ class PilotSearch:
         """Where a search starts: constants up to one that leaves the start where it is, and then other shapes."""
         if not self.goal.method.has_schedule:
             return [Shape(size) for size in self.sizes]
-        difficulty = self.goal.problem.difficulty(self.goal.scenarios[0].start)
-        highest = 30 * difficulty.curvature * max(horizon / self.goal.problem.dimension, 1)
+        difficulty = landscape_of(self.goal.problem).assess(self.goal.scenarios[0].start)
+        highest = 30 * max(difficulty.size, 1) * max(horizon / self.goal.problem.dimension, 1)
         levels = [0.5, 1, 2, *np.geomspace(4, highest, 2 + int(math.log(highest, 10))).tolist()]
         shapes = [Shape(m, level) for level in levels]
         if self.goal.schedule != "constant":

@@ -12,6 +12,7 @@ import numpy as np
 from itercast.algorithms import ProxLinear, method_named
 from itercast.model import AbstractProblem, Method
 from itercast.model.fields import field_names
+from itercast.model.landscape import landscape_of
 from itercast.progress import track
 from itercast.support.checks import choose, number, one_of, whole
 from itercast.support.seeds import Rng, as_seed
@@ -200,7 +201,7 @@ def _scenarios(
     if sigmas and "sigma" not in field_names(problem):
         raise ValueError(f"{problem.title} has no sigma to vary")
     problems = [replace(problem, sigma=sigma) for sigma in sigmas] or [problem]  # type: ignore[type-var]
-    starts = [problem.with_overlap(start, overlap) for overlap in overlaps] or [start]
+    starts = [landscape_of(problem).with_overlap(start, overlap) for overlap in overlaps] or [start]
     if overlaps and overlaps[0] * overlaps[1] <= 0:
         raise ValueError(f"overlap_range must not reach 0, from where no plan makes progress, got {overlap_range}")
     return tuple(dict.fromkeys([Scenario(problem, start), *(Scenario(*pair) for pair in product(problems, starts))]))

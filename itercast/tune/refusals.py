@@ -1,5 +1,6 @@
 """Why there is no plan, in the user's terms."""
 
+from itercast.model.landscape import landscape_of
 from itercast.tune.forecast import cause_of_scatter
 from itercast.tune.goal import MOST_STEPS, Goal, Option
 
@@ -29,7 +30,7 @@ def out_of_reach(goal: Goal, best: Option, target: float) -> str:
         return f"{message} The error of {goal.method.title} settles at a level that only a larger m lowers."
     if best.steps == MOST_STEPS:
         message += f" Plans are limited to {MOST_STEPS:,} steps, so raise m."
-    if flaw := problem.difficulty(goal.scenarios[0].start).flaw:
+    if flaw := landscape_of(problem).assess(goal.scenarios[0].start).flaw:
         message += f" What holds it back is that {flaw}."
     if goal.is_stuck(best) and best.pilots is None and flaw:
         message += " Pilot runs found no bolder schedule, or would take too long to check one."

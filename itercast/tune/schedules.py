@@ -10,6 +10,7 @@ import numpy as np
 from scipy.optimize import minimize, minimize_scalar
 
 from itercast.model import AbstractProblem, Method, Setting
+from itercast.model.landscape import landscape_of
 from itercast.model.method import MAX_LAM
 from itercast.predictions.theory import theory_of
 from itercast.support.checks import Array
@@ -87,8 +88,8 @@ class Search:
 
 def constant(search: Search) -> Schedule:
     """A coarse scan, since the error is flat or infinite far from the best λ, and then Brent's method."""
-    size = max(each.problem.difficulty(each.start).curvature for each in search.scenarios)
-    highest = 100 * size * max(search.steps * search.steerings[0].slope, search.least_lam)
+    size = max(landscape_of(each.problem).assess(each.start).size for each in search.scenarios)
+    highest = 100 * max(size, 1) * max(search.steps * search.steerings[0].slope, search.least_lam)
     low, high = math.log(search.least_lam), math.log(min(highest, MAX_LAM / 2))
     grid = np.linspace(low, high, 2 + int(high - low) * (2 if search.has_sweeps else 1))
 

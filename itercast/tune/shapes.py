@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from itercast.model.landscape import landscape_of
 from itercast.model.method import MAX_LAM
 from itercast.support.checks import Array
 from itercast.tune.goal import Goal
@@ -32,7 +33,7 @@ class Shape(NamedTuple):
         ramp = Ramp(first, self.slope * goal.theory.steering().slope, after)
         if not self.lead:
             return ramp.schedule(steps, least)
-        size = goal.problem.difficulty(goal.scenarios[0].start).size
+        size = landscape_of(goal.problem).assess(goal.scenarios[0].start).size
         return Schedule(np.maximum(ramp.at(np.arange(steps)), _fall(size, first, self.lead / self.m, steps)))
 
 

@@ -8,7 +8,7 @@ import xarray as xr
 from numpy.typing import ArrayLike
 
 from itercast.model import AbstractProblem, Method, Setting, checked_setting
-from itercast.predictions.theory import theory_of
+from itercast.predictions.theory import has_theory, theory_of
 from itercast.results.curves import names_in, summary_of
 from itercast.simulate import Design
 from itercast.simulate.runs import drawn_from, seconds_per_trial
@@ -106,7 +106,7 @@ def compare(
         return stored or lab.runs(drawn, n, engine=engine, design=design)
 
     step = first(counts[0]).step  # before the prediction, so that what the engine refuses is refused at once
-    prediction = predicted(drawn, step, theory)
+    prediction = predicted(drawn if has_theory(drawn) else setting, step, theory)
     gaussian = design in ("gaussian", Design())
 
     def look(n: int) -> Evidence:

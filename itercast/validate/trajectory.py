@@ -9,7 +9,7 @@ import xarray as xr
 
 from itercast.model import Quantity, Setting
 from itercast.predictions import predict
-from itercast.predictions.theory import NEVER, Curves, Expectation, Theory, has_theory, theory_of
+from itercast.predictions.theory import NEVER, AnyTheory, Curves, Expectation, has_theory, theory_of
 from itercast.results import Panel, Series
 from itercast.results.curves import summary_of
 from itercast.results.panels import curve_panel
@@ -28,11 +28,11 @@ class Prediction(NamedTuple):
     """At the steps that are judged."""
 
     curves: xr.Dataset
-    theory: Theory  # whose margins apply
+    theory: AnyTheory  # whose margins apply
     expectation: Expectation | None
 
 
-class _Unregistered(Theory):
+class _Unregistered(AnyTheory):
     """Stands behind a user's curve for a setting that has no theory."""
 
     def curves(self, stop: Array = NEVER) -> Curves:

@@ -11,6 +11,7 @@ from scipy import stats
 from sklearn.linear_model import SGDRegressor
 
 from itercast import SGD, DataProblem, ProxLinear, State, Vectors
+from itercast.model.landscape import landscape_of
 from itercast.predictions import predict
 from itercast.predictions.rows import theory
 from itercast.simulate import simulate
@@ -53,7 +54,7 @@ def test_the_theory_is_the_mean_over_every_sequence_of_batches(method, monkeypat
 
 @pytest.mark.parametrize("momentum", [0, 0.9])
 def test_blocks_of_steps_cost_little_accuracy(diabetes, momentum, monkeypatch):
-    method = SGD(4, np.linspace(3, 30, 400) / diabetes.largest_rate(4, momentum), momentum=momentum)
+    method = SGD(4, np.linspace(3, 30, 400) / landscape_of(diabetes).stability_limit(4, momentum), momentum=momentum)
     blocked = predict(diabetes, method, None, 400).sq_error
     monkeypatch.setattr(theory, "TOLERANCE", 0)
     np.testing.assert_allclose(blocked, predict(diabetes, method, None, 400).sq_error, rtol=0.04)
@@ -62,7 +63,7 @@ def test_blocks_of_steps_cost_little_accuracy(diabetes, momentum, monkeypatch):
 @pytest.mark.parametrize(("m", "momentum"), [(1, 0), (16, 0), (4, 0.8)])
 def test_the_safe_limit_is_where_the_second_moment_turns(diabetes, m, momentum, monkeypatch):
     monkeypatch.setattr(theory, "TOLERANCE", 0)
-    limit = diabetes.largest_rate(m, momentum)
+    limit = landscape_of(diabetes).stability_limit(m, momentum)
     below, above = (predict(diabetes, SGD(m, 1 / (x * limit), momentum=momentum), None, 1500) for x in (0.97, 1.03))
     assert below.sq_error[-1] < 1.5 * below.sq_error[1000]
     assert above.sq_error[-1] > 2 * above.sq_error[1000] or above.diverged
@@ -73,7 +74,7 @@ def test_the_safe_limit_is_where_the_second_moment_turns(diabetes, m, momentum, 
 @pytest.mark.parametrize("standardise", [False, True])
 def test_the_runs_follow_the_prediction(name, standardise, seed):
     problem = calibrate_rows.problem_of(name, standardise)
-    limit = problem.largest_rate(8, 0)
+    limit = landscape_of(problem).stability_limit(8, 0)
     for method in (SGD(8, 2.5 / limit), ProxLinear(8, 0.2 / limit)):
         assert compare(problem, method, None, 150, rng=seed).status == "agrees"
     wrong = predict(problem, SGD(8, 5 / limit), None, 150)
@@ -105,7 +106,11 @@ def test_a_shuffled_epoch_uses_each_row_once():
 
 
 def test_scikit_learns_sgd_ends_where_predicted(diabetes, seed):
-    (X, y), rate, rng = diabetes.table.samples, diabetes.largest_rate(1, 0) / 4, np.random.default_rng(seed)
+    (X, y), rate, rng = (
+        diabetes.table.samples,
+        landscape_of(diabetes).stability_limit(1, 0) / 4,
+        np.random.default_rng(seed),
+    )
     options = {"penalty": None, "fit_intercept": False, "learning_rate": "constant", "eta0": rate, "shuffle": False}
     fits = [
         SGDRegressor(**options).partial_fit(X[rows], y[rows]).coef_ for rows in rng.integers(len(y), size=(400, 600))
@@ -170,7 +175,10 @@ def test_the_bilinear_model_goes_through_all_four_functions(seed):
     X, Z = rng.standard_t(8, (2, 1500, 6))
     y = (X @ rng.normal(size=6)) * (Z @ rng.normal(size=6)) + rng.normal(size=1500)
     problem = DataProblem(X, y, Z=Z)
-    assert compare(problem, ProxLinear(16, 8 / problem.largest_rate(16, 0)), None, 60, rng=seed).status == "agrees"
+    assert (
+        compare(problem, ProxLinear(16, 8 / landscape_of(problem).stability_limit(16, 0)), None, 60, rng=seed).status
+        == "agrees"
+    )
     plan = tune(problem, m=16, steps=150, method=SGD)
     mu, nu = plan.run(X, y, Z, rng=seed)
     assert np.mean((y - (X @ mu) * (Z @ nu)) ** 2) < 1.2

@@ -7,6 +7,7 @@ import pytest
 from scipy.optimize import minimize, minimize_scalar
 
 from itercast import SGD, AltMin, Problem, ProxLinear, Setting, State
+from itercast.model.landscape import landscape_of
 from itercast.predictions import predict
 from itercast.predictions.theory import theory_of
 from itercast.reports import write_report
@@ -24,7 +25,7 @@ def final(problem, method, start, steps):
 
 def plain_greedy(problem, m, start, steps):
     """The greedy schedule's final error, by SciPy and the public recursion."""
-    bounds = np.log([problem.least_proximal_lam(m), 1e9])
+    bounds = np.log([landscape_of(problem).least_proximal_lam(m), 1e9])
     for _ in range(steps):
         best = minimize_scalar(lambda x, start=start: final(problem, ProxLinear(m, np.exp(x)), start, 1), bounds=bounds)
         start = State(*theory_of(Setting(problem, ProxLinear(m, np.exp(best.x)), start, 1)).path()[:4, 1])
@@ -54,7 +55,7 @@ def test_from_a_poor_start_the_whole_schedule_beats_greedy_and_is_a_local_optimu
     start = State.from_overlap(0.1)
     plan, greedy = (tune(PROBLEM, start, m=100, steps=60, schedule=kind) for kind in ("free", "greedy"))
     assert plan.sq_error < 0.95 * greedy.sq_error
-    bounds = [(np.log(PROBLEM.least_proximal_lam(100)), 20)] * 60
+    bounds = [(np.log(landscape_of(PROBLEM).least_proximal_lam(100)), 20)] * 60
     polished = minimize(
         lambda x: np.log(final(PROBLEM, ProxLinear(100, np.exp(x)), start, 60)),
         np.log(plan.method.lam),

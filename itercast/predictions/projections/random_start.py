@@ -18,7 +18,7 @@ from itercast.chains import Chain
 from itercast.model import AbstractProblem, Method, Setting, checked_setting
 from itercast.predictions.projections.theory import ProjectionTheory
 from itercast.predictions.steering import Steering
-from itercast.predictions.theory import NEVER, Curves, Theory, theory_for, theory_of
+from itercast.predictions.theory import NEVER, AnyTheory, Curves, theory_for, theory_of
 from itercast.problems import IndexModel, Problem, RandomStart, State
 from itercast.support.checks import Array, number, probability, require_memory
 
@@ -124,7 +124,7 @@ class RandomStartTheory(ProjectionTheory):
         deviation = math.sqrt(inflation * sum(1 / view.d for view in views)) / len(views)
         return deviation * NormalDist().inv_cdf(1 - (share / 2 if self.problem.is_even else share))
 
-    def _from(self, overlap: float) -> Theory:
+    def _from(self, overlap: float) -> AnyTheory:
         return theory_of(self.setting._replace(start=State.from_overlap(float(np.clip(overlap, -0.95, 0.95)))))
 
     @property

@@ -2,6 +2,7 @@
 
 import math
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 
@@ -35,7 +36,7 @@ _MOST_BAND_SECONDS = 120.0  # by formula, on one core
 
 @theory_for(Problem, SGD, ProxLinear)
 @theory_for(IndexModel, SGD, ProxLinear)
-class ProjectionTheory(Theory):
+class ProjectionTheory(Theory[Any, Any]):
     @classmethod
     def covers(cls, setting: Setting) -> bool:
         return Chain.covers(setting) and not has_four_coordinates(setting) and setting.start != RandomStart()

@@ -21,7 +21,7 @@ _MOST_BAND_STEPS = 10**5  # beyond these, short steps are merged for the mean
 _LEAST_D = 20
 
 
-class RankOneTheory(Theory):
+class RankOneTheory(Theory[Problem, Method]):
     equations: ClassVar[Equations]
     is_theorem = True
     band_source = "the one-step covariance"

@@ -2,6 +2,7 @@
 
 import math
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 
@@ -17,7 +18,6 @@ from itercast.support.checks import Array
 TOLERANCE = 0.1
 _RESAMPLES = 12
 _UNEVEN = 100.0
-_SHUFFLED = "The theory draws rows with replacement. Shuffled epochs can end far lower, once there are several."
 
 # Fitted by `python -m tools.calibrate_rows`.
 _GRADIENT_MARGIN = math.log(1.15)
@@ -26,7 +26,8 @@ _BILINEAR_MARGIN = math.log(2)
 
 
 @theory_for(DataProblem, SGD, ProxLinear)
-class RowsTheory(Theory):
+class RowsTheory(Theory[Any, Any]):
+    supports = "momentum", "weight_decay"
     band_source = "the predicted covariance, taking the error as normal"
     has_quick_band = True
     _marks: Marks | None = None
@@ -103,14 +104,12 @@ class RowsTheory(Theory):
             notes.append(
                 f"The learning rate reaches {share:.2g} of the limit, and that was measured up to half: {outcome}."
             )
-        return [*notes, _SHUFFLED] if self.problem.shuffle else notes
+        return notes
 
     def plan_notes(self) -> list[str]:
         notes = self.caveats()[: 1 if self.problem.is_linear else 2]
         least = np.mean(self.moments.residual**2)
         notes.append(f"The squared error is what the mean squared residual has above its least value, {least:.4g}.")
-        if self.problem.shuffle:
-            notes.append(_SHUFFLED)
         if (spread := self.problem.table.unevenness) > _UNEVEN:
             notes.append(
                 f"The largest column is {spread:.2g} times the smallest, and small ones are learned slowly. "

@@ -13,8 +13,9 @@ from itercast.algorithms.linear import times
 from itercast.data.arrays import real_array
 from itercast.data.reading import read_for_model, read_regression
 from itercast.model import AbstractProblem
-from itercast.model.fields import digest, optional
+from itercast.model.fields import digest, opt_in, optional
 from itercast.model.problem import Samples
+from itercast.model.sampling import Sampling
 from itercast.problems.rows.bilinear import Pairs, rescaled, solved
 from itercast.problems.rows.moments import RowMoments
 from itercast.problems.rows.preparation import PreparedColumns, PreparedStart, checked_values
@@ -23,16 +24,10 @@ from itercast.support.checks import Array
 
 _SELECTIONS = "x", "z", "categories"
 _FILE_KEYS = "x", "z", "y", "categories", "decimal", "encoding"
-_SWITCHES = "intercept", "standardise", "pilot"
+_SWITCHES = "intercept", "standardise", "pilot", "shuffle", "drop_last"
 _FACTS = "rows", "columns", "sha256"  # These identify the rows, which are never stored.
 
 _NO_ROWS = "the rows are not stored with the plan: give them as problem=DataProblem(...), or --data FILE"
-
-# Shares of the largest stable learning rate, fitted by `python -m tools.calibrate_rows`.
-_SAFE = 0.95
-_SAFE_UNSEEN = 0.35  # where longer rows may come, or the model is not linear
-_PROXIMAL = 5.0
-_MOST_BATCH = 256
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -48,7 +43,8 @@ class DataProblem(AbstractProblem):
     standardise: step on columns of unit variance, which are centred too if there is an intercept. A start's `Vectors`
         and the coefficients that a plan returns are still in the units of the columns as they were given.
     pilot: the rows are a sample of a larger stream, for which plans are meant.
-    shuffle: as for `simulate`.
+    shuffle: go through the rows in shuffled epochs, as PyTorch's `DataLoader(shuffle=True)` does.
+    drop_last: leave out the short last batch of each shuffled epoch.
     source: the file that the rows came from, which a saved plan then names.
 
     >>> print(DataProblem([[1, 0], [0, 1], [1, 1]], [1, 2, 4], intercept=True))
@@ -61,14 +57,14 @@ class DataProblem(AbstractProblem):
     intercept: bool = optional(False)
     standardise: bool = optional(False)
     pilot: bool = optional(False)
-    shuffle: bool = optional(False)
+    shuffle: bool = opt_in(False)
+    drop_last: bool = opt_in(False)
     source: Mapping[str, Any] | None = optional(None)
     _table: Any = field(default=None, kw_only=True)  # A Table or a SavedTable, which `replace` hands on.
 
     name = "data"
     title = "least squares on rows"
     vectorised = True
-    remedy = "the columns are too large or too small, so give standardise=True (--standardise)"
 
     def __post_init__(self) -> None:
         given = self.X, self.y, self.Z, self.intercept, self.standardise
@@ -155,6 +151,9 @@ class DataProblem(AbstractProblem):
             "sq_error": np.concatenate([np.vecdot(each, each) for each in misfits]).reshape(theta.shape[:-1]) / len(y)
         }
 
+    def for_start(self, start: Any) -> "DataProblem":
+        return self
+
     def at_start(self, start: Any) -> Mapping[str, Any]:
         return self.measure(self.first_theta(start), None)
 
@@ -180,20 +179,12 @@ class DataProblem(AbstractProblem):
     def numbers_per_sample(self, start: Any) -> float:
         return sum(self.columns.widths)
 
-    def usual_lam(self, m: int) -> float:
-        return 4 / self.largest_rate(m, 0.0)
+    @property
+    def sampling(self) -> Sampling:
+        return Sampling(self._table.row_count, self.shuffle, self.drop_last)
 
-    def largest_rate(self, m: int, momentum: float) -> float:
-        return 1 / self.table.moments().critical_lam(m, momentum)
-
-    def least_gradient_lam(self, m: int, momentum: float) -> float:
-        return 1 / self.largest_rate(m, momentum) / (_SAFE if self.is_linear and not self.pilot else _SAFE_UNSEEN)
-
-    def least_proximal_lam(self, m: int) -> float:
-        return 1 / self.largest_rate(m, 0.0) / _PROXIMAL
-
-    def largest_batch(self) -> int:
-        return _MOST_BATCH
+    def rows(self, truth: Any, numbers: Array) -> Samples:
+        return tuple(array[numbers] for array in self.table.samples)
 
     @classmethod
     def keys(cls) -> list[str]:

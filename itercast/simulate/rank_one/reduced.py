@@ -13,7 +13,7 @@ from itercast.algorithms import SGD, AltMin, ProxLinear
 from itercast.compiled import bind, inline
 from itercast.compiled.draws import open_stream
 from itercast.compiled.lanes import WIDTH, Lanes, aligned, as_rows, lane, lane_numbers, spread, where
-from itercast.model import Setting
+from itercast.model import Method, Setting
 from itercast.problems.geometry import Point, Sizes, has_four_coordinates, sizes_of
 from itercast.problems.sensing import Problem
 from itercast.problems.starts import sq_error
@@ -41,7 +41,7 @@ class Job(NamedTuple):
     stop: Array
 
 
-class RankOneSampler(Sampler):
+class RankOneSampler(Sampler[Problem, Method]):
     chain: Any  # the method's module
 
     def __init__(self, setting: Setting) -> None:

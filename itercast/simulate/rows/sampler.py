@@ -19,7 +19,7 @@ _CHECKED = 5000  # rows, on which a finished run is set against least squares
 
 
 @sampler_for(DataProblem, SGD, ProxLinear)
-class RowsSampler(Sampler):
+class RowsSampler(Sampler[Any, Any]):
     """The real iteration, in H's eigenbasis, where the squared error costs no more than a row."""
 
     @classmethod

@@ -32,7 +32,7 @@ def _proven_range(lab: Lab) -> list[Setting]:
     sizes = (200, 1000) if lab.thorough else (200,)
     levels = (0.6, 0.0), (0.003, 0.0), (0.3, 0.3), (0.01, 1.0)
     return [
-        _setting(d, m, times * Problem(d, sigma).least_proximal_lam(m), angle, sigma)
+        _setting(d, m, times * ProxLinear.of(m).least_lam(Problem(d, sigma)), angle, sigma)
         for d in sizes
         for m, times, (angle, sigma) in product((1, d // 25, d // 5, d), (1, 30, 1000), levels)
     ]

@@ -6,6 +6,7 @@ import numpy as np
 
 from itercast.algorithms import SGD, ProxLinear
 from itercast.model import Setting
+from itercast.model.landscape import landscape_of
 from itercast.problems import DataProblem, IndexModel, Problem, RandomStart, State
 from itercast.validate.claiming import claim
 from itercast.validate.evidence import Evidence
@@ -38,7 +39,8 @@ def rows(lab: Lab, n: int) -> Evidence:
     X = np.exp(rng.standard_normal((500, 12)) @ np.triu(np.ones((12, 12))) / 6)
     y = X @ rng.standard_normal(12) + X[:, 0] * rng.standard_normal(500)
     problem = DataProblem(X, y, intercept=True, standardise=True)
-    methods = SGD(8, 4 / problem.largest_rate(8, 0.5), momentum=0.5), ProxLinear(8, 1 / problem.largest_rate(8, 0))
+    limit = landscape_of(problem).stability_limit
+    methods = SGD(8, 4 / limit(8, 0.5), momentum=0.5), ProxLinear(8, 1 / limit(8, 0))
     return _tracks(lab, n, *(Setting(problem, method, None, 300) for method in methods))
 
 

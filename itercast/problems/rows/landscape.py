@@ -1,0 +1,35 @@
+"""The safe learning rates on a user's own table."""
+
+from itercast.model.landscape import Landscape, landscape_of
+from itercast.problems.rows.problem import DataProblem
+
+# These shares of the stability limit are fitted, and `python -m tools.calibrate_rows` measures them.
+_SAFE_SHARE = 0.95
+_SAFE_SHARE_WITH_UNSEEN_ROWS = 0.35  # This also serves the bilinear model, whose Hessian changes along the run.
+_PROXIMAL_SHARE = 5.0
+_LARGEST_BATCH = 256
+
+
+class RowsLandscape(Landscape[DataProblem]):
+    """The landscape of least squares on a table, whose stability limit is computed from all of its rows."""
+
+    remedy = "the columns are too large or too small, so give standardise=True (--standardise)"
+
+    def usual_lam(self, m: int) -> float:
+        return 4 / self.stability_limit(m, 0.0)
+
+    def stability_limit(self, m: int, momentum: float) -> float:
+        return 1 / self.problem.table.moments().critical_lam(m, momentum)
+
+    def least_gradient_lam(self, m: int, momentum: float) -> float:
+        knows_all_rows = self.problem.is_linear and not self.problem.pilot
+        return 1 / self.stability_limit(m, momentum) / (_SAFE_SHARE if knows_all_rows else _SAFE_SHARE_WITH_UNSEEN_ROWS)
+
+    def least_proximal_lam(self, m: int) -> float:
+        return 1 / self.stability_limit(m, 0.0) / _PROXIMAL_SHARE
+
+    def largest_batch(self) -> int:
+        return _LARGEST_BATCH
+
+
+landscape_of.register(DataProblem, RowsLandscape)
