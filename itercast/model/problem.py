@@ -146,6 +146,10 @@ class AbstractProblem(Named, ABC):
         """Return roughly how many numbers a sample's part of the Jacobian holds, for estimates of time and memory."""
         return self.dimension
 
+    def numbers_per_trial(self) -> float:
+        """Return how many numbers a trial draws once and then keeps, such as a data set of its own."""
+        return 0.0
+
     @property
     def measures_slowly(self) -> bool:
         """Whether `measure` costs far more than a step, so that only recorded steps should be measured."""

@@ -15,6 +15,8 @@ import numpy as np
 from itercast.model import SQ_ERROR, AbstractProblem, Quantity
 from itercast.model.fields import described
 from itercast.model.problem import Samples
+from itercast.model.sampling import Sampling
+from itercast.problems.data_sets import TRAIN_LOSS, DataSet, checked_sampling
 from itercast.problems.designs import Design
 from itercast.problems.outputs import Output
 from itercast.problems.spectrum import Groups, Spectrum, read_spectrum
@@ -22,6 +24,7 @@ from itercast.problems.starts import COORDINATES, RandomStart, State, Vectors, s
 from itercast.support.checks import Array
 
 MOST_COLUMNS = 16  # of W or of W★
+_START_DRAWS = 4096  # So many samples give the typical training loss at a start.
 
 
 class Frame(NamedTuple):
@@ -52,6 +55,9 @@ class GaussianProblem(AbstractProblem):
     vectorised = True
     sigma: float
     design: Design
+    n: int | None
+    shuffle: bool
+    drop_last: bool
 
     @property
     @abstractmethod
@@ -114,6 +120,15 @@ class GaussianProblem(AbstractProblem):
         return SQ_ERROR
 
     @property
+    def sampling(self) -> Sampling:
+        return checked_sampling(self.n, self.shuffle, self.drop_last)
+
+    @property
+    def data_set_quantities(self) -> tuple[Quantity, ...]:
+        """The quantities that only a finite data set has."""
+        return () if self.n is None else (TRAIN_LOSS,)
+
+    @property
     def dimension(self) -> int:
         return max(view.d for view in self.views)
 
@@ -136,11 +151,16 @@ class GaussianProblem(AbstractProblem):
             start.require_sizes([view.d for view in self.views])
         return start
 
-    def begin(self, start: Any, rng: Any) -> tuple[Array, list[Array]]:
-        """The truth is a matrix of shape (…, k★, d) for each view."""
+    def begin(self, start: Any, rng: Any) -> tuple[Array, list[Array] | DataSet]:
+        """The truth is a matrix of shape (…, k★, d) for each view. With `n`, it comes with the trial's data set."""
         pairs = [self._vectors(index, start, rng) for index in range(len(self.views))]
         iterates = [iterate.reshape(*iterate.shape[:-2], -1) for _, iterate in pairs]
-        return np.concatenate(iterates, axis=-1), [truth for truth, _ in pairs]
+        theta = np.concatenate(iterates, axis=-1)
+        truths = [truth for truth, _ in pairs]
+        return theta, truths if self.n is None else DataSet(truths, self.draw(truths, self.n, rng))
+
+    def rows(self, truth: DataSet, numbers: Array) -> Samples:
+        return truth.rows(numbers)
 
     def draw(self, truth: list[Array], count: int, rng: Any) -> Samples:
         features = []
@@ -169,7 +189,9 @@ class GaussianProblem(AbstractProblem):
         parts = [((phi * weights) @ X).reshape(*theta.shape[:-1], -1) for phi, X in zip(slopes, samples, strict=False)]
         return np.concatenate(parts, axis=-1)
 
-    def measure(self, theta: Array, truth: list[Array]) -> Mapping[str, Array]:
+    def measure(self, theta: Array, truth: list[Array] | DataSet) -> Mapping[str, Array]:
+        if isinstance(truth, DataSet):
+            return {**self.measure(theta, truth.truth), TRAIN_LOSS.name: self._train_loss(theta, truth.samples)}
         triangles = []
         for view, own, iterate in zip(self.views, truth, self.matrices(theta), strict=True):
             columns = [*np.moveaxis(own, -2, 0), *np.moveaxis(iterate, -2, 0)]
@@ -177,10 +199,12 @@ class GaussianProblem(AbstractProblem):
         return self.quantities_at(triangles)
 
     def at_start(self, start: Any) -> Mapping[str, Any]:
-        return self.quantities_at([frame.coordinates() for frame in self.frames(start, math.inf)])
+        coordinates = [frame.coordinates() for frame in self.frames(start, math.inf)]
+        typical_loss = {} if self.n is None else {TRAIN_LOSS.name: self._fresh_loss(coordinates)}
+        return {**self.quantities_at(coordinates), **typical_loss}
 
     def is_random(self, start: Any) -> bool:
-        return isinstance(start, RandomStart)
+        return isinstance(start, RandomStart) or self.n is not None
 
     def matrices(self, theta: Array) -> list[Array]:
         """Wᵀ in each view."""
@@ -199,6 +223,9 @@ class GaussianProblem(AbstractProblem):
     def numbers_per_sample(self, start: Any) -> float:
         return self.widths[1] * sum(view.d for view in self.views)
 
+    def numbers_per_trial(self) -> float:
+        return (self.n or 0) * (8.0 + sum(view.d for view in self.views))
+
     @classmethod
     def from_settings(cls, settings: Mapping[str, Any]) -> AbstractProblem:
         """A spectrum may be the name of a file that holds its eigenvalues or its covariance matrix."""
@@ -215,6 +242,28 @@ class GaussianProblem(AbstractProblem):
 
     def _linearised(self, theta: Array, samples: Samples) -> tuple[Array, Sequence[Array]]:
         return self.outputs_of([_projections(*pair) for pair in zip(self.matrices(theta), samples, strict=False)])
+
+    def _train_loss(self, theta: Array, samples: Samples) -> Array:
+        """Return the mean loss over a whole data set. Any first axis of steps in θ is taken in one matrix product."""
+        trial_axes = samples[-1].ndim - 1
+        steps = theta.reshape(-1, *theta.shape[theta.ndim - 1 - trial_axes :])
+        projections = []
+        for matrix, X in zip(self.matrices(np.moveaxis(steps, 0, -2)), samples, strict=False):
+            flat = matrix.reshape(*matrix.shape[:trial_axes], -1, X.shape[-1]) @ X.mT
+            projections.append(flat.reshape(*matrix.shape[:-1], -1))
+        losses = self.loss_function.value(self.outputs_of(projections)[0], samples[-1][..., None, :])
+        means = np.moveaxis(losses.mean(axis=-1), -1, 0).reshape(theta.shape[:-1])
+        return self.loss_function.reported_scale * means
+
+    def _fresh_loss(self, coordinates: Sequence[Array]) -> float:
+        """Return the mean loss over some fixed fresh samples, for an iterate with these coordinates."""
+        rng = np.random.default_rng(0)
+        truths = self.widths[0]
+        projections = [R.T @ rng.standard_normal((len(R), _START_DRAWS)) for R in coordinates]
+        signal, _ = self.outputs_of([each[:truths] for each in projections])
+        output, _ = self.outputs_of([each[truths:] for each in projections])
+        losses = self.loss_function.value(output, self.observed(signal, rng))
+        return float(self.loss_function.reported_scale * losses.mean())
 
     def _placed(self, index: int, start: State | RandomStart) -> tuple[Array, float]:
         """M, and the length of each column of D."""

@@ -10,8 +10,9 @@ from typing import Any
 import numpy as np
 
 from itercast.model import SQ_ERROR, Quantity
-from itercast.model.fields import optional
+from itercast.model.fields import opt_in, optional
 from itercast.model.losses import CompiledLoss, Loss, loss_from
+from itercast.problems.data_sets import sampling_in_words
 from itercast.problems.designs import Design
 from itercast.problems.gaussian import MOST_COLUMNS, Curvature, GaussianProblem
 from itercast.problems.links import Link
@@ -20,10 +21,9 @@ from itercast.problems.spectrum import Spectrum, size_of
 from itercast.problems.starts import MAX_SCALE, Vectors, ZeroStart
 from itercast.support.checks import Array, number, whole
 
-_ONE_UNIT = (
+_OVERLAPS = (
     Quantity("alpha", "α", "linear", ("alpha", "beta")),
     Quantity("beta", "β", "square", ("alpha", "beta")),
-    SQ_ERROR,
 )
 
 
@@ -42,6 +42,9 @@ class IndexModel(GaussianProblem):
     outliers: the share of samples whose noise is gross, or whose label is a coin's toss.
     outlier_scale: the standard deviation of that noise.
     design: the law of the rows, as for `simulate`.
+    n: the size of a data set, which each trial draws once and then reuses. By default every sample is fresh.
+    shuffle: go through the n samples in shuffled epochs, and not with replacement. Then m = n is a full batch.
+    drop_last: leave out the short last batch of each shuffled epoch.
 
     >>> print(IndexModel(200, link="square", loss="absolute", outliers=0.1))
     link square, absolute loss, d = 200, σ = 0, 10% outliers
@@ -57,6 +60,9 @@ class IndexModel(GaussianProblem):
     outliers: float = optional(0.0)
     outlier_scale: float = optional(10.0)
     design: Design = optional(Design())
+    n: int | None = opt_in(None)
+    shuffle: bool = opt_in(False)
+    drop_last: bool = opt_in(False)
 
     name = "index"
     title = "an index model"
@@ -74,6 +80,7 @@ class IndexModel(GaussianProblem):
         )
         if self.spectrum is not None:
             self._set(spectrum=Spectrum.of("spectrum", self.spectrum, self.d))
+        self._set(n=self.sampling.rows)
         most = min(MOST_COLUMNS, self.d // 2)
         self._set(units=whole("units", self.units, 1, most))
         if self.iterate_units is not None:
@@ -101,7 +108,8 @@ class IndexModel(GaussianProblem):
 
     @property
     def quantities(self) -> tuple[Quantity, ...]:
-        return _ONE_UNIT if self.widths == (1, 1) else (SQ_ERROR,)
+        overlaps = _OVERLAPS if self.widths == (1, 1) else ()
+        return *overlaps, *self.data_set_quantities, SQ_ERROR
 
     @property
     def noise(self) -> float:
@@ -182,4 +190,4 @@ class IndexModel(GaussianProblem):
             parts.append(f"{self.units} unit(s)" + (f" fitted with {self.iterate_units}" if self.iterate_units else ""))
         if self.outliers:
             parts.append(f"{100 * self.outliers:g}% outliers")
-        return ", ".join(parts)
+        return ", ".join(parts + sampling_in_words(self.sampling))

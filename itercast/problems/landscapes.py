@@ -1,6 +1,7 @@
 """The safe learning rates and the hard starts of the problems with normal features."""
 
 import math
+from functools import partial
 from typing import Generic, TypeVar
 
 import numpy as np
@@ -9,6 +10,7 @@ from itercast.model.landscape import Landscape, StartAssessment, landscape_of
 from itercast.model.problem import Start
 from itercast.problems.gaussian import GaussianProblem
 from itercast.problems.index import IndexModel
+from itercast.problems.reuse_limits import lam_with_reuse
 from itercast.problems.sensing import Problem
 from itercast.problems.starts import RandomStart, State
 
@@ -30,6 +32,9 @@ class GaussianLandscape(Landscape[Family], Generic[Family]):
         """Noise moves the iterate to where a nonlinear model is more curved, so the safe range narrows with σ."""
         return (1 + self.problem.sigma) * self._noiseless_lam(m, momentum)
 
+    def largest_batch(self) -> int:
+        return self.problem.n or super().largest_batch()
+
     def with_overlap(self, start: Start, overlap: float) -> State:
         if not isinstance(start, State):
             raise ValueError(f"only a State has an overlap to vary, got {start}")
@@ -46,7 +51,9 @@ class GaussianLandscape(Landscape[Family], Generic[Family]):
         _, top, bulk = self.problem.curvature
         if not self.problem.is_flat:
             bulk = 2 * bulk + 16 * top
-        return (top / (1 + momentum) + bulk / (m * (1 - momentum))) / 2
+        return lam_with_reuse(
+            self.problem, m, momentum, lambda size: (top / (1 + momentum) + bulk / (size * (1 - momentum))) / 2
+        )
 
     def _hessian_trace(self) -> float:
         problem = self.problem
@@ -94,7 +101,8 @@ class IndexLandscape(GaussianLandscape[IndexModel]):
         if self._is_linear:
             groups = self.problem.views[0].groups(1)
             scale = self.problem.curvature.mean * self.problem.widths[1]
-            return _linear_stability_limit(scale * groups.values, groups.counts, m, momentum)
+            limit = partial(_linear_stability_limit, scale * groups.values, groups.counts, momentum=momentum)
+            return 1 / lam_with_reuse(self.problem, m, momentum, lambda size: 1 / limit(size))
         if self.problem.degree is None:
             return 1 / self._noiseless_lam(m, momentum)
         return super().stability_limit(m, momentum)
@@ -111,7 +119,7 @@ class IndexLandscape(GaussianLandscape[IndexModel]):
         return self.problem.degree == 1
 
 
-def _linear_stability_limit(eigenvalues: np.ndarray, counts: np.ndarray, m: int, momentum: float) -> float:
+def _linear_stability_limit(eigenvalues: np.ndarray, counts: np.ndarray, m: float, momentum: float) -> float:
     """Return the exact learning rate at which the mean squared error of linear regression starts to grow.
 
     The variances along the Hessian's eigenvectors follow a linear map, which is diagonal apart from a term of rank

@@ -10,9 +10,10 @@ import numpy as np
 from itercast.algorithms import sensing
 from itercast.algorithms.linear import times
 from itercast.model import SQ_ERROR, Quantity
-from itercast.model.fields import optional
+from itercast.model.fields import opt_in, optional
 from itercast.model.losses import SQUARED
 from itercast.model.problem import Samples
+from itercast.problems.data_sets import sampling_in_words
 from itercast.problems.designs import Design
 from itercast.problems.gaussian import MOST_COLUMNS, Curvature, GaussianProblem
 from itercast.problems.outputs import IDENTITY, Output
@@ -41,6 +42,9 @@ class Problem(GaussianProblem):
     rank: of the truth. Each of its projections has unit variance, unless `Vectors` gives it.
     iterate_rank: by default the truth's.
     design: the law of the rows, as for `simulate`.
+    n: the size of a data set, which each trial draws once and then reuses. By default every sample is fresh.
+    shuffle: go through the n samples in shuffled epochs, and not with replacement. Then m = n is a full batch.
+    drop_last: leave out the short last batch of each shuffled epoch.
 
     >>> print(Problem(d=200, sigma=0.1, spectrum=1, rank=2))
     d = 200, σ = 0.1, spectrum 1/j^1, rank 2
@@ -54,6 +58,9 @@ class Problem(GaussianProblem):
     rank: int = optional(1)
     iterate_rank: int | None = optional(None)
     design: Design = optional(Design())
+    n: int | None = opt_in(None)
+    shuffle: bool = opt_in(False)
+    drop_last: bool = opt_in(False)
 
     name = "sensing"
     title = "matrix sensing"
@@ -66,6 +73,7 @@ class Problem(GaussianProblem):
         for name, size in (("spectrum", self.d), ("spectrum_tilde", self.d_tilde)):
             if getattr(self, name) is not None:
                 self._set(**{name: Spectrum.of(name, getattr(self, name), size)})
+        self._set(n=self.sampling.rows)
         most = min(MOST_COLUMNS, self.d_min // 2)
         self._set(rank=whole("rank", self.rank, 1, most))
         if self.iterate_rank is not None:
@@ -96,7 +104,12 @@ class Problem(GaussianProblem):
 
     @property
     def quantities(self) -> tuple[Quantity, ...]:
-        return RANK_ONE_QUANTITIES if self.is_rank_one else (SQ_ERROR,)
+        overlaps = RANK_ONE_QUANTITIES[:-1] if self.is_rank_one else ()
+        return *overlaps, *self.data_set_quantities, SQ_ERROR
+
+    @property
+    def measures_slowly(self) -> bool:
+        return self.n is not None
 
     @property
     def compiled(self) -> Output:
@@ -120,7 +133,7 @@ class Problem(GaussianProblem):
         return {"sq_error": np.sum(((R * signs) @ Rt.mT) ** 2, axis=(-2, -1))}
 
     def at_start(self, start: Any) -> Mapping[str, Any]:
-        if self.is_rank_one and isinstance(start, State):
+        if self.is_rank_one and isinstance(start, State) and self.n is None:
             return vars(start) | {"sq_error": start.sq_error}
         return super().at_start(start)
 
@@ -142,7 +155,7 @@ class Problem(GaussianProblem):
 
     def least_error(self, samples: Any) -> Any:
         """With a spectrum, weak directions are best left unlearned, and no limit on unbiased estimates applies."""
-        parameters = self.rank * (self.d + self.d_tilde - self.rank) if self.is_flat else 0
+        parameters = self.rank * (self.d + self.d_tilde - self.rank) if self.is_flat and self.n is None else 0
         return self.sigma**2 * parameters / samples
 
     def settings(self, whole: bool = False) -> dict[str, Any]:
@@ -158,4 +171,4 @@ class Problem(GaussianProblem):
             parts.append(f"spectrum {' and '.join(dict.fromkeys(map(str, self.views)))}")
         if not self.is_rank_one:
             parts.append(f"rank {self.rank}" + (f" fitted with {self.iterate_rank}" if self.iterate_rank else ""))
-        return ", ".join(parts)
+        return ", ".join(parts + sampling_in_words(self.sampling))

@@ -34,7 +34,8 @@ class DenseEngine(Sampler[AbstractProblem, Method]):
     def numbers(self) -> float:
         m = self.method.m
         has_dual = isinstance(self.method, ProxLinear) and self.problem.loss_function != SQUARED
-        return float(5 * (m + 2) * self.problem.numbers_per_sample(self.setting.start) + (2 * m * m if has_dual else 0))
+        batch = 5 * (m + 2) * self.problem.numbers_per_sample(self.setting.start) + (2 * m * m if has_dual else 0)
+        return float(batch + self.problem.numbers_per_trial())
 
     def prepare(self, trials: Trials, workers: int) -> tuple[Work, int]:
         what = f"the dense engine at m = {self.method.m:,} and d = {self.problem.dimension:,}"

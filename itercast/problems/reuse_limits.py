@@ -1,0 +1,41 @@
+"""How reusing a finite data set lowers the largest stable learning rate of gradient steps."""
+
+import math
+from collections.abc import Callable
+
+import numpy as np
+
+from itercast.problems.gaussian import GaussianProblem
+
+_DATA_SETS = 100  # The longest row is taken as the longest in so many data sets, since each trial draws its own.
+
+
+def lam_with_reuse(problem: GaussianProblem, m: int, momentum: float, fresh_lam: Callable[[float], float]) -> float:
+    """Return the least stable λ, the inverse of the learning rate, given its value on fresh batches of any size.
+
+    A data set's Hessian has a larger top eigenvalue than the population's, by the Marchenko–Pastur law. A shuffled
+    batch is less noisy than a fresh one, and a full batch has no noise. A single long row can also be unstable by
+    itself, if the iterate has not forgotten one visit to it by the next.
+    """
+    if problem.n is None:
+        return fresh_lam(m)
+    mean, top, bulk = problem.curvature
+    share = min(m / problem.n, 1 - 1e-9) if problem.shuffle else 0.0
+    m = min(m, problem.n) if problem.shuffle else m
+    wider_top = (math.sqrt(top) + math.sqrt(bulk / problem.n)) ** 2
+    of_all_rows = fresh_lam(m / (1 - share)) + (wider_top - top) / (2 + 2 * momentum)
+
+    longest = _longest_row(problem, problem.n)
+    remembered = math.exp(-problem.n * mean / longest * (1 - share))
+    per_visit = longest / m * (share / (1 + momentum) + (1 - share) / (1 - momentum))
+    return max(of_all_rows, (top / (1 + momentum) + remembered * per_visit) / 2)
+
+
+def _longest_row(problem: GaussianProblem, n: int) -> float:
+    """Return the largest curvature that one sample's loss is likely to have near the truth."""
+    views = len(problem.views)
+    reach = math.sqrt(2 * math.log(_DATA_SETS * n) / views)
+    u = np.tile(np.linspace(-reach, reach, 201), (problem.widths[1], 1))
+    _, slopes = problem.outputs_of([u] * views)
+    lengths = sum(view.trace * np.sum(slope**2, axis=0) for view, slope in zip(problem.views, slopes, strict=True))
+    return float(np.max(lengths)) * (0.25 if problem.loss_function.name == "logistic" else 1.0)
