@@ -11,7 +11,7 @@ import numpy as np
 
 from itercast.compiled import inline, inner
 from itercast.compiled.draws import chi_square, fill_normal
-from itercast.compiled.lanes import Lanes, Rows, any_lane, fma, spread, where
+from itercast.compiled.lanes import Lanes, Rows, any_lane, broadcast, fma, where
 from itercast.compiled.solver import TINY
 from itercast.support.checks import Array
 
@@ -71,9 +71,9 @@ def draw_fresh(G: Matrix, out: Rows) -> None:
     fill_normal(G.stream, out[:size])
     for group in range(groups):
         rest = G.counts[group] - level
-        out[size + group] = np.sqrt(chi_square(G.stream, rest)) if rest > 0 else spread(0.0)
+        out[size + group] = np.sqrt(chi_square(G.stream, rest)) if rest > 0 else broadcast(0.0)
         for beyond in range(int(min(G.counts[group], level)), level):  # the group has no such coordinates
-            out[G.outright + beyond * groups + group] = spread(0.0)
+            out[G.outright + beyond * groups + group] = broadcast(0.0)
     G.tally[2] += 1
 
 
@@ -88,7 +88,7 @@ def compress(G: Matrix, columns: Rows, scratch: Rows) -> None:
             column = columns[a, first::groups]
             for b in range(a + 1):
                 unit = scratch[b]
-                along = spread(0.0)
+                along = broadcast(0.0)
                 for i in range(levels):
                     along += column[i] * (unit[i] if b < a else column[i])
                 if b == a:
@@ -101,13 +101,13 @@ def compress(G: Matrix, columns: Rows, scratch: Rows) -> None:
                         column[i] -= along * unit[i]
                 G.weights[b] = along
             for b in range(count):
-                column[b] = G.weights[b] if b <= a else spread(0.0)
+                column[b] = G.weights[b] if b <= a else broadcast(0.0)
     G.tally[2] = count
 
 
 @inline
 def dot(x: Rows, y: Rows, size: int) -> Lanes:
-    even = odd = spread(0.0)  # two chains of additions, so that neither waits
+    even = odd = broadcast(0.0)  # two chains of additions, so that neither waits
     for i in range(size // 2):
         even = fma(x[2 * i], y[2 * i], even)
         odd = fma(x[2 * i + 1], y[2 * i + 1], odd)
@@ -129,7 +129,7 @@ def _extend(known: Known, k: int, x: Rows, size: int, weights: Rows) -> bool:
     for i in range(size):
         unit[i] = x[i]
     for j in range(k):
-        weights[j] = spread(0.0)
+        weights[j] = broadcast(0.0)
     before = length = dot(unit, unit, size)
     for _ in range(3 if k else 0):  # project again whenever cancellation has cost accuracy
         for j in range(k):
@@ -161,6 +161,6 @@ def _complete(known: Known, k: int, size: int, other: Known, others: int) -> Non
 @inner
 def _combine(known: Known, count: int, weights: Rows, out: Rows, size: int) -> None:
     for i in range(size):
-        out[i] = spread(0.0)
+        out[i] = broadcast(0.0)
     for j in range(count):
         add(weights[j], known.images[j], known.sizes[j, 1], out)

@@ -10,7 +10,7 @@ from itercast.chains.lazy import Known, Matrix, add, compress, dot, draw_fresh, 
 from itercast.compiled import inline, inner, kernel
 from itercast.compiled.draws import fill_normal, open_stream
 from itercast.compiled.elementary import erf, sigmoid
-from itercast.compiled.lanes import WIDTH, Rows, as_rows, spread
+from itercast.compiled.lanes import WIDTH, Rows, as_rows, broadcast
 from itercast.compiled.solver import System, conjugate_gradients, is_resolved, iteration_limit
 from itercast.problems.outputs import Output, evaluate
 from itercast.support.checks import Array
@@ -114,7 +114,7 @@ def _begin(job: Job) -> None:
         G.tally[2] = len(columns)
         for a in range(len(columns)):
             for i in range(size_of(G)):
-                columns[a, i] = spread(job.space.start[view, a, i])
+                columns[a, i] = broadcast(job.space.start[view, a, i])
         for a in range(plan.truths, plan.truths + plan.width if plan.is_random else 0):
             before = size_of(G)
             draw_fresh(G, columns[a])
@@ -138,7 +138,7 @@ def _project(job: Job, coordinates: Rows) -> None:
         for a in range(u.shape[1]):
             times(G, columns[a], size_of(G), u[view, a], True)
             for b in range(u.shape[1]):
-                coordinates[view, b, a] = G.weights[b] if b <= a else spread(0.0)
+                coordinates[view, b, a] = G.weights[b] if b <= a else broadcast(0.0)
 
 
 @inner
@@ -207,9 +207,9 @@ def _proximal_pulls(job: Job, ridge: float, shrink: float) -> bool:
     u = as_rows(memory.u)
     slopes = as_rows(memory.slopes)
     m = at.shape[1]
-    size = spread(0.0)
+    size = broadcast(0.0)
     for i in range(m):
-        diagonal = spread(ridge)
+        diagonal = broadcast(ridge)
         for view in range(len(u)):
             for a in range(plan.width):
                 diagonal += job.space.traces[view] * slopes[view, a, i] ** 2
@@ -219,7 +219,7 @@ def _proximal_pulls(job: Job, ridge: float, shrink: float) -> bool:
     system = System(at[Y], at[INVERSE], at[V], at[P], at[KP], False)
     if plan.output.loss.cap < math.inf:
         return _dual_pulls(job, system, ridge)
-    add(spread(-1.0), at[F], m, at[Y])
+    add(broadcast(-1.0), at[F], m, at[Y])
     share = _TOLERANCE**2 * ridge * m / size  # K ⪰ λmI is all that is certain
     products, first = conjugate_gradients(_multiply, (job, ridge), system, share, iteration_limit(m))
     return bool(products >= 0 and is_resolved(system, first))
@@ -232,7 +232,7 @@ def _dual_pulls(job: Job, system: System, ridge: float) -> bool:
     m = len(system.direction)
     for j in range(m):
         for i in range(m):
-            system.direction[i] = spread(1.0 if i == j else 0.0)
+            system.direction[i] = broadcast(1.0 if i == j else 0.0)
         if not _multiply(j, system, (job, 0.0)):
             return False
         for i in range(m):
@@ -324,4 +324,4 @@ def _move(job: Job, view: int, lam: float, shrink: float) -> None:
 @inline
 def _pad(x: Rows, first: int, stop: int) -> None:
     for i in range(first, stop):
-        x[i] = spread(0.0)
+        x[i] = broadcast(0.0)

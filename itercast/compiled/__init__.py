@@ -1,5 +1,5 @@
-"""How hot loops are compiled: a few decorators, and a vector type in `lanes`."""
+"""The decorators that compile hot loops with numba, and the small routines that those loops share."""
 
-from itercast.compiled.jit import allocating, allocating_kernel, bind, inline, inner, kernel, reducing
+from itercast.compiled.jit import allocating, allocating_kernel, bind, expanded, inline, inner, kernel, reducing
 
-__all__ = ["allocating", "allocating_kernel", "bind", "inline", "inner", "kernel", "reducing"]
+__all__ = ["allocating", "allocating_kernel", "bind", "expanded", "inline", "inner", "kernel", "reducing"]

@@ -1,76 +1,73 @@
 """A kernel's compiled code, kept between processes as one zip file.
 
 Numba's own cache trusts its files, lets processes overwrite each other's entries, and checks only the kernel's own
-source for changes. So numba works in a folder that is private to this process, and only whole archives are shared:
-their names cover every source that the kernel can reach, and their checksums show damage.
+source file for changes. So numba works in a folder that is private to this process, and only whole archives are
+shared. An archive's name covers all the code that the kernel can reach, and its checksums reveal damage.
 """
 
 import hashlib
+import inspect
+import pickle
 import re
 import shutil
 import sys
 import tempfile
 import zipfile
-from collections import defaultdict
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from contextlib import suppress
-from functools import cache
+from functools import cached_property
 from pathlib import Path
-from typing import Any
+from types import CodeType, FunctionType, ModuleType
+from typing import Any, TypeAlias
 from uuid import uuid4
 
 import numba
 import numpy as np
 from platformdirs import user_cache_path
 
-PACKAGE = Path(__file__).parents[1]
+Dispatcher: TypeAlias = Any  # This is what `numba.njit` returns. Numba has no type annotations.
 
-
-def _read_sources() -> dict[str, bytes]:
-    """The text of each subpackage."""
-    sources: dict[str, bytes] = defaultdict(bytes)
-    for file in sorted(PACKAGE.rglob("*.py")):
-        sources[file.relative_to(PACKAGE).parts[0]] += file.read_bytes()
-    return dict(sources)
-
-
-_SOURCES = _read_sources()  # as they were imported
+_PACKAGE = Path(__file__).parents[1]
+_SOURCES = {file: file.read_bytes() for file in _PACKAGE.rglob("*.py")}  # This is their text when they were imported.
+_SHARED_FILES = [Path(__file__).with_name(name) for name in ("jit.py", "lanes.py")]  # They act without being named.
 
 
 class Archive:
-    def __init__(self, function: Callable[..., Any], *callees: Callable[..., Any]) -> None:
-        self._functions = function, *callees
+    """The stored machine code of one kernel."""
+
+    def __init__(self, function: Callable[..., object]) -> None:
+        self._function = function
         self._private: tempfile.TemporaryDirectory[str] | None = None
 
     @property
     def path(self) -> Path:
+        """The zip file, whose name changes with any code or constant that the kernel uses."""
         root = Path(numba.config.CACHE_DIR) if numba.config.CACHE_DIR else user_cache_path("itercast")
-        files = sorted({Path(each.__code__.co_filename) for each in self._functions})
-        name = re.sub(r"\W+", "-", self._functions[0].__qualname__)
-        return root / f"{name}-{_fingerprint(*files)}.zip"
+        name = re.sub(r"\W+", "-", self._function.__qualname__)
+        return root / f"{name}-{self._dependencies.fingerprint()}.zip"
 
-    def attach(self, dispatcher: Any) -> bool:
-        """Give numba what is stored. If False, the dispatcher may point at a cache that is not safe, so drop it."""
+    def attach(self, dispatcher: Dispatcher) -> bool:
+        """Give numba what is stored, and return whether its cache is now private. If not, drop the dispatcher."""
         chosen = numba.config.CACHE_DIR
         try:
             private = tempfile.TemporaryDirectory(prefix="itercast-", ignore_cleanup_errors=True)
             _unpack(self.path, private.name)
             numba.config.CACHE_DIR = private.name
             dispatcher.enable_caching()
-        except (OSError, RuntimeError):  # nothing is writable
+        except (OSError, RuntimeError):  # Nothing is writable.
             return False
         finally:
             numba.config.CACHE_DIR = chosen
-        if Path(dispatcher.stats.cache_path).is_relative_to(private.name):  # or else numba fell back to __pycache__
+        if Path(dispatcher.stats.cache_path).is_relative_to(private.name):  # Otherwise numba fell back to __pycache__.
             self._private = private
         return self._private is not None
 
     def pack(self) -> None:
-        """Share what numba has compiled. Failing to is harmless: the next process compiles it again."""
-        if self._private is None or _read_sources() != _SOURCES:
-            return
+        """Share what numba has compiled. A failure is harmless, since the next process compiles it again."""
         draft = self.path.with_name(f"{uuid4().hex}.draft")
         with suppress(OSError):
+            if self._private is None or self._dependencies.changed_since_import():
+                return
             try:
                 draft.parent.mkdir(parents=True, exist_ok=True)
                 with zipfile.ZipFile(draft, "w") as archive:
@@ -80,33 +77,71 @@ class Archive:
             finally:
                 draft.unlink(missing_ok=True)
 
+    @cached_property
+    def _dependencies(self) -> "_Dependencies":
+        return _Dependencies(self._function)
+
+
+class _Dependencies:
+    """The source files and the constants that a function uses, directly or through the functions that it names."""
+
+    def __init__(self, function: Callable[..., object]) -> None:
+        self._files = {*_SHARED_FILES, Path(function.__code__.co_filename)}
+        self._constants: list[bytes] = []
+        self._visited: set[Callable[..., object]] = set()
+        self._visit(function)
+
+    def fingerprint(self) -> str:
+        """Return a digest of these files and constants, and of the versions of the libraries that compile them."""
+        digest = hashlib.sha256(f"{sys.version} {numba.__version__} {np.__version__}".encode())
+        texts = sorted(_SOURCES.get(file) or file.read_bytes() for file in self._files)
+        digest.update(b"".join([*texts, *self._constants]))
+        return digest.hexdigest()[:16]
+
+    def changed_since_import(self) -> bool:
+        """Return whether one of the package's files has been edited since it was imported."""
+        return any(file.read_bytes() != _SOURCES[file] for file in self._files & _SOURCES.keys())
+
+    def _visit(self, function: Callable[..., object]) -> None:
+        """Add everything that this function refers to."""
+        self._visited.add(function)
+        names = sorted(set(_names_in(function.__code__)))
+        values = [function.__globals__.get(name) for name in names]
+        values += [cell.cell_contents for cell in function.__closure__ or ()]
+        values += function.__annotations__.values()  # A named tuple's layout is compiled in.
+        modules = [each for each in values if isinstance(each, ModuleType) and each.__name__.startswith("itercast")]
+        values += [vars(module).get(name) for module in modules for name in names]
+        for value in values:
+            self._add(inspect.unwrap(value) if callable(value) else value)
+
+    def _add(self, value: object) -> None:
+        """Add a function, a class or a constant."""
+        if isinstance(value, FunctionType):
+            file = Path(value.__code__.co_filename)
+            if (file in _SOURCES or file in self._files) and value not in self._visited:
+                self._files.add(file)
+                self._visit(value)
+        elif isinstance(value, type) and issubclass(value, tuple):
+            self._constants.append(repr(getattr(value, "_fields", ())).encode())
+            for field in inspect.get_annotations(value).values():
+                self._add(field)
+        elif isinstance(value, int | float | tuple | np.ndarray):
+            self._constants.append(pickle.dumps(value))
+
+
+def _names_in(code: CodeType) -> Iterator[str]:
+    """Yield the global names and the attributes that this code uses, including those in its nested functions."""
+    yield from code.co_names
+    for constant in code.co_consts:
+        if isinstance(constant, CodeType):
+            yield from _names_in(constant)
+
 
 def _unpack(path: Path, folder: str) -> None:
-    """All of the archive, or none."""
+    """Extract all of the archive into the folder, or nothing."""
     try:
         with zipfile.ZipFile(path) as archive:
             archive.extractall(folder)
-    except Exception:  # it is missing or damaged, which zipfile reports in many ways
+    except Exception:  # It is missing or damaged, which zipfile reports in many ways.
         for part in Path(folder).iterdir():
             shutil.rmtree(part)
-
-
-@cache
-def _fingerprint(*files: Path) -> str:
-    """Of the libraries, these files, and the subpackages that they lie in or import, directly or not."""
-    digest = hashlib.sha256(f"{sys.version} {numba.__version__} {np.__version__}".encode())
-    reached = set()
-    for file in files:
-        if file.is_relative_to(PACKAGE):
-            reached.add(file.relative_to(PACKAGE).parts[0])
-        else:
-            digest.update(file.read_bytes())
-            reached.update(_SOURCES)
-    waiting = list(reached)
-    while waiting:
-        imported = {name.decode() for name in re.findall(rb"itercast\.(\w+)", _SOURCES[waiting.pop()])}
-        waiting += (imported & _SOURCES.keys()) - reached
-        reached.update(waiting)
-    for name in sorted(reached):
-        digest.update(_SOURCES[name])
-    return digest.hexdigest()[:16]

@@ -1,18 +1,19 @@
-"""exp and erf by arithmetic alone, so that a loop around them is vectorised. A call to the C library forbids that."""
+"""exp, erf and the sigmoid by arithmetic alone. A call to the C library would stop LLVM from vectorising a loop."""
 
 import math
-from typing import Any, NamedTuple
+from collections.abc import Iterable
+from typing import NamedTuple
 
 import numpy as np
 from numpy.polynomial import Chebyshev, Polynomial
 
 from itercast.compiled.jit import fused
 
-_ROUNDER = 1.5 * 2**52 + 1023  # adding it leaves the nearest whole number in the low bits, with an exponent's bias
-_LOG_2_HIGH = float(np.float32(math.log(2)))  # short enough that its multiples are exact
-_LOG_2_LOW = -1.904654299957768e-09  # the rest of ln 2
+_ROUNDER = 1.5 * 2**52 + 1023  # Adding this leaves the nearest whole number in the low bits, with an exponent's bias.
+_LOG_2_HIGH = float(np.float32(math.log(2)))  # This is short enough that its multiples are exact.
+_LOG_2_LOW = -1.904654299957768e-09  # This is the rest of ln 2.
 _LARGEST = 708.0
-_FLAT = 6.0  # erf is 1 from here on
+_FLAT = 6.0  # From here on, erf is 1 to the last digit.
 
 
 class Series(NamedTuple):
@@ -22,12 +23,14 @@ class Series(NamedTuple):
     odd: tuple[float, ...]
 
 
-def _series(coefficients: Any) -> Series:
-    return Series(tuple(coefficients[0::2][::-1]), tuple(coefficients[1::2][::-1]))
+def _series(coefficients: Iterable[float]) -> Series:
+    """Split a polynomial's coefficients, given lowest first, into those of its even and its odd powers."""
+    listed = tuple(coefficients)
+    return Series(listed[0::2][::-1], listed[1::2][::-1])
 
 
 def _erf_factor(z: float) -> float:
-    """The q in erf(x) = 1 − exp(−x²)(1 − tq), where t = x/(x + 3) and z = 1 − 3t. z is from −1 to 1."""
+    """Return the q in erf(x) = 1 − exp(−x²)(1 − tq), where t = x/(x + 3) and z = 1 − 3t runs from −1 to 1."""
     t = (1 - z) / 3
     x = 3 * t / (1 - t)
     return (1 - math.exp(x * x) * math.erfc(x)) / t
@@ -39,7 +42,7 @@ _ERF_FACTOR = _series(Chebyshev.interpolate(np.vectorize(_erf_factor), 17).conve
 
 @fused
 def exp(x: float) -> float:
-    """It is 0 below −708, and infinite above 708."""
+    """Return eˣ. The result is 0 below −708, and infinite above 708."""
     rounded = np.float64(x * (1 / math.log(2)) + _ROUNDER)
     k = rounded - _ROUNDER
     power_of_two = np.int64(rounded.view(np.int64) << 52).view(np.float64)
@@ -49,12 +52,13 @@ def exp(x: float) -> float:
 
 @fused
 def sigmoid(x: float) -> float:
+    """Return the logistic function of x."""
     return 1 / (1 + exp(-x))
 
 
 @fused
 def erf(x: float) -> float:
-    """To within 10⁻¹⁴, and exactly 0 at 0."""
+    """Return the error function of x to within 10⁻¹⁴. It is exactly 0 at 0."""
     size = _FLAT if abs(x) > _FLAT else abs(x)
     t = size / (size + 3)
     bell = exp(-x * x)
@@ -63,6 +67,7 @@ def erf(x: float) -> float:
 
 @fused
 def _polynomial(series: Series, x: float) -> float:
+    """Evaluate a polynomial by Horner's rule in x²."""
     even = series.even[0]
     odd = series.odd[0]
     for k in range(1, len(series.even)):

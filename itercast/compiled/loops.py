@@ -1,14 +1,19 @@
-"""Short loops over plain arrays, for kernels."""
+"""Linear algebra on short vectors and small matrices, for kernels. It works in place, and creates no arrays."""
 
 import math
-from typing import Any
+from typing import TypeAlias
+
+import numpy as np
+from numpy.typing import NDArray
 
 from itercast.compiled.jit import inner, reducing
 
+Floats: TypeAlias = NDArray[np.floating]
+
 
 @reducing
-def dot(x: Any, y: Any, n: int) -> float:
-    """Of the first n entries."""
+def dot(x: Floats, y: Floats, n: int) -> float:
+    """Return the inner product of the first n entries of x and y."""
     total = 0.0
     for k in range(n):
         total += x[k] * y[k]
@@ -16,8 +21,8 @@ def dot(x: Any, y: Any, n: int) -> float:
 
 
 @inner
-def norm(x: Any) -> float:
-    """It is right even where the squares overflow or underflow."""
+def norm(x: Floats) -> float:
+    """Return the Euclidean norm of x, which is right even where the squares overflow or underflow."""
     squares = dot(x, x, len(x))
     if 1e-280 < squares < math.inf:
         return math.sqrt(squares)
@@ -28,23 +33,25 @@ def norm(x: Any) -> float:
 
 
 @inner
-def add_multiple(factor: float, x: Any, out: Any) -> None:
+def add_multiple(factor: float, x: Floats, out: Floats) -> None:
+    """Add factor·x to `out`."""
     for k in range(len(out)):
         out[k] += factor * x[k]
 
 
 @inner
-def scale(factor: float, x: Any) -> None:
+def scale(factor: float, x: Floats) -> None:
+    """Multiply x by a factor, in place."""
     for k in range(len(x)):
         x[k] *= factor
 
 
 @inner
-def cholesky(A: Any, n: int, ridge: float, negligible: float) -> bool:
+def cholesky(A: Floats, n: int, ridge: float, negligible: float) -> bool:
     """Overwrite the lower triangle of A[:n, :n] with the L of A + ridge·I = LLᵀ, with 1/Lᵢᵢ on its diagonal.
 
     No pivot is below the ridge, whatever rounding says. One that is `negligible` beside its entry of A gives a column
-    of zeros, so a singular matrix has a factor too. Returns whether there was none.
+    of zeros, so a singular matrix has a factor too. Returns whether no pivot was negligible.
     """
     definite = True
     for i in range(n):
@@ -60,7 +67,7 @@ def cholesky(A: Any, n: int, ridge: float, negligible: float) -> bool:
 
 
 @inner
-def square_root(A: Any, n: int, negligible: float) -> None:
+def square_root(A: Floats, n: int, negligible: float) -> None:
     """Overwrite A[:n, :n], which may be singular, with the lower triangular L of A = LLᵀ."""
     cholesky(A, n, 0.0, negligible)
     for i in range(n):
@@ -70,15 +77,15 @@ def square_root(A: Any, n: int, negligible: float) -> None:
 
 
 @inner
-def solve_positive(A: Any, ridge: float, v: Any, n: int) -> None:
-    """v ← (A + ridge·I)⁻¹v, from the lower triangle of A, which is overwritten."""
+def solve_positive(A: Floats, ridge: float, v: Floats, n: int) -> None:
+    """Replace v by (A + ridge·I)⁻¹v. Only the lower triangle of A is read, and it is overwritten."""
     cholesky(A, n, ridge, 0.0)
     solve_factored(A, v, n)
 
 
 @inner
-def solve_factored(L: Any, v: Any, n: int) -> None:
-    """v ← (LLᵀ)⁻¹v, for L as `cholesky` leaves it."""
+def solve_factored(L: Floats, v: Floats, n: int) -> None:
+    """Replace v by (LLᵀ)⁻¹v, for a factor L as `cholesky` leaves it."""
     for i in range(n):
         v[i] = (v[i] - dot(L[i], v, i)) * L[i, i]
     for i in range(n - 1, -1, -1):

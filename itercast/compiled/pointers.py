@@ -1,25 +1,23 @@
 """Call compiled code by its address, so that a cached kernel can use a function that is compiled later."""
 
-from typing import Any
-
 from llvmlite import ir
 from numba import types
 from numba.extending import intrinsic
+
+from itercast.compiled.lanes import Context, Definition
 
 _DOUBLES = types.CPointer(types.float64)
 SIGNATURE = types.void(_DOUBLES, _DOUBLES, _DOUBLES, types.intp)
 
 
 @intrinsic  # type: ignore[untyped-decorator]
-def call_address(typing: Any, address: Any, a: Any, b: Any, c: Any) -> Any:
-    """Call a `cfunc` of SIGNATURE with three contiguous vectors, and the length of the first."""
+def call_address(typing: Context, address: types.Type, arguments: types.Type) -> Definition:
+    """Call a `cfunc` of SIGNATURE. The arguments are a tuple of the addresses of three vectors and their length."""
 
-    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        pairs = zip(signature.args[1:], args[1:], strict=True)
-        vectors = [context.make_array(kind)(context, builder, value) for kind, value in pairs]
-        values = [*(vector.data for vector in vectors), builder.extract_value(vectors[0].shape, 0)]
-        kind = ir.FunctionType(ir.VoidType(), [value.type for value in values])
-        builder.call(builder.inttoptr(args[0], kind.as_pointer()), values)
-        return context.get_dummy_value()
+    def emit(context: Context, builder: ir.IRBuilder, signature: object, args: list[ir.Value]) -> None:
+        *vectors, count = (builder.extract_value(args[1], place) for place in range(4))
+        values = [*(builder.inttoptr(vector, ir.DoubleType().as_pointer()) for vector in vectors), count]
+        function_type = ir.FunctionType(ir.VoidType(), [value.type for value in values])
+        builder.call(builder.inttoptr(args[0], function_type.as_pointer()), values)
 
-    return types.void(address, a, b, c), emit
+    return types.void(address, arguments), emit

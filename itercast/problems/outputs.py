@@ -64,4 +64,4 @@ def add_link(link: int, u: Array, f: Array, slope: Array) -> None:
             f[n] += 0.0 if u[n] < 0 else u[n]
             slope[n] = 1.0 if u[n] > 0 else 0.0
     else:
-        call_address(link, u, f, slope)
+        call_address(link, (u.ctypes.data, f.ctypes.data, slope.ctypes.data, len(u)))

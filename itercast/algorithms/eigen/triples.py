@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 
 from itercast.compiled import inline, kernel
-from itercast.compiled.lanes import WIDTH, Lanes, Rows, as_rows, fma, lane, load, padded, spread, total
+from itercast.compiled.lanes import WIDTH, Lanes, Rows, as_rows, broadcast, fma, lane, load, padded, total
 from itercast.support.checks import Array
 
 
@@ -24,7 +24,7 @@ def _in_tiles(S: Array, X: Array, padded_X: Array, padded_out: Array, out: Array
     y = as_rows(padded_out)
     tiled = len(S) - len(S) % 4
     for i in range(0, tiled, 4):
-        first = second = third = (spread(0.0), spread(0.0), spread(0.0), spread(0.0))
+        first = second = third = (broadcast(0.0), broadcast(0.0), broadcast(0.0), broadcast(0.0))
         weights = _four(X[0], i), _four(X[1], i), _four(X[2], i)
         for j in range(i // WIDTH):
             at = WIDTH * j

@@ -12,7 +12,7 @@ from typing import NamedTuple
 import numpy as np
 
 from itercast.compiled import inline, inner
-from itercast.compiled.lanes import WIDTH, Lanes, Rows, aligned, as_rows, lane, spread, total
+from itercast.compiled.lanes import WIDTH, Lanes, Rows, aligned, as_rows, broadcast, lane, total
 from itercast.support.checks import Array
 
 _SPACING = 0.2
@@ -77,7 +77,7 @@ def integrand(t: Lanes, weight: Lanes, p: Lanes, q: Lanes) -> tuple[Lanes, Lanes
 @inner
 def moments(p: float, q: float, rule: Quadrature) -> Moments:
     nodes = as_rows(rule.nodes)
-    m101 = m011 = m111 = m102 = m012 = m112 = m202 = m022 = m212 = m122 = spread(0.0)
+    m101 = m011 = m111 = m102 = m012 = m112 = m202 = m022 = m212 = m122 = broadcast(0.0)
     for i in range(place_nodes(p, q, rule)):
         t = nodes[0, i]
         base, x, y = integrand(t, nodes[1, i], p, q)

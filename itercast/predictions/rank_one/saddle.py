@@ -14,7 +14,7 @@ from typing import NamedTuple
 import numpy as np
 
 from itercast.compiled import inline, inner
-from itercast.compiled.lanes import WIDTH, Lanes, Rows, aligned, as_rows, lane, lane_numbers, spread, where
+from itercast.compiled.lanes import WIDTH, Lanes, Rows, aligned, as_rows, broadcast, lane, lane_numbers, where
 from itercast.predictions.rank_one.expansions import ORDERS, expand
 from itercast.predictions.rank_one.moments import Quadrature, integrand, place_nodes, quadrature
 from itercast.support.checks import Array
@@ -69,17 +69,17 @@ def fluctuate(at: Saddle, free: Array, work: Work) -> None:
     _invert(H, free, inverse)
 
     # m times the second-order shift in the saddle's value: −½tr(H⁻¹C) from the samples, the rest from the Wisharts.
-    shift = spread(0.0)
+    shift = broadcast(0.0)
     for i in free:
         for j in free:
-            shift -= 0.5 * inverse[i, j] * (C[i, j] + (H[i, j + 2] if _is_u(i) and _is_u(j) else spread(0.0)))
+            shift -= 0.5 * inverse[i, j] * (C[i, j] + (H[i, j + 2] if _is_u(i) and _is_u(j) else broadcast(0.0)))
         if _is_u(i):
             shift += u[i - _U] / p[i - _U]
     _add_wishart_terms(at, free, H, inverse, C)
 
     for i in free:
         for j in free:
-            product[i, j] = spread(0.0)
+            product[i, j] = broadcast(0.0)
             for k in free:
                 product[i, j] += inverse[i, k] * C[k, j]
     for i in free:
@@ -88,7 +88,7 @@ def fluctuate(at: Saddle, free: Array, work: Work) -> None:
             for j in free:
                 slope = (lane(shift, j + 1) - lane(shift, 0)) / (_NUDGE * scales[j])
                 work.offset[i] -= lane(inverse[i, j], 0) * slope / at.m
-                entry = spread(0.0)
+                entry = broadcast(0.0)
                 for k in free:
                     entry += product[i, k] * inverse[j, k]
                 if j < _P:
@@ -102,11 +102,11 @@ def _derivatives(at: Saddle, scales: tuple[float, ...], u: Lanes, p: Lanes, work
     _all_moments(p[0], p[1], work.rule, M)
     for i in range(7):
         for j in range(7):
-            H[i, j] = C[i, j] = spread(0.0)
+            H[i, j] = C[i, j] = broadcast(0.0)
     k0 = at.k[0] - _nudge(0, scales)
     k1 = at.k[1] - _nudge(1, scales)
     k2 = at.k[2] - _nudge(2, scales)
-    expand(k0, k1, k2, spread(at.k[3]), spread(at.sigma2), u[0], u[1], M, H, C)
+    expand(k0, k1, k2, broadcast(at.k[3]), broadcast(at.sigma2), u[0], u[1], M, H, C)
     for i in range(3):
         H[i, i] += 2 * at.penalty[i]
     for side in range(2):
@@ -125,13 +125,13 @@ def _all_moments(p: Lanes, q: Lanes, rule: Quadrature, M: Rows) -> None:
     ys = M[count + 5 :]
     ts = M[count + 10 :]
     for j in range(count):
-        M[j] = spread(0.0)
+        M[j] = broadcast(0.0)
     for i in range(WIDTH * place_nodes(lane(p, 0), lane(q, 0), rule)):
         t, weight = rule.nodes[0, i // WIDTH, i % WIDTH], rule.nodes[1, i // WIDTH, i % WIDTH]
         base, x, y = integrand(t, weight, p, q)
         xs[0] = base
-        ys[0] = spread(1.0)
-        ts[0] = spread(1.0)
+        ys[0] = broadcast(1.0)
+        ts[0] = broadcast(1.0)
         for n in range(1, 5):
             xs[n] = xs[n - 1] * x
             ys[n] = ys[n - 1] * y
@@ -150,13 +150,13 @@ def _invert(H: Rows, free: Array, out: Rows) -> None:
             out[i, j] = H[i + 2 if _is_u(i) else i - 2 if i >= _P else i, j]
     for k in free:
         pivot = 1 / out[k, k]
-        out[k, k] = spread(1.0)
+        out[k, k] = broadcast(1.0)
         for j in free:
             out[k, j] *= pivot
         for i in free:
             if i != k:
                 factor = out[i, k]
-                out[i, k] = spread(0.0)
+                out[i, k] = broadcast(0.0)
                 for j in free:
                     out[i, j] -= factor * out[k, j]
     for i in free:

@@ -11,7 +11,7 @@ from typing import NamedTuple
 import numpy as np
 
 from itercast.compiled import inner
-from itercast.compiled.lanes import Lanes, Rows, spread
+from itercast.compiled.lanes import Lanes, Rows, broadcast
 from itercast.compiled.solver import TOLERANCE, System, conjugate_gradients, iteration_limit
 from itercast.problems.geometry import Point, Sizes, polar
 from itercast.problems.starts import State
@@ -63,10 +63,10 @@ def _refit(alphat: Lanes, betat: Lanes, n: float, sizes: Sizes, space: Space) ->
     design = Design(n, sizes.m, space)
     system = System(weights[1], weights[2], weights[3], weights[4], weights[5], False)
     for j in range(len(system.residual)):
-        system.inverse[j] = spread(1.0)
-        system.residual[j] = system.product[j] = spread(0.0)
+        system.preconditioner[j] = broadcast(1.0)
+        system.residual[j] = system.product[j] = broadcast(0.0)
     _correlate(0, design, system.residual)
-    share = spread(TOLERANCE**2 * (1 - n / sizes.m) ** 6)
+    share = broadcast(TOLERANCE**2 * (1 - n / sizes.m) ** 6)
     products, _ = conjugate_gradients(_multiply, design, system, share, iteration_limit(sizes.m))
     w = system.solution
     return (ct + w[0]) / Lt, np.sqrt(squared_length(w[1:], len(w) - 1)) / Lt, products >= 0

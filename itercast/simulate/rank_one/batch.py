@@ -1,7 +1,7 @@
 """A batch, seen from the iterate: all that prox-linear and SGD need of it. A trailing t stands for a tilde."""
 
 from itercast.compiled import inner
-from itercast.compiled.lanes import Lanes, Rows, spread
+from itercast.compiled.lanes import Lanes, Rows, broadcast
 from itercast.problems.geometry import Point, moved, polar
 from itercast.simulate.rank_one.vectors import Space, draw_normal, summed
 
@@ -35,7 +35,7 @@ def draw_batch(state: Point, sigma: float, space: Space) -> None:
 def in_planes(v: Rows, space: Space) -> tuple[Lanes, Lanes, Lanes]:
     """(G∘G̃)ᵀv, f₁ᵀv and f₂ᵀv."""
     at = space.vectors
-    along = towards = towardst = spread(0.0)
+    along = towards = towardst = broadcast(0.0)
     for i in range(len(v)):
         along += at[G, i] * at[GT, i] * v[i]
         towards += at[F1, i] * v[i]

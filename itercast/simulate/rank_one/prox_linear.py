@@ -4,7 +4,7 @@ import math
 from typing import NamedTuple
 
 from itercast.compiled import inner
-from itercast.compiled.lanes import Lanes, Rows, spread
+from itercast.compiled.lanes import Lanes, Rows, broadcast
 from itercast.compiled.solver import TOLERANCE, System, conjugate_gradients, is_resolved, iteration_limit
 from itercast.problems.geometry import Point, Sizes
 from itercast.problems.starts import State
@@ -75,7 +75,7 @@ def _multiply(k: int, system: System, K: Kernel) -> bool:
         count = reveal(side, k, K.degrees[side], K.m, at[X], space)
         coefficients(space.factors[side, 1], count, at[X], space.weights[1], space)
         for i in range(len(p)):
-            at[WX + side, i] = spread(0.0)
+            at[WX + side, i] = broadcast(0.0)
         add_columns(space.factors[side, 1], count, space.weights[1], 1.0, at[WX + side])
     a0, a1, a2 = in_planes(p, space)
     for i in range(len(p)):

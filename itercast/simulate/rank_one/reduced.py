@@ -12,7 +12,7 @@ import numpy as np
 from itercast.algorithms import SGD, AltMin, ProxLinear
 from itercast.compiled import bind, inline
 from itercast.compiled.draws import open_stream
-from itercast.compiled.lanes import WIDTH, Lanes, aligned, as_rows, lane, lane_numbers, spread, where
+from itercast.compiled.lanes import WIDTH, Lanes, aligned, as_rows, broadcast, lane, lane_numbers, where
 from itercast.model import Method, Setting
 from itercast.problems.geometry import Point, Sizes, has_four_coordinates, sizes_of
 from itercast.problems.sensing import Problem
@@ -122,10 +122,10 @@ def _run_groups(step: Any) -> Any:
         group = 1 if job.one_trial else WIDTH
         for trial in range(job.part[0], job.part[1], group):
             open_stream(space.stream, job.key, (job.first + trial) // group)
-            state = spread(job.start[0]), spread(job.start[1]), spread(job.start[2]), spread(job.start[3])
+            state = broadcast(job.start[0]), broadcast(job.start[1]), broadcast(job.start[2]), broadcast(job.start[3])
             count = min(group, job.part[1] - trial)
             column = 0
-            peak = spread(0.0)
+            peak = broadcast(0.0)
             for t in range(len(job.lam) + 1):
                 if t:
                     state, converged = step(_flushed(state), job.lam[t - 1], job.sizes, space)

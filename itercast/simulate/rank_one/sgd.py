@@ -1,7 +1,7 @@
 """One exact SGD step at a cost free of d: v = r/(λm), and xᵀWx is ‖x‖² times a χ²."""
 
 from itercast.compiled import inner
-from itercast.compiled.lanes import spread
+from itercast.compiled.lanes import broadcast
 from itercast.problems.geometry import Point, Sizes
 from itercast.problems.starts import State
 from itercast.simulate.rank_one.batch import BATCH_SLOTS, GT, G, R, draw_batch, move_by
@@ -19,7 +19,7 @@ def step(state: Point, lam: float, sizes: Sizes, space: Space) -> tuple[Point, b
     draw_batch(state, sizes.sigma, space)
     at = space.vectors
     v = space.vectors[R]
-    size = sizet = spread(0.0)
+    size = sizet = broadcast(0.0)
     for i in range(len(v)):
         v[i] *= 1 / (lam * sizes.m)
         size += (at[GT, i] * v[i]) ** 2

@@ -11,7 +11,7 @@ import numpy as np
 from itercast.chains import lazy
 from itercast.compiled import inline, inner
 from itercast.compiled.draws import chi_square, fill_normal
-from itercast.compiled.lanes import Lanes, Rows, any_lane, fma, lane, spread, total
+from itercast.compiled.lanes import Lanes, Rows, any_lane, broadcast, fma, lane, total
 from itercast.compiled.solver import TINY
 
 
@@ -39,7 +39,7 @@ def dot(x: Rows, y: Rows, space: Space) -> Lanes:
 
 @inner
 def squared_length(weights: Rows, count: int) -> Lanes:
-    result = spread(0.0)
+    result = broadcast(0.0)
     for j in range(count):
         result += weights[j] ** 2
     return result
@@ -54,7 +54,7 @@ def draw_normal(x: Rows, space: Space) -> None:
 @inline
 def draw_chi_square(dof: float, space: Space) -> Lanes:
     draw = chi_square(space.stream, dof)
-    return spread(lane(draw, 0)) if space.one_trial else draw
+    return broadcast(lane(draw, 0)) if space.one_trial else draw
 
 
 @inner

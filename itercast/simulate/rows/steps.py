@@ -4,7 +4,7 @@ from typing import Any, NamedTuple
 
 from itercast.chains.lazy import add, dot
 from itercast.compiled import inline, inner, kernel, loops
-from itercast.compiled.lanes import WIDTH, as_rows, lane, spread, total
+from itercast.compiled.lanes import WIDTH, as_rows, broadcast, lane, total
 from itercast.support.checks import Array
 
 
@@ -51,7 +51,7 @@ def run(rows: Rows, stepper: Stepper, picks: Array, lam: Array, marks: Array, er
             _gradient_step(rows, stepper, picks[t * m : (t + 1) * m], lam[t])
         t += 1
         if t == marks[column]:
-            error = spread(0.0)
+            error = broadcast(0.0)
             for j in range(len(e)):
                 error += weights[j] * e[j] * e[j]
             errors[column] = lane(total(error), 0)
@@ -79,7 +79,7 @@ def _gradient_step(rows: Rows, stepper: Stepper, batch: Array, lam: float) -> No
         velocity[j] = stepper.momentum * velocity[j] + stepper.decay * (e[j] + origin[j])
     for row in batch:
         add(_residual(rows, row, e) * (-1 / len(batch)), as_rows(rows.A)[row], len(e), velocity)
-    add(spread(-1 / lam), velocity, len(e), e)
+    add(broadcast(-1 / lam), velocity, len(e), e)
 
 
 @inner
@@ -101,7 +101,7 @@ def _proximal_step(rows: Rows, stepper: Stepper, batch: Array, lam: float) -> No
                 K[i, k] = lane(total(dot(A[batch[i]], A[batch[k]], len(e))), 0)
         loops.solve_positive(K, lam * m, r, m)
         for i in range(m):
-            add(spread(r[i]), A[batch[i]], len(e), e)
+            add(broadcast(r[i]), A[batch[i]], len(e), e)
         return
     move = stepper.work[1]
     columns = stepper.work[2 : d + 2]
