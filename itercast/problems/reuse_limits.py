@@ -20,14 +20,14 @@ def lam_with_reuse(problem: GaussianProblem, m: int, momentum: float, fresh_lam:
     if problem.n is None:
         return fresh_lam(m)
     mean, top, bulk = problem.curvature
-    share = min(m / problem.n, 1 - 1e-9) if problem.shuffle else 0.0
-    m = min(m, problem.n) if problem.shuffle else m
+    size = 1 / float(np.mean(1 / problem.sampling.epoch(m)))  # An epoch's short last batch adds most of all to noise.
+    share = min(size / problem.n, 1 - 1e-9) if problem.shuffle else 0.0
     wider_top = (math.sqrt(top) + math.sqrt(bulk / problem.n)) ** 2
-    of_all_rows = fresh_lam(m / (1 - share)) + (wider_top - top) / (2 + 2 * momentum)
+    of_all_rows = fresh_lam(size / (1 - share)) + (wider_top - top) / (2 + 2 * momentum)
 
     longest = _longest_row(problem, problem.n)
     remembered = math.exp(-problem.n * mean / longest * (1 - share))
-    per_visit = longest / m * (share / (1 + momentum) + (1 - share) / (1 - momentum))
+    per_visit = longest / size * (share / (1 + momentum) + (1 - share) / (1 - momentum))
     return max(of_all_rows, (top / (1 + momentum) + remembered * per_visit) / 2)
 
 

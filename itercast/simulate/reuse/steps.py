@@ -1,0 +1,157 @@
+"""Compiled steps on a trial's own data set, for a model with one unit or of rank one.
+
+Rows are read where they lie, a few at a time, so that each is still in the cache when its gradient is added.
+"""
+
+from typing import NamedTuple
+
+from itercast.algorithms.compiled_chain import CompiledChain, descend
+from itercast.compiled import inline, inner, kernel
+from itercast.compiled.elementary import sigmoid
+from itercast.compiled.loops import add_multiple, dot, scale
+from itercast.model.losses import LossShape
+from itercast.problems.outputs import Output, evaluate
+from itercast.problems.targets import fill_loss_slopes
+from itercast.support.checks import Array
+
+CHUNK = 16  # A gradient is summed over so many rows at a time.
+_TOLERANCE = 1e-6  # A proximal step is solved once a sweep changes its dual variables by less than this share.
+_MOST_SWEEPS = 1000
+
+
+class Rows(NamedTuple):
+    """A trial's samples. θ holds the weights of the first view, and then those of the second."""
+
+    features: tuple[Array, Array]  # The second has no columns if the model has one view.
+    y: Array
+    model: Output
+
+
+class Stretch(NamedTuple):
+    """Some consecutive steps of a run."""
+
+    first: int  # This is the number of the first step.
+    rows: Array  # These are the row numbers of the batches, end to end.
+    sizes: Array
+    rates: Array
+    is_kept: Array  # This says whether the iterate after each step is recorded.
+    iterates: Array  # The recorded iterates are written here.
+
+
+class Linearisation(NamedTuple):
+    """Room for the model's output and its gradient on some rows."""
+
+    u: Array  # (view, 1, row): these are the projections on the iterate.
+    y: Array
+    output: Array
+    slopes: Array  # (view, 1, row)
+
+
+class Dual(NamedTuple):
+    """Room for the dual problem of a proximal step."""
+
+    squared_norms: Array  # (view, row of the data set)
+    residuals: Array  # These are the dual variables, which end as −ℓ′ at each linearised output.
+    leverages: Array  # A unit of a row's dual variable moves its own output so far.
+
+
+@kernel
+def gradient_steps(
+    data: Rows, stretch: Stretch, chain: CompiledChain, theta: Array, state: Array, work: Linearisation
+) -> None:
+    """Take the steps of a gradient method. `state` has rows for the average iterate, the gradient and the chain."""
+    average, gradient = state[0], state[1]
+    position = kept = 0
+    for t in range(len(stretch.sizes)):
+        size = stretch.sizes[t]
+        gradient[:] = 0.0
+        for first in range(position, position + size, CHUNK):
+            rows = stretch.rows[first : min(first + CHUNK, position + size)]
+            _linearise(data, rows, theta, work)
+            fill_loss_slopes(data.model.loss, work.output, work.y, work.output)
+            for i in range(len(rows)):
+                _add_jacobian_row(data, rows[i], work.output[i] / size, work.slopes, i, gradient)
+        position += size
+        descend(chain, gradient, theta, average, state[2:], stretch.rates[t], stretch.first + t)
+        if stretch.is_kept[t]:
+            add_multiple(1.0, average if chain.average else theta, stretch.iterates[kept])
+            kept += 1
+
+
+@kernel
+def proximal_steps(
+    data: Rows, stretch: Stretch, weight_decay: float, theta: Array, work: Linearisation, dual: Dual
+) -> bool:
+    """Take prox-linear steps, and return whether every one of them was solved."""
+    position = kept = 0
+    for t in range(len(stretch.sizes)):
+        rows = stretch.rows[position : position + stretch.sizes[t]]
+        position += len(rows)
+        _linearise(data, rows, theta, work)
+        shrinkage = 1 / (1 + stretch.rates[t] * weight_decay)  # The two penalties are one, centred on shrinkage·θ.
+        scale(shrinkage, theta)
+        if not _solve_dual(data, rows, shrinkage * stretch.rates[t] / len(rows), theta, work, dual):
+            return False
+        if stretch.is_kept[t]:
+            add_multiple(1.0, theta, stretch.iterates[kept])
+            kept += 1
+    return True
+
+
+@inner
+def _solve_dual(data: Rows, rows: Array, reach: float, theta: Array, work: Linearisation, dual: Dual) -> bool:
+    """Move θ to the end of a proximal step, by coordinate ascent on its dual. Each row moves θ by reach·v·∇output."""
+    views = len(work.u)
+    rounding = 0.0
+    for i in range(len(rows)):
+        dual.residuals[i] = dual.leverages[i] = 0.0
+        rounding += (1e-14 * work.y[i]) ** 2
+        for view in range(views):
+            dual.leverages[i] += reach * work.slopes[view, 0, i] ** 2 * dual.squared_norms[view, rows[i]]
+    for _ in range(_MOST_SWEEPS):
+        changes = 0.0
+        for i in range(len(rows)):
+            output = work.output[i]
+            for view in range(views):
+                output += work.slopes[view, 0, i] * (_projection(data, rows[i], view, theta) - work.u[view, 0, i])
+            change = _dual_change(data.model.loss, output, work.y[i], dual.residuals[i], dual.leverages[i])
+            dual.residuals[i] += change
+            changes += change**2
+            _add_jacobian_row(data, rows[i], reach * change, work.slopes, i, theta)
+        if not changes > _TOLERANCE**2 * dot(dual.residuals, dual.residuals, len(rows)) + rounding:
+            return True
+    return False
+
+
+@inner
+def _linearise(data: Rows, rows: Array, theta: Array, work: Linearisation) -> None:
+    for view in range(len(work.u)):
+        for i in range(len(rows)):
+            work.u[view, 0, i] = _projection(data, rows[i], view, theta)
+    for i in range(len(rows)):
+        work.y[i] = data.y[rows[i]]
+    evaluate(data.model.link, work.u, 0, 1, work.output, work.slopes)
+
+
+@inline
+def _projection(data: Rows, row: int, view: int, theta: Array) -> float:
+    features = data.features[view][row]
+    return dot(features, theta[view * data.features[0].shape[1] :], len(features))
+
+
+@inline
+def _add_jacobian_row(data: Rows, row: int, factor: float, slopes: Array, i: int, out: Array) -> None:
+    """Add a multiple of the gradient in θ of one row's output, whose slopes are in column i."""
+    for view in range(len(slopes)):
+        features = data.features[view][row]
+        first = view * data.features[0].shape[1]
+        add_multiple(factor * slopes[view, 0, i], features, out[first : first + len(features)])
+
+
+@inline
+def _dual_change(loss: LossShape, output: float, y: float, residual: float, leverage: float) -> float:
+    """Return the best change in one dual variable, or for the logistic loss a step towards it that cannot overshoot."""
+    if loss.logistic:
+        return -(residual - y * sigmoid(-y * output)) / (1 + leverage / 4)
+    best = (y - output + leverage * residual) / (loss.softness + leverage + 1e-300)
+    return (loss.cap if best > loss.cap else -loss.cap if best < -loss.cap else best) - residual
