@@ -1,7 +1,12 @@
-"""Measure `check_theory` on the gallery's theories, on fresh seeds: `python -m tools.calibrate_gallery`."""
+"""Measure `check_theory` on fresh seeds, on the gallery's theories and on runs that scatter widely at every size.
+
+Run it as `python -m tools.calibrate_gallery`.
+"""
 
 import argparse
+import time
 from collections import Counter
+from functools import partial
 
 import numpy as np
 
@@ -44,22 +49,53 @@ def verdict_on(entry, kind, seed):
     return check_theory(**arguments | {"theory": slipped if kind == "slip" else right}, rng=rng)
 
 
+def wide_scatter_verdict(is_wrong, seed):
+    """Runs scatter by 50% to 100% at every size. The wrong theory is 10% off at the last third of the steps."""
+    rng = np.random.default_rng(seed)
+    scatter = rng.choice([1, rng.uniform(0.5, 1)])
+    curve = np.geomspace(1, 0.05, 30)
+    factor = np.where(np.arange(30) >= 20, rng.choice([0.9, 1.1]) if is_wrong else 1, 1)
+    log_deviation = np.sqrt(np.log1p(scatter**2))
+    steps_drawn = rng.choice([1, 30])  # A run is either off by one factor throughout, or by a new one at each step.
+    laws = [
+        lambda rng, shape: rng.normal(1, scatter, shape),
+        lambda rng, shape: rng.gamma(scatter**-2, scatter**2, shape),
+        lambda rng, shape: rng.lognormal(-(log_deviation**2) / 2, log_deviation, shape),
+    ]
+    law = laws[rng.integers(3)]
+    return check_theory(
+        lambda d: curve * factor, lambda d, rng, count: curve * law(rng, (count, steps_drawn)), batch=4096, rng=rng
+    )
+
+
+def report(name, verdict_for, seeds, false_status):
+    """Print the counts of the verdicts, with the seeds of any false ones, and return the counts."""
+    began = time.process_time()
+    statuses = {seed: verdict_for(seed).status.value for seed in seeds}
+    false = [seed for seed, status in statuses.items() if status == false_status]
+    counts = Counter(statuses.values())
+    print(f"{name}: {dict(counts)}, false at {false}, {time.process_time() - began:.0f} s", flush=True)
+    return counts
+
+
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--counts", type=int, nargs=3, default=[56, 56, 23], help="for each theory and kind")
+    parser.add_argument("--wide", type=int, default=100, help="checks of each kind on widely scattered runs")
+    parser.add_argument("--only", nargs="*", help="names of the gallery's theories")
     parser.add_argument("--seed", type=int, default=int(np.random.default_rng().integers(10**9)))
     options = parser.parse_args()
     print("first seed:", options.seed)
+    seeds = range(options.seed, options.seed + options.wide)
+    report("wide scatter, exact", partial(wide_scatter_verdict, False), seeds, "disagrees")
+    report("wide scatter, 10% off", partial(wide_scatter_verdict, True), seeds, "agrees")
+    entries = [entry for entry in RANGES if options.only is None or entry.__name__ in options.only]
     for kind, count in zip(("away", "threshold", "slip"), options.counts, strict=True):
+        seeds = range(options.seed, options.seed + count)
+        false_status = "agrees" if kind == "slip" else "disagrees"
         pooled = Counter()
-        for entry in RANGES:
-            seeds = range(options.seed, options.seed + count)
-            statuses = {seed: verdict_on(entry, kind, seed).status.value for seed in seeds}
-            pooled.update(statuses.values())
-            false = [
-                seed for seed, status in statuses.items() if status == ("agrees" if kind == "slip" else "disagrees")
-            ]
-            print(f"{kind}, {entry.__name__}:", dict(Counter(statuses.values())), false, flush=True)
+        for entry in entries if count else []:
+            pooled += report(f"{kind}, {entry.__name__}", partial(verdict_on, entry, kind), seeds, false_status)
         print(f"{kind}, pooled:", dict(pooled), flush=True)
 
 

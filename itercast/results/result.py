@@ -3,12 +3,14 @@
 import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any, Literal
+from typing import Any, Literal, TypeAlias
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from itercast.support.checks import require_memory
+
+SeriesKind: TypeAlias = Literal["line", "theory", "guide", "points", "band", "edges", "map"]
 
 
 @dataclass(frozen=True)
@@ -20,7 +22,7 @@ class Series:
     between `low` and `high`, and "edges" outline the same. A "map" colours `values` over x and y.
     """
 
-    kind: Literal["line", "theory", "guide", "points", "band", "edges", "map"]
+    kind: SeriesKind
     label: str
     x: ArrayLike
     y: ArrayLike | None = None

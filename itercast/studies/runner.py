@@ -3,7 +3,6 @@
 import logging
 from collections import defaultdict
 from collections.abc import Iterator
-from contextlib import nullcontext
 from os import PathLike
 from pathlib import Path
 from typing import Any
@@ -21,7 +20,7 @@ from itercast.studies.work import Outcome, Task, failure, judge, work
 from itercast.support import machine
 from itercast.support.checks import fits_in_memory
 from itercast.support.parallel import worker_count
-from itercast.support.pools import Pool, dask_pool, local_pool, results_of
+from itercast.support.pools import Pool, open_pool, results_of
 from itercast.validate.lab import Runs
 
 _WORTH_PROCESSES = 6.0  # seconds of work, below which starting them costs more than they save
@@ -120,7 +119,7 @@ def _outcomes(
     shared = workers // processes, numerics(), THEORIES.outside(), SAMPLERS.outside()
     tasks = [Task(cell, part, *shared) for cell in cells for part in parts[cell.key]]
     waiting: dict[str, dict[int, Any]] = defaultdict(dict)
-    with dask_pool(scheduler, lambda task: str(task.cell)) if scheduler else nullcontext(local_pool(processes)) as pool:
+    with open_pool(processes, scheduler) as pool:
         for task, result in track(_results(tasks, store, pool), len(tasks), "Running cells"):
             cell = task.cell
             waiting[cell.key][task.part.start] = result

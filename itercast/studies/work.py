@@ -44,6 +44,9 @@ class Task:
     theories: list[Entry]
     samplers: list[Entry]
 
+    def __str__(self) -> str:
+        return str(self.cell)
+
 
 def work(task: Task) -> Outcome | Runs:
     """Run some of a cell's trials, and judge them if they are all of it."""

@@ -1,1 +1,1 @@
-"""What every layer leans on: checks on input, seeds, threads and processes."""
+"""Utilities that every layer uses: checks on input, seeds, threads and processes."""

@@ -1,66 +1,82 @@
-"""Threads and processes."""
+"""Share work among threads or among local processes."""
 
+import multiprocessing
 import os
 import threading
 import time
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager
-from functools import cache
-from typing import Any
+from contextlib import nullcontext
+from typing import TypeVar
 
 import numpy as np
 import psutil
-from threadpoolctl import ThreadpoolController
 
 from itercast.progress import track
 from itercast.support import machine
+from itercast.support.blas import is_blas_limited, one_blas_thread
 from itercast.support.checks import Array, whole
 
-_limiting = threading.Lock()
+__all__ = ["in_processes", "in_threads", "one_blas_thread", "worker_count"]
+
+Outcome = TypeVar("Outcome")
 
 
 def worker_count(workers: int | None) -> int:
-    """`workers`, checked. None means every core that this process may use."""
+    """Check a number of workers. None stands for every core that this process may use."""
     return machine.cores() if workers is None else whole("workers", workers, 1, 1024)
 
 
 def in_threads(
     work: Callable[[range, Array], None], count: int, size: int, workers: int, label: str, brief: bool
 ) -> None:
-    """Call `work(part, stop)` on `range(count)`, in parts of this size.
+    """Split `range(count)` into parts of this size, and call `work(part, stop)` on each from a pool of threads.
 
-    Long work polls `stop[0]`, which is set on an error or an interrupt. A single `brief` part needs no thread for that.
+    Long work should poll `stop[0]`, which is set on an error or an interrupt. A single `brief` part runs in the calling
+    thread. If the caller has limited BLAS to one thread, so has each worker. `label` names the progress bar.
     """
     stop = np.zeros(1, dtype=bool)
     parts = [range(i, min(i + size, count)) for i in range(0, count, size)]
     if brief and len(parts) == 1:
         work(parts[0], stop)
         return
+    inherits_limit = is_blas_limited()
+
+    def run(part: range) -> None:
+        with one_blas_thread() if inherits_limit else nullcontext():
+            work(part, stop)
+
     pool = ThreadPoolExecutor(workers)
     try:
-        for _ in track(pool.map(lambda part: work(part, stop), parts), len(parts), label):
+        for _ in track(pool.map(run, parts), len(parts), label):
             pass
     finally:
         stop[0] = True
         pool.shutdown(cancel_futures=True)
 
 
-def in_processes(count: int, calls: Iterable[Any], ordered: bool = True) -> Iterator[Any]:
-    """The results of joblib's delayed calls, from worker processes that do not outlive this one."""
-    from joblib import Parallel  # slow to import
+def in_processes(count: int, calls: Iterable[Callable[[], Outcome]], ordered: bool = True) -> Iterator[Outcome]:
+    """Yield the results of the calls, from so many worker processes. The workers do not outlive this process.
 
-    return Parallel(  # type: ignore[no-any-return]
+    A daemon process, such as a worker of `multiprocessing`, may start no others, so it makes the calls itself.
+    """
+    from joblib import Parallel, delayed  # It is slow to import.
+
+    if multiprocessing.current_process().daemon:
+        return (call() for call in calls)
+    parallel = Parallel(
         count,
+        backend="loky",  # Whichever backend the user has chosen for their own work, this one survives a worker's death.
         return_as="generator" if ordered else "generator_unordered",
         batch_size=1,
         max_nbytes=None,
-        initializer=_exit_with,
+        initializer=_exit_with_parent,
         initargs=(os.getpid(),),
-    )(calls)
+    )
+    return iter(parallel(delayed(call)() for call in calls))
 
 
-def _exit_with(parent: int) -> None:
+def _exit_with_parent(parent: int) -> None:
     """Start a thread that ends this process once its parent has gone, however that happens."""
 
     def watch() -> None:
@@ -72,26 +88,3 @@ def _exit_with(parent: int) -> None:
             os._exit(1)
 
     threading.Thread(target=watch, daemon=True).start()
-
-
-@contextmanager
-def one_blas_thread() -> Iterator[None]:
-    """Inside this, BLAS neither competes with the workers nor changes its rounding with their number.
-
-    The limit is one for the whole process, so only the first of callers that overlap sets it and lifts it.
-    """
-    if not _limiting.acquire(blocking=False):
-        yield
-        return
-    try:
-        with _thread_pools().limit(limits=1, user_api="blas"):
-            yield
-    finally:
-        _limiting.release()
-
-
-@cache
-def _thread_pools() -> Any:
-    import scipy.linalg  # noqa: F401 (it has a BLAS of its own, which must be loaded to be found)
-
-    return ThreadpoolController()

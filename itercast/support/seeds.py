@@ -1,4 +1,4 @@
-"""Seeds. A stream is keyed by what it is for, so neither order nor worker count changes a number."""
+"""Seeds. Each is derived from what it is for, so that neither the order of work nor the workers change a number."""
 
 import hashlib
 from typing import TypeAlias
@@ -9,7 +9,7 @@ Rng: TypeAlias = int | np.random.Generator | np.random.SeedSequence | np.random.
 
 
 def as_seed(rng: Rng) -> int:
-    """One whole number that repeats the result: `rng` itself if it is one, or else drawn from it."""
+    """Return a whole number that repeats the result. It is `rng` itself if that is one, and else is drawn from it."""
     try:
         generator = np.random.default_rng(rng)
     except (TypeError, ValueError):
@@ -18,5 +18,5 @@ def as_seed(rng: Rng) -> int:
 
 
 def subseed(seed: int, *purpose: str | int) -> int:
-    """The seed of one part of a job."""
+    """Derive an independent seed for the part of a job that `purpose` names."""
     return int.from_bytes(hashlib.sha256(repr((seed, *map(str, purpose))).encode()).digest()[:16])

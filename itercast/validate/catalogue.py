@@ -1,6 +1,7 @@
 """Check the claims: the built-in ones, and any that have been defined since."""
 
 from collections.abc import Iterable
+from functools import partial
 from itertools import chain, groupby
 
 from itercast.predictions.theory import THEORIES
@@ -15,17 +16,19 @@ from itercast.validate.verdict import Verdict
 
 
 def claims() -> dict[str, Claim]:
-    """Returns every claim, by name. Each has a `title` and a `statement`.
+    """List the built-in claims, and any that have been defined since.
+
+    Returns a dictionary by name. Each claim has a `title` and a `statement`.
 
     >>> claims()["speed-up"].title
     'Twice the batch takes half the steps'
     """
     own = {name: each for name, each in DEFINED.items() if not each.is_built_in}
-    from itercast.validate.definitions import MODULES  # slow to import
+    from itercast.validate.definitions import MODULES  # It is slow to import.
 
     places = {module.__name__: place for place, module in enumerate(MODULES)}
     ordered = sorted(DEFINED.values(), key=lambda each: places.get(each.look.__module__, len(places)))
-    DEFINED.update(own)  # a user's claim takes the place of a built-in one of the same name
+    DEFINED.update(own)  # A user's claim takes the place of a built-in one of the same name.
     return {each.name: DEFINED[each.name] for each in ordered}
 
 
@@ -55,24 +58,29 @@ def verify(
     wanted = dict.fromkeys([names] if isinstance(names, str) else names or usual)
     chosen = [choose("claim", name, known) for name in wanted]
     seed = as_seed(rng)
-    share = probability("error_rate", error_rate) / len(chosen)
+    error_rate_each = probability("error_rate", error_rate) / len(chosen)
     workers = worker_count(workers)
     has_users_code = THEORIES.outside() or SAMPLERS.outside() or not all(each.is_built_in for each in chosen)
     if names or thorough or has_users_code or workers == 1:
-        return _checked(chosen, seed, share, thorough, workers)
-    return _checked_by_family(chosen, seed, share, workers)
+        return _check_in_turn(chosen, seed, error_rate_each, thorough, workers)
+    return _check_by_family(chosen, seed, error_rate_each, workers)
 
 
-def _checked(chosen: list[Claim], seed: int, share: float, thorough: bool, workers: int) -> list[Verdict]:
-    return [each.check(seed, share, thorough, workers) for each in track(chosen, len(chosen), "Checking claims")]
+def _check_in_turn(
+    chosen: list[Claim], seed: int, error_rate_each: float, thorough: bool, workers: int
+) -> list[Verdict]:
+    """Check the claims in turn, in this process."""
+    return [
+        each.check(seed, error_rate_each, thorough, workers) for each in track(chosen, len(chosen), "Checking claims")
+    ]
 
 
-def _checked_by_family(chosen: list[Claim], seed: int, share: float, workers: int) -> list[Verdict]:
-    """In several processes. Most of a first use goes to compiling, which threads cannot share."""
-    from joblib import delayed  # slow to import
-
+def _check_by_family(chosen: list[Claim], seed: int, error_rate_each: float, workers: int) -> list[Verdict]:
+    """Check each family in a process of its own. Most of a first use goes to compiling, which threads cannot share."""
     families = [list(members) for _, members in groupby(chosen, lambda each: each.family)]
     processes = min(workers, len(families))
-    calls = (delayed(_checked)(members, seed, share, False, workers // processes) for members in families)
+    calls = (
+        partial(_check_in_turn, members, seed, error_rate_each, False, workers // processes) for members in families
+    )
     label = "Checking claims (a first use also compiles)"
     return list(chain.from_iterable(track(in_processes(processes, calls), len(families), label)))

@@ -3,9 +3,9 @@
 import math
 import time
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from functools import partial
-from typing import Any
+from typing import TypeVar
 
 import numpy as np
 
@@ -14,107 +14,115 @@ from itercast.support.checks import Array
 from itercast.support.pools import Pool, results_of
 from itercast.validate.journal import Journal
 from itercast.validate.samples import Sample
-from itercast.validate.user_trials import Done, Task, Trials
+from itercast.validate.user_trials import FinishedTrials, TrialRange, TrialRunner
 
+Outcome = TypeVar("Outcome")
 _TASK_SECONDS = 0.1
 _MOST_IN_A_TASK = 256
-_TIMED = 3  # trials at each size, of which the quickest gives its cost
+_TIMED_TRIALS = 3  # The quickest of this many trials gives the cost at a size.
 
 
 @dataclass
 class Experiment:
-    trials: Trials
+    """The trials of one check. They count in the order of their numbers, whatever order they finish in."""
+
+    runner: TrialRunner
     sizes: list[int]
-    batch: int | None  # the most trials to a call, for a function that returns several
+    batch: int | None  # This is the most trials in one call, for a function that returns several.
     pool: Pool
     journal: Journal
     deadline: float
-    samples: list[Sample] = field(init=False)
-    seconds: list[float] = field(init=False)  # for one trial at each size, as measured in this call
 
     def __post_init__(self) -> None:
-        self.samples = [Sample() for _ in self.sizes]
-        self.seconds = [math.inf for _ in self.sizes]
-        self._waiting: list[dict[int, Array]] = [{} for _ in self.sizes]  # finished, by number, and not yet counted
-        for d, waiting in zip(self.sizes, self._waiting, strict=True):
-            for first, values in self.journal.trials(d):
-                waiting.update(enumerate(values, first))
+        self.samples = {d: Sample() for d in self.sizes}
+        timed = self.journal.notes.get("seconds", {})
+        self.seconds = {d: timed.get(str(d), math.inf) for d in self.sizes}  # This is the least time of one trial.
+        # These trials have finished but do not count yet. Each array is filed under its first trial's number.
+        self._uncounted = {d: dict(self.journal.trials(d)) for d in self.sizes}
 
     @property
     def counts(self) -> Array:
-        return np.array([sample.count for sample in self.samples])
+        """The number of trials that count so far, at each size."""
+        return np.array([sample.count for sample in self.samples.values()])
 
     @property
-    def out_of_time(self) -> bool:
+    def is_out_of_time(self) -> bool:
         return time.monotonic() > self.deadline
 
     def require_same_trial(self) -> None:
-        """Run the first stored trial again, lest the folder be another function's."""
-        if (stored := self._waiting[0].get(0)) is not None:
-            again = self._run(self.trials, self._first_task()).values[0]
-            if again.shape != stored.shape or not np.allclose(again, stored, rtol=1e-4, atol=0):
+        """Run the first stored trial again, and raise ValueError if the folder holds another function's trials."""
+        if (stored := self._uncounted[self.sizes[0]].get(0)) is not None:
+            again = self._run_first_trials(self.runner).values[0]
+            if again.shape != stored[0].shape or not np.allclose(again, stored[0], rtol=1e-4, atol=0):
                 raise ValueError(
                     f"{self.journal.folder} holds the trials of another function, or this one does not take all its "
                     "randomness from rng: choose another folder, or delete it"
                 )
 
     def ignores_rng(self) -> bool:
-        """Whether a trial differs when it is run twice, as it does with a generator of its own."""
-        first, second = self._run(partial(_twice, self.trials), self._first_task())
+        """Return whether a trial differs when it is run twice, as it does if it has a generator of its own."""
+        first, second = self._run_first_trials(partial(_run_twice, self.runner))
         return not np.array_equal(first.values, second.values)
 
-    def measure_costs(self, fewest: int) -> None:
-        for count in [fewest] if self.batch else range(1, _TIMED + 1):
+    def measure_costs(self, first_batch: int) -> None:
+        """Run the first few trials at each size, so that `seconds` is known."""
+        for count in [first_batch] if self.batch else range(1, _TIMED_TRIALS + 1):
             self.run_up_to(np.full(len(self.sizes), count))
 
     def run_up_to(self, counts: Array) -> None:
-        """The sizes advance together, so whenever the time runs out, they are in proportion."""
-        tasks = [task for i, count in enumerate(counts) for task in self._tasks(i, int(count))]
-        tasks.sort(key=lambda task: task.numbers.start / counts[self.sizes.index(task.d)])
-        timely = (task for task in tasks if not self.out_of_time)
-        for task, done in track(results_of(self.pool, self.trials, timely), len(tasks), "Running trials"):
-            i = self.sizes.index(task.d)
-            self.seconds[i] = min(self.seconds[i], _alive(task, done).seconds)
-            self.journal.save(task.d, task.numbers.start, done.values)
-            self._waiting[i].update(zip(task.numbers, done.values, strict=True))
-            self._count(i, counts[i])
-        for i, count in enumerate(counts):
-            self._count(i, count)
+        """Run trials until each size has its count. The sizes advance in proportion, in case the time runs out."""
+        wanted = dict(zip(self.sizes, counts.tolist(), strict=True))
+        for d, count in wanted.items():
+            self._count_finished(d, count)
+        tasks = [task for d, count in wanted.items() for task in self._missing_trials(d, count)]
+        tasks.sort(key=lambda task: task.numbers.start / wanted[task.d])
+        timely = (task for task in tasks if not self.is_out_of_time)
+        for task, outcome in track(results_of(self.pool, self.runner, timely), len(tasks), "Running trials"):
+            finished = _unless_worker_died(task, outcome)
+            self.seconds[task.d] = min(self.seconds[task.d], finished.seconds_each)
+            self.journal.save(task.d, task.numbers.start, finished.values)
+            self._uncounted[task.d][task.numbers.start] = finished.values
+            self._count_finished(task.d, wanted[task.d])
+        self.journal.note(seconds={str(d): seconds for d, seconds in self.seconds.items()})
 
-    def _count(self, i: int, most: int) -> None:
-        """Trials count in the order of their numbers, whatever order they finish in."""
-        sample = self.samples[i]
-        waiting = self._waiting[i]
-        ready: list[Array] = []
-        while (number := sample.count + len(ready)) < most and number in waiting:
-            ready.append(waiting.pop(number))
-        if ready:
-            sample.add(np.array(ready))
+    def _count_finished(self, d: int, most: int) -> None:
+        """Add to the sample the finished trials that come next in order, until it has `most`."""
+        sample = self.samples[d]
+        uncounted = self._uncounted[d]
+        for first in sorted(uncounted):
+            if first > sample.count or sample.count >= most:
+                break
+            new = uncounted.pop(first)[sample.count - first :]
+            now, later = np.split(new, [most - sample.count])
+            if len(now):
+                sample.add(now)
+            if len(later) > len(uncounted.get(most, ())):
+                uncounted[most] = later
 
-    def _tasks(self, i: int, count: int) -> Iterator[Task]:
-        size = self.batch or int(np.clip(_TASK_SECONDS / self.seconds[i], 1, _MOST_IN_A_TASK))
-        first = self.samples[i].count
-        while first < count:
-            stop = first + 1
-            while stop < min(first + size, count) and stop not in self._waiting[i]:
-                stop += 1
-            if first not in self._waiting[i]:
-                yield Task(self.sizes[i], range(first, stop))
-            first = first + 1 if first in self._waiting[i] else stop
+    def _missing_trials(self, d: int, count: int) -> Iterator[TrialRange]:
+        """Yield the trials below `count` that have not been run, in ranges that suit one task."""
+        length = self.batch or int(np.clip(_TASK_SECONDS / self.seconds[d], 1, _MOST_IN_A_TASK))
+        finished = sorted((first, first + len(values)) for first, values in self._uncounted[d].items())
+        position = self.samples[d].count
+        for first, stop in [*finished, (count, count)]:
+            end = min(first, count)
+            for start in range(position, end, length):
+                yield TrialRange(d, range(start, min(start + length, end)))
+            position = max(position, stop)
 
-    def _first_task(self) -> Task:
-        return Task(self.sizes[0], range(min(self.batch or 1, 8)))
-
-    def _run(self, work: Callable[[Task], Any], task: Task) -> Any:
-        ((_, result),) = results_of(self.pool, work, [task])
-        return _alive(task, result)
-
-
-def _twice(trials: Trials, task: Task) -> tuple[Done, Done]:
-    return trials(task), trials(task)
+    def _run_first_trials(self, work: Callable[[TrialRange], Outcome]) -> Outcome:
+        """Run the first call at the smallest size, without counting it."""
+        task = TrialRange(self.sizes[0], range(min(self.batch or 1, 8)))
+        ((_, outcome),) = results_of(self.pool, work, [task])
+        return _unless_worker_died(task, outcome)
 
 
-def _alive(task: Task, result: Any) -> Any:
-    if result is None:
+def _run_twice(runner: TrialRunner, task: TrialRange) -> tuple[FinishedTrials, FinishedTrials]:
+    return runner(task), runner(task)
+
+
+def _unless_worker_died(task: TrialRange, outcome: Outcome | None) -> Outcome:
+    """Return the outcome, or raise ValueError if there is none because the task killed its worker."""
+    if outcome is None:
         raise ValueError(f"{task} keeps killing its worker, which may be short of memory")
-    return result
+    return outcome

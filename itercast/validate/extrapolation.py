@@ -1,7 +1,8 @@
-"""Carry a gap that was measured at a few sizes on to d = ∞.
+"""Extrapolate a gap between runs and theory, measured at a few sizes, to d = ∞.
 
-Each law is a + b/d^power, fitted at each step and for each quantity. The usual one is 1/d, for the logarithm of the
-ratio or else for the gap itself. The others keep it from deciding what the data cannot.
+A law a + b/d^exponent is fitted at each step and for each quantity. The preferred one is 1/d, for the logarithm of
+mean/theory or else for the gap itself. Other exponents are fitted beside it, so that the choice of a law never decides
+what the data cannot.
 """
 
 from dataclasses import dataclass
@@ -12,67 +13,96 @@ import numpy as np
 from itercast.support.checks import Array
 from itercast.validate.statistics import Estimates, where
 
-_POWERS = 1, 1 / 2, 2, 2 / 3, 0.82, 0.58, 1.4  # in order of preference
-_CHALLENGERS = 1 / 2, 2  # the laws that an agreement has to outdo
-_SLOW_POWERS = 0.42, 0.36, 0.3  # met at thresholds. They can only excuse a theory, and only one that is exactly right
-_MISFIT = 1e-3  # the level, over all cells together, at which a law is set aside
+_EXPONENTS = 1, 1 / 2, 2, 2 / 3, 0.82, 0.58, 1.4  # They are in order of preference.
+_CHALLENGERS = 1 / 2, 2  # For an agreement, the chosen law must fit better than these.
+_SLOW_EXPONENTS = 0.42, 0.36, 0.3  # These occur at thresholds. They excuse a theory only if they lead to a gap of 0.
+_MISFIT_LEVEL = 1e-3  # A law is rejected at this significance level, over all points together.
+
+
+@dataclass(frozen=True)
+class Gaps:
+    """The relative gaps between the runs' mean and the theory, over (size, point, quantity)."""
+
+    estimates: Estimates
+    sizes: Array
+    counts: Array  # This is the number of trials at each size.
+    margin: float
 
 
 @dataclass(frozen=True)
 class Limit:
-    """Arrays are over (step, quantity)."""
+    """The gap at d = ∞, over (point, quantity)."""
 
-    gap: Estimates  # under the first law that fits
-    rivals: list[Estimates]  # under each other law, where that fits
-    fits: Array  # whether any does
-    lead: float  # in χ², of the chosen law over a challenger that would put the gap outside the margin
+    gap: Estimates  # This is the limit under the first law that fits.
+    alternatives: list[Estimates]  # These are the limits under each other law, wherever that fits.
+    fits: Array  # This says where any law fits.
+    advantage: float  # The chosen law's χ² is this much lower than that of a challenger that would disagree.
 
 
-class _Law(NamedTuple):
+class _Fit(NamedTuple):
+    """One law, fitted at each point and for each quantity."""
+
     limit: Estimates
     fits: Array
-    misfit: Array  # the square of its worst residual, in standard errors
+    chi_square: Array  # This is the square of the worst residual, in standard errors.
 
 
-def extrapolate(
-    gaps: Estimates, sizes: Array, counts: Array, relative: Array, binding: Array, margin: float, power: float | None
-) -> Limit:
-    """`gaps` are over (size, step, quantity), from `counts` trials. Where they are `relative`, 1 + gap is a ratio.
-
-    Only the `binding` cells have a say in `lead`. With a `power`, no other law is considered.
-    """
-    logs = (gaps + 1.0).log()
-    logged = relative & np.isfinite(logs.value).all(axis=0)
-    usual = _fit(where(logged, logs, gaps), sizes, counts, power or 1, margin)
-    usual = usual._replace(limit=where(logged, usual.limit.exp() - 1.0, usual.limit))
-    laws = {each: _fit(gaps, sizes, counts, each, margin) for each in ([power] if power else _POWERS)}
-    chosen, _, misfit = usual
-    for law in reversed([usual, *laws.values()]):
+def extrapolate(gaps: Gaps, is_relative: Array, exponent: float | None) -> Limit:
+    """Return the limit of the gaps. Where they are relative, 1 + gap is a ratio. An `exponent` rules out all others."""
+    logs = (gaps.estimates + 1.0).log()
+    on_log_scale = is_relative & np.isfinite(logs.value).all(axis=0)
+    preferred = _fit(gaps, exponent or 1, where(on_log_scale, logs, gaps.estimates))
+    preferred = preferred._replace(limit=where(on_log_scale, preferred.limit.exp() - 1.0, preferred.limit))
+    by_exponent = {each: _fit(gaps, each) for each in ([exponent] if exponent else _EXPONENTS)}
+    laws = [preferred, *by_exponent.values()]
+    chosen, _, chi_square = preferred
+    for law in reversed(laws):
         chosen = where(law.fits, law.limit, chosen)
-        misfit = np.where(law.fits, law.misfit, misfit)
-    rivals = [where(law.fits, law.limit, chosen) for law in (usual, *laws.values())]
-    fits = np.any([law.fits for law in (usual, *laws.values())], axis=0)
-    leads = [np.inf]
-    if power is None:
-        for law in (laws[each] for each in _CHALLENGERS):
-            contested = binding & law.fits & (np.abs(law.limit.value) - margin > law.limit.reach(0.025))
-            leads += [(law.misfit - misfit)[column, i].mean() for i, column in enumerate(contested.T) if column.any()]
-        for law in (_fit(gaps, sizes, counts, each, margin) for each in _SLOW_POWERS):
-            rivals.append(where(law.fits, law.limit - -margin * np.sign(chosen.value), chosen))
-    return Limit(chosen, rivals, np.array(fits), float(np.min(leads)))
+        chi_square = np.where(law.fits, law.chi_square, chi_square)
+    alternatives = [where(law.fits, law.limit, chosen) for law in laws]
+    advantages = [np.inf]
+    if exponent is None:
+        for law in (by_exponent[each] for each in _CHALLENGERS):
+            contested = law.fits & (np.abs(law.limit.value) - gaps.margin > law.limit.half_width(0.025))
+            excess = law.chi_square - chi_square
+            advantages += [excess[points, i].mean() for i, points in enumerate(contested.T) if points.any()]
+        for law in (_fit(gaps, each) for each in _SLOW_EXPONENTS):
+            alternatives.append(where(law.fits, law.limit + gaps.margin * np.sign(chosen.value), chosen))
+    fits = np.any([law.fits for law in laws], axis=0)
+    return Limit(chosen, alternatives, np.asarray(fits), float(np.min(advantages)))
 
 
-def solution(sizes: Array, counts: Array, power: float) -> tuple[Array, Array]:
-    """Weighted least squares: the weights on the sizes that give the limit, and a row for each size's residual."""
-    root = np.sqrt(counts * sizes / sizes[0])  # a run's variance usually falls as 1/d
-    design = np.column_stack([np.ones_like(sizes), (sizes[0] / sizes) ** power])
-    solve = np.linalg.pinv(design * root[:, None]) * root
-    return solve[0], np.eye(len(sizes)) - design @ solve
+def exponent_that_agrees(gaps: Gaps, points: Array) -> float | None:
+    """Return an exponent below 1 whose law fits the gaps at these points and takes them into the margin, if any does.
+
+    Of several, it is the one whose limits lie nearest to 0. A gap that is not clearly shrinking has none.
+    """
+    first, last = gaps.estimates[0], gaps.estimates[-1]
+    is_shrinking = np.abs(first.value) - np.abs(last.value) > 2 * (first - last).error
+    if not points.any() or is_shrinking[points].mean() < 0.5:
+        return None
+    distances = {}
+    for exponent in np.arange(5, 100) / 100:
+        limit, fits, _ = _fit(gaps, exponent)
+        if (fits & (np.abs(limit.value) < gaps.margin + 3 * limit.error))[points].all():
+            distances[float(exponent)] = np.mean(limit.value[points] ** 2)
+    return min(distances, key=distances.__getitem__, default=None)
 
 
-def _fit(gaps: Estimates, sizes: Array, counts: Array, power: float, margin: float) -> _Law:
-    limit, rows = solution(sizes, counts, power)
-    residuals = Estimates.stack([gaps.combine(row) for row in rows])
-    size = np.abs(residuals.value)
-    fits = (size <= residuals.reach(_MISFIT / (2 * size.size)) + margin / 50).all(axis=0)
-    return _Law(gaps.combine(limit), np.asarray(fits), ((size / (residuals.error + 1e-9)) ** 2).max(axis=0))
+def least_squares_weights(sizes: Array, counts: Array, exponent: float) -> tuple[Array, Array]:
+    """Return the weights on the sizes' gaps that give the fitted limit, and the rows that give each size's residual."""
+    root_precision = np.sqrt(counts * sizes / sizes[0])  # A run's variance usually falls as 1/d.
+    design = np.column_stack([np.ones_like(sizes), (sizes[0] / sizes) ** exponent])
+    solver = np.linalg.pinv(design * root_precision[:, None]) * root_precision
+    return solver[0], np.eye(len(sizes)) - design @ solver
+
+
+def _fit(gaps: Gaps, exponent: float, values: Estimates | None = None) -> _Fit:
+    """Fit a + b/d^exponent to the gaps, or to other `values` at the same sizes."""
+    values = values or gaps.estimates
+    for_limit, for_residuals = least_squares_weights(gaps.sizes, gaps.counts, exponent)
+    residuals = Estimates.stack([values.weighted_sum(row) for row in for_residuals])
+    misfit = np.abs(residuals.value)
+    tolerance = residuals.half_width(_MISFIT_LEVEL / (2 * misfit.size)) + gaps.margin / 50
+    chi_square = ((misfit / (residuals.error + 1e-9)) ** 2).max(axis=0)
+    return _Fit(values.weighted_sum(for_limit), np.asarray((misfit <= tolerance).all(axis=0)), chi_square)

@@ -15,7 +15,7 @@ def points(x: ArrayLike, y: Estimates, labels: Sequence[str] | str = "measured")
     """Estimates with their 95% intervals: one series for each distinct label."""
     each = np.broadcast_to(np.array(labels), len(y.value))
     return [
-        Series("points", label, np.asarray(x)[each == label], **y[each == label].bars(), group=group)
+        Series("points", label, np.asarray(x)[each == label], **y[each == label].error_bars(), group=group)
         for group, label in enumerate(dict.fromkeys(each.tolist()))
     ]
 
@@ -45,6 +45,6 @@ def power_law(
 ) -> list[Series]:
     slope = f"slope {float(exponent.value[0]):.2f}".replace("-", "−")
     return [
-        Series("points", f"{label}, {slope}", x, **y.bars(), group=group),
+        Series("points", f"{label}, {slope}", x, **y.error_bars(), group=group),
         Series("guide", "", x, fitted, group=group),
     ]

@@ -1,48 +1,62 @@
-"""The runs at one size, summed up as they arrive."""
+"""The trials at one size, summed up as they arrive."""
 
 from copy import deepcopy
+from typing import NamedTuple
 
 import numpy as np
 
 from itercast.support.checks import Array
 from itercast.validate.repeats import has_repeats
-from itercast.validate.statistics import Tally
+from itercast.validate.statistics import RunningMoments
 
-_CHUNK = 128  # trials are summed in these, however they arrive, so that rounding does not depend on that
-_MOST_KEPT = 2**21  # numbers, for the search for copies
+_CHUNK = 128  # Trials are summed in chunks of this many, so that rounding does not depend on how they arrive.
+_MOST_KEPT = 2**21  # The search for copies keeps at most this many numbers.
+
+
+class Place(NamedTuple):
+    """The position of one number among the trials."""
+
+    trial: int
+    point: int
+    quantity: int
 
 
 class Sample:
+    """The moments of the trials at one size, with the first few trials themselves."""
+
     def __init__(self) -> None:
         self.count = 0
-        self.infinite: tuple[int, int, int] | None = None  # the first trial, step and quantity that was
-        self._tally: Tally | None = None
-        self._loose: list[Array] = []
-        self._kept: list[Array] = []
+        self.first_infinite: Place | None = None
+        self._moments: RunningMoments | None = None
+        self._not_summed: list[Array] = []
+        self._first_trials: list[Array] = []
 
     def add(self, trials: Array) -> None:
-        """Of shape (trial, step, quantity)."""
-        if self.infinite is None and np.isinf(trials).any():
-            trial, step, quantity = map(int, np.argwhere(np.isinf(trials))[0])
-            self.infinite = self.count + trial, step, quantity
-        self._kept.extend(trials[: max(min(_MOST_KEPT // trials[0].size, 2048), 32) - len(self._kept)].copy())
-        self._loose.extend(trials)
+        """Take in an array of shape (trial, point, quantity)."""
+        if self.first_infinite is None and np.isinf(trials).any():
+            trial, point, quantity = map(int, np.argwhere(np.isinf(trials))[0])
+            self.first_infinite = Place(self.count + trial, point, quantity)
+        most_kept = int(np.clip(_MOST_KEPT // trials[0].size, 32, 2048))
+        self._first_trials.extend(trials[: most_kept - len(self._first_trials)].copy())
         self.count += len(trials)
-        while len(self._loose) >= _CHUNK:
-            self._tally = _plus(self._tally, self._loose[:_CHUNK])
-            self._loose = self._loose[_CHUNK:]
+        waiting = np.concatenate([*self._not_summed, trials])
+        in_full_chunks = len(waiting) - len(waiting) % _CHUNK
+        for first in range(0, in_full_chunks, _CHUNK):
+            self._moments = _with_trials(self._moments, waiting[first : first + _CHUNK])
+        self._not_summed = [waiting[in_full_chunks:].copy()]
 
-    def tally(self) -> Tally:
-        return _plus(deepcopy(self._tally), self._loose)
+    def moments(self) -> RunningMoments:
+        """Return the moments of all the trials so far."""
+        return _with_trials(deepcopy(self._moments), self._not_summed[0])
 
     def has_repeats(self, any_copy: bool) -> bool:
-        return has_repeats(np.array(self._kept), any_copy)
+        """Return whether some of the first trials are copies of others."""
+        return has_repeats(np.array(self._first_trials), any_copy)
 
 
-def _plus(tally: Tally | None, trials: list[Array]) -> Tally:
-    with np.errstate(all="ignore"):  # an infinite value is reported by name
-        if tally is None:
-            return Tally(np.array(trials))
-        if trials:
-            tally.add(np.array(trials))
-    return tally
+def _with_trials(moments: RunningMoments | None, trials: Array) -> RunningMoments:
+    """Add the trials to the moments, or begin new moments from them."""
+    if moments is None:
+        return RunningMoments(trials)
+    moments.add(trials)
+    return moments

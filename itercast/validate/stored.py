@@ -15,9 +15,9 @@ from itercast.support.checks import Array, probability, whole
 from itercast.validate.axes import Axis, checked_positions, resampled
 from itercast.validate.decision import ERROR_RATE, decide
 from itercast.validate.lab import MOST_STEPS, Runs
-from itercast.validate.limits import Limits
+from itercast.validate.limits import Budget, LimitTest
 from itercast.validate.samples import Sample
-from itercast.validate.theory import MARGIN, TITLE, checked_sizes, question_of
+from itercast.validate.theory import MARGIN, TITLE, checked_sizes, hypothesis_of
 from itercast.validate.user_trials import checked_curve
 from itercast.validate.verdict import Verdict
 
@@ -85,10 +85,10 @@ def check_runs(
         samples.append(Sample())
         samples[-1].add(resampled(own.values, at, common.points))
         curves.append(resampled(predicted.values, theory_at, common.points))
-    question = question_of(dims, curves, common, names, margin, exponent)
+    hypothesis = hypothesis_of(dims, curves, common, names, margin, exponent)
     counts = [max(sample.count for sample in samples)]
     error_rate = probability("error_rate", error_rate)
-    verdict = decide(title, lambda _: Limits(question, samples, last=True).evidence(), counts, error_rate, None)
+    verdict = decide(title, lambda _: LimitTest(hypothesis, samples, Budget()).evidence(), counts, error_rate, None)
     return replace(verdict, notes=[*verdict.notes, *notes])
 
 

@@ -3,7 +3,6 @@
 import math
 import time
 from collections.abc import Callable, Iterable, Sequence
-from contextlib import nullcontext
 from dataclasses import replace
 from os import PathLike
 from pathlib import Path
@@ -14,7 +13,7 @@ from numpy.typing import ArrayLike
 from itercast.progress import showing
 from itercast.support.checks import Array, number, probability, require_memory, whole
 from itercast.support.parallel import worker_count
-from itercast.support.pools import dask_pool, local_pool
+from itercast.support.pools import open_pool
 from itercast.support.seeds import Rng, as_seed
 from itercast.validate.allocation import FEWEST, allocation, counts_for
 from itercast.validate.axes import Axis, checked_positions, resampled
@@ -22,19 +21,22 @@ from itercast.validate.decision import ERROR_RATE, decide, stages
 from itercast.validate.evidence import Evidence
 from itercast.validate.experiment import Experiment
 from itercast.validate.journal import Journal
-from itercast.validate.limits import Limits, Question
-from itercast.validate.user_trials import Theory, Trial, Trials, predicted_curve
+from itercast.validate.limits import Budget, Hypothesis, LimitTest
+from itercast.validate.user_trials import TheoryFunction, TrialFunction, TrialRunner, predicted_curve
 from itercast.validate.verdict import Verdict
 
 MARGIN = 0.025
 TITLE = "The theory against the runs"
-_CHEAP = 1e-3  # seconds for a trial at the largest size, below which all sizes count as costing the same
+USUAL_TRIALS = 2**14  # By default, a check may always spend the cost of this many trials at every size.
+MOST_TRIALS = 2**20  # It goes on as far as this, where that would decide the verdict and take less than
+_EXTENDED_SECONDS = 300  # this much of one core's time.
+_CHEAP_SECONDS = 1e-3  # If a trial at the largest size is quicker than this, all sizes count as costing the same.
 _FIRST_IF_CHEAP = 128
 
 
 def check_theory(
-    theory: Theory,
-    trial: Trial,
+    theory: TheoryFunction,
+    trial: TrialFunction,
     sizes: Sequence[int] = (50, 100, 200),
     *,
     rng: Rng = None,
@@ -43,7 +45,7 @@ def check_theory(
     exponent: float | None = None,
     batch: int | None = None,
     margin: float = MARGIN,
-    max_trials: int = 16_384,
+    max_trials: int | None = None,
     seconds: float | None = None,
     cost: Callable[[int], float] | None = None,
     error_rate: float = ERROR_RATE,
@@ -55,7 +57,8 @@ def check_theory(
 ) -> Verdict:
     """Test that the mean of the runs tends to the theory as d grows.
 
-    At each step and for each quantity, the gap is extrapolated to d = ∞.
+    At each step and for each quantity, the gap between the two is extrapolated to d = ∞. The verdict agrees only if
+    every one of those limits is shown to lie within the margin.
 
     theory, trial: `theory(d)` and `trial(d, rng)` each return an array of shape (steps + 1, quantities).
     sizes: the values of d, which must span a factor of 2 or more.
@@ -65,7 +68,8 @@ def check_theory(
     exponent: the gap falls as d^−exponent, if you know that. Otherwise several laws are weighed, with 1/d first.
     batch: call `trial(d, rng, count)`, with a count of at most this, for an array with a first axis of trials.
     margin: the gap that is allowed in the limit, over the prediction's size.
-    max_trials: at any one size. Their cost doubles until the verdict is decided.
+    max_trials: the most at any one size. Their cost doubles until the verdict is decided. By default the budget is
+        16,384 at each size, and up to 64 times that if it would decide the verdict within five minutes of one core.
     seconds: start no trial after this long.
     cost: of a trial, as a function of d, in any unit. By default it is measured, as the nearest whole power of d.
     error_rate: bounds the chance of a false "agrees", and that of a false "disagrees".
@@ -82,40 +86,42 @@ def check_theory(
     """
     deadline = math.inf if seconds is None else time.monotonic() + number("seconds", seconds, 1e-3, 1e9)
     dims = checked_sizes(np.ravel(sizes))
-    most = whole("max_trials", max_trials, FEWEST)
+    max_trials = None if max_trials is None else whole("max_trials", max_trials, FEWEST)
     workers = worker_count(workers)
     error_rate = probability("error_rate", error_rate)
     batch = None if batch is None else whole("batch", batch, 1)
     curves = [predicted_curve(theory, d) for d in dims]
     positions, common = _positions(axis, dims, curves)
     on_points = [resampled(curve, positions[d], common.points) for d, curve in zip(dims, curves, strict=True)]
-    question = question_of(dims, on_points, common, names, margin, exponent)
+    hypothesis = hypothesis_of(dims, on_points, common, names, margin, exponent)
     require_memory(
         6.0 * (batch or 256) * workers * curves[-1].size, f"trials of shape {curves[-1].shape}", "return fewer steps"
     )
 
     journal = Journal(None if folder is None else Path(folder))
-    seed = journal.get("seed") if rng is None and journal.get("seed") is not None else as_seed(rng)
-    journal.require("seed", seed)
-    journal.require("batch", batch or 0)
-    trials = Trials(trial, seed, batch is not None, positions, common.points, len(question.names))
-    with showing(progress), dask_pool(scheduler, str) if scheduler else nullcontext(local_pool(workers)) as pool:
-        experiment = Experiment(trials, dims, batch, pool, journal, deadline)
+    seed = as_seed(journal.notes.get("seed") if rng is None else rng)
+    journal.require(seed=seed, batch=batch or 0)
+    runner = TrialRunner(trial, seed, batch is not None, positions, common.points, len(hypothesis.names))
+    with showing(progress), open_pool(workers, scheduler) as pool:
+        experiment = Experiment(runner, dims, batch, pool, journal, deadline)
         experiment.require_same_trial()
-        copies = bool(workers > 1 or scheduler) and experiment.ignores_rng()
-        return _staged(experiment, question, *_costs(experiment, cost), most, copies, title, error_rate)
+        may_copy_trials = bool(workers > 1 or scheduler) and experiment.ignores_rng()
+        staged = _Stages(experiment, hypothesis, cost, max_trials, may_copy_trials)
+        return decide(title, staged.look, staged.levels, error_rate, seed)
 
 
 def checked_sizes(sizes: Iterable[int]) -> list[int]:
+    """Return the distinct sizes in increasing order, or raise ValueError if they lie too close to extrapolate from."""
     dims = sorted({whole("each size", d, 1) for d in sizes})
     if len(dims) < 2 or dims[-1] < 2 * dims[0]:
         raise ValueError(f"sizes must span a factor of 2 or more, to show whether the gap shrinks, got {dims}")
     return dims
 
 
-def question_of(
+def hypothesis_of(
     dims: list[int], curves: list[Array], axis: Axis, names: Sequence[str] | None, margin: float, exponent: float | None
-) -> Question:
+) -> Hypothesis:
+    """Check the user's arguments, and return the hypothesis that the runs tend to these curves."""
     if len(widths := {curve.shape[1] for curve in curves}) > 1:
         raise ValueError(f"the theory has {min(widths)} quantities at one size and {max(widths)} at another")
     count = widths.pop()
@@ -123,12 +129,14 @@ def question_of(
     if len(labels) != count:
         raise ValueError(f"names has {len(labels)} entries, but the theory has {count} quantities")
     exponent = None if exponent is None else number("exponent", exponent, 0.05, 4)
-    return Question(np.array(dims, float), np.array(curves), axis, labels, number("margin", margin, 1e-9, 1), exponent)
+    margin = number("margin", margin, 1e-9, 1)
+    return Hypothesis(np.array(dims, float), np.array(curves), axis, labels, margin, exponent)
 
 
 def _positions(
     axis: Callable[[int], ArrayLike] | None, dims: list[int], curves: list[Array]
 ) -> tuple[dict[int, Array], Axis]:
+    """Return the place of each size's steps on the user's axis, and the points that all the sizes share."""
     lengths = dict(zip(dims, map(len, curves), strict=True))
     if axis is not None:
         positions = {d: checked_positions(f"axis({d})", axis(d), length) for d, length in lengths.items()}
@@ -139,52 +147,71 @@ def _positions(
     return dict.fromkeys(dims, common.points), common
 
 
-def _costs(experiment: Experiment, cost: Callable[[int], float] | None) -> tuple[Array, int]:
-    """Those of a trial at each size, and the trials to begin with. Rounding to a power of d lets a seed repeat them."""
+class _Stages:
+    """The stages of a check. Level n costs as much as n trials at every size, and is spent where it helps the most."""
+
+    def __init__(
+        self,
+        experiment: Experiment,
+        hypothesis: Hypothesis,
+        cost: Callable[[int], float] | None,
+        max_trials: int | None,
+        may_copy_trials: bool,
+    ) -> None:
+        self.experiment = experiment
+        self.hypothesis = hypothesis
+        self.may_copy_trials = may_copy_trials
+        self.costs, first_level = _costs_and_first_level(experiment, cost)
+        self.usual_level = max_trials or USUAL_TRIALS
+        self.levels = stages(first_level, max_trials or MOST_TRIALS)
+        self.counts = np.zeros(len(self.costs))
+        self.depends_on_law = False
+        if experiment.batch:
+            experiment.run_up_to(np.full(len(self.costs), FEWEST))
+
+    def look(self, level: int) -> Evidence:
+        """Run the trials of this level, and return the evidence from all trials so far."""
+        experiment = self.experiment
+        sizes = self.hypothesis.sizes
+        for_residuals = self.depends_on_law and len(sizes) > 2
+        proportions = allocation(sizes, self.costs, self.hypothesis.exponent or 1, for_residuals)
+        self.counts = counts_for(level * self.costs.sum(), proportions, self.costs, self.counts, self.levels[-1])
+        experiment.run_up_to(self.counts)
+        if experiment.counts.min() < 3:
+            doubt = f"the time ran out with {experiment.counts.tolist()} trials at the sizes, so allow more seconds"
+            return Evidence([], "", doubt=doubt, trials=max(int(experiment.counts.max()), 1), final=True)
+        is_out_of_time = experiment.is_out_of_time
+        budget = Budget() if is_out_of_time else self._budget_after(level)
+        test = LimitTest(self.hypothesis, list(experiment.samples.values()), budget, self.may_copy_trials)
+        self.depends_on_law = test.depends_on_law
+        evidence = test.evidence()
+        notes = [*evidence.notes, "The time ran out."] if is_out_of_time else evidence.notes
+        relative_costs = (self.costs / self.costs[0]).tolist()
+        return replace(evidence, notes=notes, settings={**evidence.settings, "costs": relative_costs})
+
+    def _budget_after(self, level: int) -> Budget:
+        """Return what is left of the budget once this level has been run."""
+        seconds_so_far = self.counts @ list(self.experiment.seconds.values())
+        affordable = max(level * _EXTENDED_SECONDS / seconds_so_far, self.usual_level, level)
+        last_level = max(each for each in self.levels if each <= affordable)
+        return Budget(last_level / level, level >= self.usual_level)
+
+
+def _costs_and_first_level(experiment: Experiment, cost: Callable[[int], float] | None) -> tuple[Array, int]:
+    """Return the relative cost of a trial at each size, and the level to begin at.
+
+    Measured costs are rounded to a whole power of d, so that a seed nearly always runs the same trials.
+    """
     sizes = np.array(experiment.sizes, float)
     journal = experiment.journal
     if cost is not None:
         return np.array([number(f"cost({d})", cost(d), 1e-100, 1e100) for d in experiment.sizes]), FEWEST
-    if journal.get("power") is None:
+    if "power" not in journal.notes:
         experiment.measure_costs(FEWEST)
-        first, *_, last = experiment.seconds
-        if not math.isfinite(first + last):  # the time ran out, or those trials were stored
+        smallest, *_, largest = experiment.seconds.values()
+        if not math.isfinite(smallest + largest):  # The time ran out, or those trials were stored.
             return sizes**2, FEWEST
-        power = math.log(last / first) / math.log(sizes[-1] / sizes[0])
-        journal.note("power", -1 if last < _CHEAP else int(np.clip(round(power), 0, 4)))
-    power = journal.get("power")
+        measured_power = math.log(largest / smallest) / math.log(sizes[-1] / sizes[0])
+        journal.note(power=-1 if largest < _CHEAP_SECONDS else int(np.clip(round(measured_power), 0, 4)))
+    power = journal.notes["power"]
     return sizes ** max(power, 0), _FIRST_IF_CHEAP if power < 0 else FEWEST
-
-
-def _staged(
-    experiment: Experiment,
-    question: Question,
-    costs: Array,
-    first: int,
-    most: int,
-    copies: bool,
-    title: str,
-    error_rate: float,
-) -> Verdict:
-    """Stage n costs as much as n trials at every size would. It spends that where the last stage was left wanting."""
-    levels = stages(first, most)
-    asked = np.zeros(len(costs))
-    needs_law = False
-    if experiment.batch:
-        experiment.run_up_to(np.full(len(costs), FEWEST))
-
-    def look(n: int) -> Evidence:
-        nonlocal asked, needs_law
-        proportions = allocation(question.sizes, costs, question.exponent or 1, needs_law and len(costs) > 2)
-        asked = counts_for(n * costs.sum(), proportions, costs, asked, most)
-        experiment.run_up_to(asked)
-        if experiment.counts.min() < 3:
-            doubt = f"the time ran out with {experiment.counts.tolist()} trials at the sizes, so allow more seconds"
-            return Evidence([], "", list, doubt=doubt, trials=max(int(experiment.counts.max()), 1), final=True)
-        limits = Limits(question, experiment.samples, n == levels[-1] or experiment.out_of_time, copies)
-        needs_law = limits.needs_law
-        evidence = limits.evidence()
-        notes = [*evidence.notes, "The time ran out."] if experiment.out_of_time else evidence.notes
-        return replace(evidence, notes=notes, settings={**evidence.settings, "costs": (costs / costs[0]).tolist()})
-
-    return decide(title, look, levels, error_rate, experiment.trials.seed)

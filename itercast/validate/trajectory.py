@@ -17,7 +17,7 @@ from itercast.support.checks import Array
 from itercast.validate.evidence import Evidence, Finding
 from itercast.validate.lab import Runs, judged_steps
 from itercast.validate.margins import Margins, sharp_margins
-from itercast.validate.statistics import Estimates, mean_of, unseen_tail
+from itercast.validate.statistics import Estimates, lognormal_relative_error, mean_of
 from itercast.validate.verdict import Departure
 
 _WIDEST_MARGIN = 2.0  # beyond this, the default margin cannot support an agreement
@@ -112,7 +112,7 @@ def all_tracking(parts: Mapping[str, Evidence], preposition: str, opening: str) 
 
 
 def _share_of_margin(findings: list[Finding]) -> float:
-    return float(max(np.max(np.abs(each.estimates.value) / each.widest(), initial=0) for each in findings))
+    return float(max(np.max(np.abs(each.estimates.value) / each.high_with_slack(), initial=0) for each in findings))
 
 
 def _margins(prediction: Prediction, runs: Runs, margin: float | None, gaussian: bool, resolvable: bool) -> Margins:
@@ -164,7 +164,7 @@ def _gap(quantity: Quantity, curve: Array, offset: Array, runs: Runs, floor: flo
     mean = mean_of(values)
     floors = floor * norm2
     value = np.maximum(mean.value, floors)
-    error = np.where(value < curve, np.fmax(mean.error, value * unseen_tail(values)), mean.error)
+    error = np.where(value < curve, np.fmax(mean.error, value * lognormal_relative_error(values)), mean.error)
     gap = (replace(mean, value=value, error=error) / np.maximum(curve, floors)).log()
     return f"ln(mean {label} / prediction)", gap, ~(np.maximum(mean.value, curve) <= floors)
 
@@ -176,7 +176,7 @@ def _summary(findings: list[Finding], trials: int) -> str:
     i = int(np.argmax(np.abs(error.estimates.value)))
     used = _share_of_margin(findings)
     gap = error.estimates.value[i]
-    margin = error.widest()[i]
+    margin = error.high_with_slack()[i]
     return (
         f"The mean of {trials:,} runs follows the predicted mean at all {len(error.places):,} steps judged. The "
         f"squared error's largest gap is {np.expm1(gap):+.2%}, at {error.where(i)}, where {np.expm1(-margin):+.1%} to "
@@ -208,8 +208,8 @@ def _notes(steps: int, resolved: Array, floor: float) -> list[str]:
 
 
 def _margin_panel(finding: Finding) -> Panel:
-    bars = finding.estimates.bars()
-    margin = finding.widest()
+    bars = finding.estimates.error_bars()
+    margin = finding.high_with_slack()
     series = [
         Series("band", "margin", finding.places, low=-margin, high=margin, group=-1),
         Series("band", "95% interval", finding.places, low=bars["low"], high=bars["high"]),

@@ -3,12 +3,13 @@
 from collections.abc import Iterable
 from dataclasses import asdict, dataclass
 from enum import StrEnum
-from typing import Any
 
 from itercast.results import Result
 
 
 class Status(StrEnum):
+    """The three outcomes of a check."""
+
     AGREES = "agrees"
     DISAGREES = "disagrees"
     INCONCLUSIVE = "inconclusive"
@@ -16,7 +17,7 @@ class Status(StrEnum):
 
 @dataclass(frozen=True)
 class Departure:
-    """Where a disagreement starts, in which quantity, and its largest size there."""
+    """Where the runs leave the theory: the quantity, the first step, and the largest gap in that quantity."""
 
     quantity: str
     step: int | None
@@ -26,33 +27,47 @@ class Departure:
 
 @dataclass(frozen=True, kw_only=True, repr=False, eq=False)
 class Verdict(Result):
-    """True only if it agrees, so `assert verdict` does the safe thing."""
+    """The outcome of a check. It is true only if it agrees, so that `assert verdict` does the safe thing.
+
+    status: "agrees", "disagrees" or "inconclusive".
+    trials: the number of runs behind it.
+    judged: the names of the quantities that were tested. The verdict says nothing of any other.
+    departure: for a disagreement, where it starts.
+    trials_needed: about how many trials would decide an inconclusive verdict, if more of them can.
+    """
 
     status: Status
     trials: int
+    judged: tuple[str, ...] = ()
     departure: Departure | None = None
-    trials_needed: int | None = None  # about how many would decide an inconclusive verdict, where more trials can
+    trials_needed: int | None = None
 
     def __bool__(self) -> bool:
         return self.status == Status.AGREES
 
-    def headline(self) -> dict[str, Any]:
+    def headline(self) -> dict[str, object]:
         facts = {"verdict": self.status.value, "trials": self.trials, "seed": self.settings.get("seed")}
+        if self.judged:
+            facts["judged"] = ", ".join(self.judged)
         if self.departure:
             facts |= {"departs in": self.departure.quantity, "at step": self.departure.step}
         return facts | ({"trials needed": self.trials_needed} if self.trials_needed else {})
 
-    def details(self) -> dict[str, Any]:
-        departure = self.departure and asdict(self.departure)
-        return {"trials": self.trials, "departure": departure, "trials_needed": self.trials_needed}
+    def details(self) -> dict[str, object]:
+        return {
+            "trials": self.trials,
+            "judged": self.judged,
+            "departure": self.departure and asdict(self.departure),
+            "trials_needed": self.trials_needed,
+        }
 
 
 def overall(statuses: Iterable[str | None]) -> Status:
-    """Sum up several verdicts.
+    """Sum up several verdicts by the worst of them.
 
-    statuses: theirs.
+    statuses: the verdicts' statuses.
 
-    Returns the worst.
+    Returns "disagrees" if any does, or else "inconclusive" if any is, or else "agrees".
 
     >>> print(overall(["agrees", "inconclusive"]))
     inconclusive

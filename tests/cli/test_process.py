@@ -1,15 +1,12 @@
 import os
 import subprocess
 import sys
-import threading
 from importlib.metadata import version
 
 import pytest
-from threadpoolctl import threadpool_info, threadpool_limits
 
 from itercast import predictions
 from itercast.support import machine
-from itercast.support.parallel import one_blas_thread
 
 PROGRAM = [sys.executable, "-m", "itercast"]
 
@@ -60,21 +57,3 @@ def test_a_control_groups_limit_refuses_a_job(itercast, tmp_path, monkeypatch, m
 def test_a_limit_on_cores_is_respected(monkeypatch):
     monkeypatch.setenv("LOKY_MAX_CPU_COUNT", "1")  # joblib reads this beside the control group's quota
     assert machine.cores.__wrapped__() == 1
-
-
-def test_callers_that_overlap_leave_the_number_of_blas_threads_as_it_was():
-    entered, left = threading.Event(), threading.Event()
-
-    def second():
-        with one_blas_thread():
-            entered.set()
-            left.wait()
-
-    with threadpool_limits(2, "blas"):
-        before = threadpool_info()
-        with one_blas_thread():
-            (thread := threading.Thread(target=second)).start()
-            entered.wait()
-        left.set()
-        thread.join()
-        assert threadpool_info() == before

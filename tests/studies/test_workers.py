@@ -73,6 +73,21 @@ def test_a_cluster_whose_workers_are_all_gone_names_the_work_under_way(tmp_path,
             running.result()
 
 
+def test_an_adaptive_cluster_at_zero_workers_is_given_work(tmp_path):
+    with cluster_of(0, processes=False, protocol="tcp://") as cluster:
+        cluster.adapt(minimum=0, maximum=1, interval="50ms")
+        assert run_study(STUDY, tmp_path, scheduler=cluster.scheduler_address).cells["d"].tolist() == STUDY.d
+
+
+def test_a_workers_os_error_is_not_blamed_on_the_scheduler(tmp_path):
+    with (
+        cluster_of(1, processes=False, protocol="tcp://") as cluster,
+        pools.open_pool(1, cluster.scheduler_address) as pool,
+        pytest.raises(FileNotFoundError, match="missing"),
+    ):
+        list(pool.run(open, [tmp_path / "missing"]))
+
+
 def test_a_lost_scheduler_is_not_a_disagreement(itercast, tmp_path, monkeypatch):
     (tmp_path / "s.toml").write_text("d = [40, 50, 60]\nm = 8\nsteps = 5")
     monkeypatch.setattr(runner, "work", lambda task: time.sleep(1))

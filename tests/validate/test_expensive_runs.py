@@ -13,7 +13,7 @@ from distributed import LocalCluster
 
 from itercast.validate import check_runs, check_theory
 from itercast.validate.allocation import allocation
-from itercast.validate.extrapolation import solution
+from itercast.validate.extrapolation import least_squares_weights
 
 CURVE = np.exp(-np.linspace(0, 1, 5))
 SIZES = [100, 400, 1600]
@@ -88,7 +88,7 @@ def test_trials_go_where_they_buy_the_most(seed):
     sizes = np.array(SIZES, float)
 
     def cost_at_equal_variance(counts):
-        return np.sum(solution(sizes, counts, 1)[0] ** 2 / (sizes * counts)) * (counts @ sizes**2)
+        return np.sum(least_squares_weights(sizes, counts, 1)[0] ** 2 / (sizes * counts)) * (counts @ sizes**2)
 
     shares = np.random.default_rng(seed).dirichlet(np.full(3, 0.5), 2000)
     best = min(cost_at_equal_variance(share / sizes**2) for share in shares)

@@ -1,10 +1,12 @@
 """Theories near thresholds, far below the scatter, or run with trials that are not independent."""
 
+import re
+
 import numpy as np
 import pytest
 
 from examples import gallery
-from itercast.validate import check_theory
+from itercast.validate import check_theory, theory
 from tools.calibrate_gallery import verdict_on
 
 QUICK = gallery.spiked_wigner, gallery.double_descent, gallery.online_sgd
@@ -42,11 +44,40 @@ def test_with_no_power_it_is_inconclusive_and_says_what_would_give_some(seed):
     assert "a size of about" in verdict.summary
 
 
-def test_an_agreement_says_which_steps_it_could_judge(seed):
+def test_an_agreement_must_cover_every_point(seed):
     curve = np.array([1, 1, 1, 1e-4, 1e-4])
     verdict = check_theory(lambda d: curve, lambda d, rng: curve + rng.normal(0, 0.3, 5) / np.sqrt(d), rng=seed)
-    assert verdict.status == "agrees"
-    assert "at 3 of 5 steps, from step 0 to step 2" in verdict.summary
+    assert verdict.status == "inconclusive"
+    assert "no power to test 2 of the 5 points" in verdict.summary
+
+
+@pytest.mark.parametrize(
+    ("factor", "status"), [(1, "agrees"), (0.1, "disagrees"), (10, "disagrees"), (0.9, "disagrees")]
+)
+def test_a_mean_is_judged_where_runs_scatter_by_their_own_size_at_every_d(factor, status, seed):
+    curve = np.geomspace(1, 0.1, 6)
+    claimed = curve * np.where(np.arange(6) >= 4, factor, 1)
+    options = {"batch": 4096, "rng": seed}
+    verdict = check_theory(lambda d: claimed, lambda d, rng, n: curve * rng.exponential(size=(n, 6)), **options)
+    assert (verdict.status, verdict.judged) == (status, ("quantity 0",))
+
+
+def test_only_cheap_trials_go_beyond_the_usual_budget(seed, monkeypatch):
+    monkeypatch.setattr(theory, "_EXTENDED_SECONDS", 1e-6)
+    verdict = check_theory(lambda d: [1.0], lambda d, rng, n: rng.exponential(size=n), batch=4096, rng=seed)
+    assert (verdict.status, sum(verdict.settings["trials"])) == ("inconclusive", pytest.approx(3 * 2**14, abs=3))
+    assert verdict.trials_needed > verdict.trials
+
+
+def test_a_disagreement_that_a_slower_law_would_undo_names_the_exponent(seed):
+    def check(mean, **options):
+        return check_theory(lambda d: [1.0], lambda d, rng: [rng.normal(mean(d), 0.2 / d**0.5)], rng=seed, **options)
+
+    verdict = check(lambda d: 1 + 0.5 * d**-0.15)
+    exponent = float(re.search(r"exponent=(0\.\d+)", str(verdict))[1])
+    assert (verdict.status, exponent) == ("disagrees", pytest.approx(0.15, abs=0.04))
+    assert check(lambda d: 1 + 0.5 * d**-0.15, exponent=exponent).status == "agrees"
+    assert "exponent=" not in str(check(lambda d: 1.2))
 
 
 def test_twice_the_prediction_reads_as_a_hundred_percent(seed):

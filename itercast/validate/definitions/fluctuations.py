@@ -105,7 +105,7 @@ def fluctuation_scale(lab: Lab, n: int, claimed: tuple[float, float, float] = (-
         ]
 
     fitted = ", ".join(
-        f"{finding.span('.3f')} ± {finding.estimates.reach(0.025)[0]:.3f} for {name}"
+        f"{finding.span('.3f')} ± {finding.estimates.half_width(0.025)[0]:.3f} for {name}"
         for name, finding in zip(_FACTORS, findings, strict=True)
     )
     return Evidence(
