@@ -24,6 +24,7 @@ class Server(Generic[ProblemType, MethodType]):
     """
 
     supports: ClassVar[tuple[str, ...]] = ()
+    serves_subclasses: ClassVar[bool] = False  # Set this if the class takes the method's own steps, whatever they are.
 
     def __init__(self, setting: Setting) -> None:
         self.setting = setting
@@ -92,10 +93,15 @@ class Pairs(Generic[ServerType]):
         return [entry for entry in self.entries if not entry.server.__module__.startswith("itercast.")]
 
     def for_kinds(self, setting: Setting) -> list[type[ServerType]]:
-        """Return the classes that are entered for the setting's kinds of problem and method, the latest first."""
-        kinds = type(setting.problem), type(setting.method)
-        servers = [entry.server for entry in reversed(self.entries) if (entry.problem, entry.method) == kinds]
-        return cast(list[type[ServerType]], servers)
+        """Return the classes that are entered for the setting's kinds of problem and method, the latest first.
+
+        Those that are entered for a base class of the method, and that serve its subclasses, come after the others.
+        """
+        entries = [entry for entry in reversed(self.entries) if entry.problem is type(setting.problem)]
+        kind = type(setting.method)
+        exact = [entry.server for entry in entries if entry.method is kind]
+        inherited = [each.server for each in entries if each.server.serves_subclasses and each.method in kind.__mro__]
+        return cast(list[type[ServerType]], exact + inherited)
 
     def in_the_way(self, setting: Setting) -> list[str]:
         """Return the fewest settings that would have to take their defaults for some class to serve this setting."""

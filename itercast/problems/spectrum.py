@@ -117,6 +117,19 @@ class Spectrum:
         """(Σs)²/Σs², which plays the part of d in the gap between runs and theory."""
         return float(self.d if self.is_flat else 1 / np.sum((self.values / self.trace) ** 2))
 
+    @property
+    def eigenvectors(self) -> Array | None:
+        """The eigenvectors, as columns, if the spectrum was given as a covariance matrix."""
+        return self._decomposition[1] if isinstance(self.source, np.ndarray) and self.source.ndim == 2 else None
+
+    @cached_property
+    def is_diagonal(self) -> bool:
+        """Whether the features are uncorrelated in the user's own coordinates."""
+        matrix = self.source
+        if not isinstance(matrix, np.ndarray) or matrix.ndim == 1:
+            return True
+        return bool(np.count_nonzero(matrix) == np.count_nonzero(matrix.diagonal()))
+
     def rotated(self, columns: Array) -> Array:
         """From the user's coordinates to the eigenbasis."""
         return self._decomposition[1].T @ columns if np.ndim(self.source) == 2 else columns  # type: ignore[arg-type]

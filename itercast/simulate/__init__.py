@@ -2,6 +2,7 @@
 
 from itercast.problems.designs import Correlated, Design, Rademacher, StudentT
 from itercast.simulate import projections  # noqa: F401
+from itercast.simulate.gradients import sampler as _gradients  # noqa: F401
 from itercast.simulate.rank_one import reduced  # noqa: F401 (each family registers its samplers)
 from itercast.simulate.reuse import sampler as _reuse  # noqa: F401
 from itercast.simulate.rows.sampler import train as train

@@ -12,6 +12,7 @@ from itercast.model.losses import SQUARED
 from itercast.model.problem import Rng, Samples, Truth
 from itercast.model.sampling import RowOrder
 from itercast.simulate.generators import Generators
+from itercast.simulate.gradients.coordinates import in_given_coordinates
 from itercast.simulate.sampler import Sampler, Trials, Work, stacked_quantities
 from itercast.support.checks import Array, require_memory
 
@@ -51,7 +52,7 @@ class DenseEngine(Sampler[AbstractProblem, Method]):
 
     def _run_block(self, trials: Trials, block: range, stop: Array) -> None:
         problem = self.problem
-        method = self.method
+        method = in_given_coordinates(problem, self.method).for_steps(self.steps)
         rng = Generators(trials, block, self._in_blocks) if problem.vectorised else trials.generator(block.start)
         theta, truth = problem.begin(self.setting.start, rng)
         theta = np.array(theta, float)

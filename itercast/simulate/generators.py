@@ -20,13 +20,13 @@ class Generators:
         self._trials = trials
         self._block = block
         self._axis = (len(block),) if with_axis else ()
-        self._streams = aligned(len(block), 4)
-        _open_streams(self._streams, trials.key, trials.first + block.start)
+        self.streams = aligned(len(block), 4)
+        _open_streams(self.streams, trials.key, trials.first + block.start)
 
     def standard_normal(self, shape: tuple[int, ...]) -> Array:
         size = math.prod(shape)
-        memory = aligned(len(self._streams), -(-size // WIDTH))
-        _fill(self._streams, memory)
+        memory = aligned(len(self.streams), -(-size // WIDTH))
+        _fill(self.streams, memory)
         return memory.reshape(len(memory), -1)[:, :size].reshape(*self._axis, *shape)
 
     def each(self, draw: Callable[[np.random.Generator], Array]) -> Array:
