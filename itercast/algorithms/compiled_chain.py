@@ -55,15 +55,18 @@ def descend(
 ) -> None:
     """Take step t in place, as `GradientMethod.descend` does. The gradient is overwritten by the step's direction.
 
-    `state` has `chain.state_vectors` rows. The `average` of the iterates is left alone if the method keeps none.
+    `state` has `chain.state_vectors` rows. The `average` of the iterates is left alone if the method keeps none. The
+    arithmetic has the precision of θ.
     """
+    number = theta.dtype.type
     size = len(theta)
     row = 0
     for part in range(len(chain.codes)):
         code = chain.codes[part]
-        setting = chain.settings[part, 0]
+        setting = number(chain.settings[part, 0])
         if code == CLIP:
-            scale(transforms.clipping_factor(math.sqrt(dot(gradient, gradient, size)), setting), gradient)
+            norm = math.sqrt(dot(gradient, gradient, size))
+            scale(number(transforms.clipping_factor(norm, chain.settings[part, 0])), gradient)
         elif code == WEIGHT_DECAY:
             for j in range(size):
                 gradient[j] = transforms.with_weight_decay(gradient[j], theta[j], setting)
@@ -77,10 +80,10 @@ def descend(
             _scale_by_adam(chain.settings[part], t, gradient, state[row], state[row + 1])
             row += 2
     for j in range(size):
-        theta[j] -= rate * gradient[j]
+        theta[j] -= number(rate) * gradient[j]
     if chain.average:
         for j in range(size):
-            average[j] = transforms.moving_average(average[j], theta[j], chain.average)
+            average[j] = transforms.moving_average(average[j], theta[j], number(chain.average))
 
 
 @inner
@@ -91,9 +94,11 @@ def _accumulate_velocity(momentum: float, gradient: Array, velocity: Array) -> N
 
 @inner
 def _scale_by_adam(settings: Array, t: int, gradient: Array, means: Array, squares: Array) -> None:
-    betas = settings[0], settings[1]
-    eps = settings[2]
-    corrections = transforms.adam_corrections(betas, t)
+    number = gradient.dtype.type
+    betas = number(settings[0]), number(settings[1])
+    eps = max(number(settings[2]), np.finfo(gradient.dtype).tiny)
+    of_mean, of_square = transforms.adam_corrections((settings[0], settings[1]), t)
+    corrections = number(of_mean), number(of_square)
     for j in range(len(gradient)):
         mean = transforms.moving_average(means[j], gradient[j], betas[0])
         square = transforms.moving_average(squares[j], gradient[j] * gradient[j], betas[1])

@@ -38,7 +38,7 @@ def with_momentum(gradient: Numbers, velocity: Numbers, momentum: float) -> Numb
 @inline
 def moving_average(average: Numbers, value: Numbers, decay: float) -> Numbers:
     """Return an exponential moving average after it has taken in one more value."""
-    return average + (1 - decay) * (value - average)
+    return value + decay * (average - value)
 
 
 @inline

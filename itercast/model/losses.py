@@ -171,6 +171,58 @@ class Logistic(CompiledLoss):
         return np.asarray((1 - np.tanh(output / 2) ** 2) / 4)
 
 
+class Softmax(Loss):
+    """The cross-entropy of one logit for each class. y holds each sample's class number, on a last axis of length 1."""
+
+    def value(self, output: Array, y: Array) -> Array:
+        shifted = output - output.max(axis=-1, keepdims=True)
+        own = np.take_along_axis(shifted, np.broadcast_to(y.astype(np.intp), (*output.shape[:-1], 1)), axis=-1)
+        losses: Array = np.log(np.exp(shifted).sum(axis=-1, keepdims=True)) - own
+        return losses
+
+    def gradient(self, output: Array, y: Array) -> Array:
+        slopes: Array = self.probabilities(output) - _is_own_class(output, y)
+        return slopes
+
+    def hessian(self, output: Array, y: Array) -> Array:
+        """Return the diagonal of the Hessian, which is diag(p) − ppᵀ for the probabilities p."""
+        p = self.probabilities(output)
+        return p * (1 - p)
+
+    def prox(self, output: Array, y: Array, step: Array | float) -> Array:
+        """Return the proximal map, for a step that is the same in all of a sample's outputs.
+
+        It is z − step·p, where z = output + step·indicator, and p are the probabilities at the result. Then
+        step·p = ω(z + c) for Wright's function ω and one number c. The sum of those is convex and increasing in c, so
+        Newton's method finds c from above.
+        """
+        from scipy.special import wrightomega  # It is slow to import.
+
+        step = np.maximum(step, 1e-300)
+        z: Array = output + step * _is_own_class(output, y)
+        shifted = z - z.max(axis=-1, keepdims=True)
+        c = step + np.log(step)
+        for _ in range(_MOST_ITERATIONS):
+            moves: Array = wrightomega(shifted + c)
+            excess = moves.sum(axis=-1, keepdims=True) - step
+            if not np.any(excess > _TOLERANCE * step):
+                return z - moves
+            c = c - excess / np.sum(moves / (1 + moves), axis=-1, keepdims=True)
+        raise UnconvergedError("the proximal map of the softmax loss was not found")
+
+    @staticmethod
+    def probabilities(output: Array) -> Array:
+        """Return the probability of each class."""
+        odds: Array = np.exp(output - output.max(axis=-1, keepdims=True))
+        odds /= odds.sum(axis=-1, keepdims=True)
+        return odds
+
+
+def _is_own_class(output: Array, y: Array) -> Array:
+    indicators: Array = y == np.arange(output.shape[-1])
+    return indicators
+
+
 SQUARED = Squared()
 LOSSES: dict[str, CompiledLoss] = {loss.name: loss for loss in (SQUARED, Huber(), Absolute(), Logistic())}
 

@@ -66,18 +66,21 @@ class RowOrder:
         self._rows = sampling.rows
         self._sampling = sampling
         self._m = m
+        self._epoch = sampling.epoch(m)
         self._rng = rng
         self._batches_taken = 0
         self._rest_of_epoch = np.empty(0, np.uint32)
 
     def take(self, batches: int) -> tuple[Array, Array]:
         """Return the row numbers of the next so many batches, end to end, and the size of each batch."""
-        sizes = self._sampling.batch_sizes(self._m, self._batches_taken + np.arange(batches))
+        sizes = np.full(batches, self._m)
+        if self._epoch[-1] != self._m:
+            sizes[(-1 - self._batches_taken) % len(self._epoch) :: len(self._epoch)] = self._epoch[-1]
         self._batches_taken += batches
         count = int(sizes.sum())
         if not self._sampling.shuffle:
             return self._rng.integers(self._rows, size=count, dtype=np.uint32), sizes
-        rows_per_epoch = int(self._sampling.epoch(self._m).sum())
+        rows_per_epoch = (len(self._epoch) - 1) * self._m + int(self._epoch[-1])
         epochs_needed = math.ceil((count - len(self._rest_of_epoch)) / rows_per_epoch)
         order = self._rest_of_epoch
         if epochs_needed > 0:

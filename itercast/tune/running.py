@@ -5,6 +5,7 @@ import math
 from typing import Any, Self
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from itercast.model import Setting
 from itercast.simulate import train
@@ -32,15 +33,15 @@ class PlannedSetting(Setting):
             raise ValueError(f"{self.method.title} has no learning rate")
         return 1 / self.schedule
 
-    def run(self, X: Any, y: Any, Z: Any = None, *, rng: Rng = None, shuffle: bool = False) -> Any:
+    def run(
+        self, X: Any, y: Any, Z: Any = None, *, weights: ArrayLike | None = None, rng: Rng = None, shuffle: bool = False
+    ) -> Any:
         """Carry out the plan on these rows, as `Plan.run` does."""
-        trained = train(self, X, y, Z, np.random.default_rng(as_seed(rng)), shuffle)
+        trained = train(self, X, y, Z, weights, np.random.default_rng(as_seed(rng)), shuffle)
         log = logging.getLogger(__name__)
         for note in trained.notes:
             log.warning("%s", note)
-        if trained.excess > max(
-            _NOTICEABLE * trained.residual, 1e-20 * trained.target_rms**2, _SURPRISE * self.promise
-        ):
+        if trained.excess > max(_NOTICEABLE * trained.loss, 1e-20 * trained.target_rms**2, _SURPRISE * self.promise):
             log.warning(
                 "The run ended with a squared error of about %.3g, where the plan promised %.3g. If these rows are "
                 "unlike those that it was made on, plan on them.",

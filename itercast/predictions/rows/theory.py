@@ -7,6 +7,8 @@ from typing import Any
 import numpy as np
 
 from itercast.algorithms import SGD, ProxLinear
+from itercast.model import Setting
+from itercast.model.losses import SQUARED
 from itercast.predictions.rows.covariance import Marks, follow
 from itercast.predictions.rows.diagonal import DiagonalSteering
 from itercast.predictions.rows.dynamics import GradientDynamics, ProximalDynamics
@@ -31,6 +33,18 @@ class RowsTheory(Theory[Any, Any]):
     band_source = "the predicted covariance, taking the error as normal"
     has_quick_band = True
     _marks: Marks | None = None
+
+    @classmethod
+    def unsupported(cls, setting: Setting) -> list[str]:
+        """Add whatever makes the problem other than least squares on one y."""
+        problem = setting.problem
+        assert isinstance(problem, DataProblem)
+        beyond = {
+            f"the {problem.loss_function.name} loss": problem.loss_function != SQUARED,
+            "several outputs": len(problem.targets.names) > 1,
+            "validation rows": problem.has_validation,
+        }
+        return [*super().unsupported(setting), *(name for name, applies in beyond.items() if applies)]
 
     @property
     def gives_mean(self) -> bool:  # type: ignore[override]
@@ -63,9 +77,11 @@ class RowsTheory(Theory[Any, Any]):
         with np.errstate(all="ignore"):  # an overflow is a result here
             marks = self._marks = follow(dynamics, self.first_error, self.setting.schedule, TOLERANCE, stop)
         errors = self._at_each_step(marks.mean)
+        curves = {"train_loss": errors + self.problem.table.least_loss, "sq_error": errors}
         if not self.problem.is_linear:
-            errors[0] = self.problem.at_start(self.setting.start)["sq_error"]
-        return {"sq_error": errors}
+            for name, value in self.problem.at_start(self.setting.start).items():
+                curves[name][0] = value
+        return curves
 
     def band(self, curves: Curves, level: float, stop: Array = NEVER) -> Curves:
         """Of the gamma law with the same mean and variance."""
@@ -76,11 +92,10 @@ class RowsTheory(Theory[Any, Any]):
         with np.errstate(all="ignore"):
             shape = np.fmin(self._marks.mean**2 / self._marks.variance, 1e12)
             low, high = (self._at_each_step(gammaincinv(shape, 0.5 + side * level / 2) / shape) for side in (-1, 1))
-            return {
-                "sq_error_low": np.where(low < np.inf, mean * low, 0),
-                "sq_error_high": mean * high,
-                "sq_error_mean": mean,
-            }
+            edges = {"low": np.where(low < np.inf, mean * low, 0), "high": mean * high}
+        band = {f"sq_error_{side}": edge for side, edge in edges.items()}
+        band |= {f"train_loss_{side}": edge + self.problem.table.least_loss for side, edge in edges.items()}
+        return band | {"sq_error_mean": mean}
 
     def margins(self, step: Array, descent: Array) -> Array:
         linear = _PROXIMAL_MARGIN if self.is_proximal else _GRADIENT_MARGIN
@@ -148,12 +163,14 @@ class RowsTheory(Theory[Any, Any]):
 
     def _sureness(self) -> str:
         """By the bootstrap, which shows how much hangs on a few of the pilot's rows."""
-        *sides, y = self.problem.table.samples
+        training = self.problem.table.training
+        y = training.y
         rng = np.random.default_rng(0)
         errors = []
         shares = []
         for rows in rng.integers(len(y), size=(_RESAMPLES, len(y))):
-            again = DataProblem(sides[0][rows], y[rows], None if len(sides) == 1 else sides[1][rows], pilot=True)
+            (X, *Z), targets, weights = training.taken(rows)
+            again = DataProblem(X, targets, *Z, loss=SQUARED, weights=weights, pilot=True)
             theory = RowsTheory(self.setting._replace(problem=again))
             steering = theory.steering()
             errors.append(steering.final_error(self.setting.schedule[steering.times]))

@@ -1,6 +1,11 @@
 """The safe learning rates on a user's own table."""
 
+import math
+
+import numpy as np
+
 from itercast.model.landscape import Landscape, landscape_of
+from itercast.model.losses import SQUARED
 from itercast.problems.rows.problem import DataProblem
 
 # These shares of the stability limit are fitted, and `python -m tools.calibrate_rows` measures them.
@@ -11,15 +16,24 @@ _LARGEST_BATCH = 256
 
 
 class RowsLandscape(Landscape[DataProblem]):
-    """The landscape of least squares on a table, whose stability limit is computed from all of its rows."""
+    """The landscape of a model on a table. For least squares, the stability limit is computed from all of its rows.
+
+    Other losses have no known limit. Their gradients are bounded, so a large step costs accuracy but need not blow up.
+    """
 
     remedy = "the columns are too large or too small, so give standardise=True (--standardise)"
 
     def usual_lam(self, m: int) -> float:
-        return 4 / self.stability_limit(m, 0.0)
+        if self._is_least_squares:
+            return 4 / self.stability_limit(m, 0.0)
+        (X,) = self.problem.table.training.sides
+        return float(np.einsum("ij,ij->", X, X, dtype=float) / len(X)) or 1.0  # This bounds the Hessian's eigenvalues.
+
+    def default_lam(self, m: int, least_safe: float) -> float:
+        return super().default_lam(m, least_safe) if self._is_least_squares else self.usual_lam(m)
 
     def stability_limit(self, m: int, momentum: float) -> float:
-        return 1 / self.problem.table.moments().critical_lam(m, momentum)
+        return 1 / self.problem.table.moments().critical_lam(m, momentum) if self._is_least_squares else math.inf
 
     def least_gradient_lam(self, m: int, momentum: float) -> float:
         knows_all_rows = self.problem.is_linear and not self.problem.pilot
@@ -27,6 +41,10 @@ class RowsLandscape(Landscape[DataProblem]):
 
     def least_proximal_lam(self, m: int) -> float:
         return 1 / self.stability_limit(m, 0.0) / _PROXIMAL_SHARE
+
+    @property
+    def _is_least_squares(self) -> bool:
+        return self.problem.loss_function == SQUARED
 
     def largest_batch(self) -> int:
         return _LARGEST_BATCH

@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from itercast.compiled.lanes import padded
 from itercast.support.checks import Array
 
 _BLOCK = 2**17  # numbers that stay in cache
@@ -71,6 +72,11 @@ class RowMoments:
         second = np.outer(extended, extended)
         second[:-1, :-1] += covariance
         return (self._fourth @ second.ravel()).reshape(covariance.shape)  # type: ignore[no-any-return]
+
+    @cached_property
+    def padded_rows(self) -> Array:
+        """The rows as compiled loops take them."""
+        return padded(self.rows)
 
     @cached_property
     def sandwich(self) -> Array:

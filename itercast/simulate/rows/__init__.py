@@ -1,1 +1,1 @@
-"""The real methods on a user's rows, compiled."""
+"""Real runs on a user's rows."""

@@ -1,151 +1,147 @@
-"""Trials of least squares on real rows, and one real run for its coefficients."""
+"""Trials of any gradient method on a linear model of a user's rows."""
 
-import math
-from typing import Any, NamedTuple
+from collections.abc import Iterator, Sequence
+from functools import cached_property
+from itertools import product
+from typing import cast
 
 import numpy as np
 
-from itercast.algorithms import SGD, ProxLinear
-from itercast.compiled.lanes import padded
-from itercast.model import Minibatch, Setting
+from itercast.algorithms import GradientMethod
+from itercast.model import Method, Setting
+from itercast.model.pairs import defining_class
+from itercast.model.sampling import RowOrder
 from itercast.problems import DataProblem
-from itercast.problems.rows.problem import Order
-from itercast.simulate.rows.steps import Rows, Stepper, run, work_shape
-from itercast.simulate.sampler import SAMPLERS, Sampler, Trials, Work, sampler_for
+from itercast.simulate.rows.runs import LinearModel, compiled_chains, recorded_iterates
+from itercast.simulate.sampler import Sampler, Trials, Work, sampler_for, stacked_quantities
 from itercast.support.checks import Array, require_memory
+from itercast.support.parallel import in_threads, one_blas_thread
 
-_PICKS = 2**17  # rows picked at a time
-_CHECKED = 5000  # rows, on which a finished run is set against least squares
+_BLOCK_SECONDS = 0.003  # Trials run in blocks that take about this long, which hides Python's share of the time.
+_MOST_TRIALS = 64
+_MOST_METHODS = 32  # More methods than this gain nothing by sharing a batch,
+_CACHED_NUMBERS = 2**19  # and fewer do if their state would not stay in the processor's cache.
 
 
-@sampler_for(DataProblem, SGD, ProxLinear)
-class RowsSampler(Sampler[Any, Any]):
-    """The real iteration, in H's eigenbasis, where the squared error costs no more than a row."""
+@sampler_for(DataProblem, GradientMethod)
+class RowsSampler(Sampler[DataProblem, GradientMethod]):
+    """The real iteration of a gradient method, with any loss. It gives the dense engine's numbers, to rounding."""
+
+    serves_subclasses = True
 
     @classmethod
     def covers(cls, setting: Setting) -> bool:
-        return isinstance(setting.problem, DataProblem) and setting.problem.is_linear
+        kind = type(setting.method)
+        needs_only_gradients = all(defining_class(kind, name) is GradientMethod for name in ("begin", "step"))
+        return needs_only_gradients and isinstance(setting.problem, DataProblem) and setting.problem.is_linear
+
+    @classmethod
+    def unsupported(cls, setting: Setting) -> list[str]:
+        """Return no setting, since the method's own transforms are run."""
+        return []
 
     def seconds(self) -> float:
-        m = self.method.m
-        d = self.problem.dimension
-        small = min(m, d) if isinstance(self.method, ProxLinear) else 0
-        return float(1e-9 * (10 + m * (8 + 0.2 * d) + small * (3 * small + 0.04 * (m * d + small**2))))
+        shared, own = self._costs()
+        return shared + own
+
+    def seconds_together(self, methods: int) -> float:
+        """Return the cost of a step, with its share of that of measuring the last iterate."""
+        shared, own = self._costs()
+        table = self.problem.table
+        rows = len(table.y) + (len(table.validation.y) if table.validation else 0)
+        measuring = 1e-9 * rows * (20 + self.problem.targets.outputs * (4 + 0.03 * self.problem.dimension))
+        in_python = 0 if self._is_compiled else 3e-6
+        return shared + methods * (own + in_python + measuring / max(self.steps, 1))
 
     def numbers(self) -> float:
         m = self.method.m
-        return m + (math.prod(work_shape(m, self.problem.dimension)) if isinstance(self.method, ProxLinear) else 0)  # type: ignore[no-any-return]
+        return 8.0 * self._coefficients + m * (self.problem.dimension + 4 * self.problem.targets.outputs)
 
     def prepare(self, trials: Trials, workers: int) -> tuple[Work, int]:
-        require_memory(2 * workers * self.numbers(), f"batches of {self.method.m:,} rows", "lower m")
-        moments = self.problem.table.moments()
-        rows = Rows(padded(moments.rows), moments.residual, padded(moments.solution), padded(moments.h), len(moments.h))
-        first = self.problem.first_theta(self.setting.start) @ moments.basis - moments.solution
-        lam = self.setting.schedule.copy()
-        marks = np.union1d(trials.kept, [0, self.steps])
-        columns = np.searchsorted(marks, trials.kept)
+        require_memory(workers * self.numbers(), f"batches of {self.method.m:,} rows", "lower m")
+        marks = np.union1d(trials.kept, [self.steps])
+        size = self._trials_in_block(1)
 
         def work(part: range, stop: Array) -> None:
-            errors = np.full(len(marks), first**2 @ moments.h)
-            for trial in part:
-                self.descend(rows, first, lam, trials.generator(trial), marks[1:], errors[1:], stop)
-                np.fmin(errors, np.inf, out=errors)
-                trials.out[0, trial] = errors[columns]
-                trials.peak[trial] = errors.max()
+            for first in part[::size]:
+                block = slice(first, min(first + size, part.stop))
+                trials.peak[block] = -np.inf
+                done = 0
+                for values in self._measured([self.method], trials, block, marks, stop):
+                    trials.peak[block] = np.maximum(trials.peak[block], values[-1, :, :, 0].max(axis=0))
+                    kept = values[:, : len(trials.kept) - done, :, 0]  # The last step may not be among those kept.
+                    trials.out[:, block, done : done + kept.shape[1]] = kept.mT
+                    done += kept.shape[1]
 
-        return work, 1
+        return work, size
 
-    def descend(
-        self, rows: Rows, first: Array, lam: Array, rng: np.random.Generator, marks: Array, errors: Array, stop: Any
-    ) -> Array:
-        """Returns the last e."""
-        method = self.method
-        d = len(first)
-        is_proximal = isinstance(method, ProxLinear)
-        stepper = Stepper(
-            m=method.m,
-            is_proximal=is_proximal,
-            momentum=getattr(method, "momentum", 0.0),
-            decay=method.weight_decay,
-            e=padded(first),
-            velocity=padded(np.zeros(d)),
-            work=np.empty(work_shape(method.m, d) if is_proximal else (0, 0)),
-        )
-        order = Order(len(rows.A), self.problem.shuffle)
-        stretch = max(_PICKS // method.m, 1)
-        for done in range(0, len(lam), stretch):
-            if stop[0]:
-                break
-            part = lam[done : done + stretch]
-            within = slice(*np.searchsorted(marks, [done, done + len(part)], side="right"))
-            run(
-                rows,
-                stepper,
-                order.next(len(part) * method.m, rng),
-                part,
-                np.append(marks[within] - done, -1),
-                errors[within],
-            )
-        return stepper.e.ravel()[:d]
+    def final_values(self, methods: Sequence[Method], trials: int, key: Array, workers: int) -> Array:
+        values = np.empty((len(methods), len(self.problem.quantities), trials))
+        together = int(np.clip(_CACHED_NUMBERS // self._state_numbers, 1, _MOST_METHODS))
+        require_memory(workers * together * self.numbers(), f"batches of {self.method.m:,} rows", "lower m")
+        size = self._trials_in_block(min(together, len(methods)))
+        tasks = list(product(range(0, trials, size), range(0, len(methods), together)))
+        source = Trials(np.array([self.steps]), key, 0, np.empty(0), np.empty(0))
 
+        def work(part: range, stop: Array) -> None:
+            for first_trial, first_method in (tasks[task] for task in part):
+                block = slice(first_trial, min(first_trial + size, trials))
+                some = slice(first_method, first_method + together)
+                group = cast(Sequence[GradientMethod], methods[some])
+                for last in self._measured(group, source, block, source.kept, stop):
+                    values[some, :, block] = last[:, 0].transpose(2, 0, 1)
 
-class Trained(NamedTuple):
-    """The outcome of one run on a user's rows."""
+        with one_blas_thread():
+            is_brief = len(tasks) == 1 or workers == 1
+            in_threads(work, len(tasks), len(tasks) if is_brief else 1, workers, "Simulating", brief=is_brief)
+        return np.where(values[:, -1:] > self.setting.divergence_level, np.nan, values)
 
-    coefficients: Any  # They are in the user's units: one array, or (μ, ν) for the bilinear model.
-    residual: float  # This is the mean squared residual.
-    excess: float  # This much of it is surely more than least squares would leave.
-    target_rms: float
-    notes: list[str]  # They name the columns and levels that the plan's rows or these rows say nothing about.
+    def _measured(
+        self, methods: Sequence[GradientMethod], trials: Trials, block: slice, marks: Array, stop: Array
+    ) -> Iterator[Array]:
+        """Run a block of trials. Yield the quantities a few marks at a time, over (quantity, mark, trial, method)."""
+        problem = self.problem
+        generators = map(trials.generator, range(block.start, block.stop))
+        orders = [RowOrder(problem.sampling, self.method.m, generator) for generator in generators]
+        theta = problem.first_theta(self.setting.start)
+        with np.errstate(all="ignore"):  # An overflow is a result here.
+            for iterates in recorded_iterates(linear_model(problem), methods, theta, orders, marks, stop):
+                yield stacked_quantities(problem, problem.measure(iterates, None), "DataProblem.measure")
 
+    @cached_property
+    def _is_compiled(self) -> bool:
+        return compiled_chains(self.problem.loss_function, [self.method]) is not None
 
-def train(setting: Setting, X: Any, y: Any, Z: Any, rng: np.random.Generator, shuffle: bool) -> Trained:
-    """Run a plan's setting once on these rows. The rows that it was planned on are not needed."""
-    planned = setting.problem
-    if not isinstance(planned, DataProblem):
-        raise ValueError(f"only a plan for a DataProblem can be run on rows, and this is for {planned}")
-    problem = planned.on_rows(X, y, Z, shuffle or planned.shuffle)
-    table = problem.table
-    start = problem.checked_start(setting.start)
-    first = planned.first_theta(None) if start is None else problem.first_theta(start)
-    setting = setting._replace(problem=problem)
-    with np.errstate(all="ignore"):
-        theta = _compiled(setting, first, rng) if SAMPLERS.find(setting) is RowsSampler else _plain(setting, first, rng)
-        misfit = problem.output(theta, table.samples) - table.y
-        first_misfit = problem.output(first, table.samples) - table.y
-        if not misfit @ misfit <= 1e3 * (first_misfit @ first_misfit + table.y @ table.y):
-            raise ValueError("the run diverged on these rows: plan on them, or on a larger pilot")
-    coefficients, notes = problem.columns.learned(theta, table.samples[:-1], start)
-    notes += problem.columns.notes_on_extension(planned.columns)
-    return Trained(coefficients, np.mean(misfit**2), _excess(problem, theta, misfit), table.size, notes)
+    @property
+    def _coefficients(self) -> int:
+        return self.problem.dimension * self.problem.targets.outputs
 
+    @property
+    def _state_numbers(self) -> int:
+        """The numbers that a step of one method reads: θ, its gradient, two moving averages and the outputs."""
+        return 4 * self._coefficients + self.method.m * self.problem.targets.outputs
 
-def _excess(problem: DataProblem, theta: Array, misfit: Array) -> float:
-    """What one least-squares step would remove. On a sample of the rows, some of that is chance."""
-    stride = 1 + len(misfit) // (_CHECKED + 8 * len(theta))
-    J = problem.jacobian(theta, tuple(array[::stride] for array in problem.table.samples))
-    J = J / (np.linalg.norm(J, axis=0) + 1e-300)
-    sample = misfit[::stride]
-    removed = J @ np.linalg.lstsq(J, sample)[0]
-    chance = 0.0 if stride == 1 else 3 * len(theta) / len(sample)
-    return float(np.mean(removed**2) - chance * np.mean(sample**2))
+    def _trials_in_block(self, methods: int) -> int:
+        """Return how many trials run together. It does not depend on the workers, so neither does any rounding."""
+        if self._is_compiled:
+            size = _BLOCK_SECONDS / (max(self.steps, 1) * self.seconds_together(methods))
+        else:
+            size = _MOST_TRIALS if self.method.vectorised else 1
+        return int(np.clip(min(size, _CACHED_NUMBERS / (methods * self.numbers())), 1, _MOST_TRIALS))
+
+    def _costs(self) -> tuple[float, float]:
+        """Return the rough seconds of a step: the part that methods on the same batch share, and each one's own."""
+        m, d, outputs = self.method.m, self.problem.dimension, self.problem.targets.outputs
+        width = self.problem.table.y.itemsize / 4
+        if not self._is_compiled:
+            in_python = 1e-7 if self.method.vectorised else 1.5e-5
+            return 1e-9 * (300 + m * d), in_python + 1e-9 * outputs * (0.2 * m * d + 5 * (m + d))
+        shared = 60 + m * (15 + 0.15 * d * width)
+        own = 20 + outputs * (m * (2 + 0.025 * d * width) + 0.4 * d * width)
+        return 1e-9 * shared, 1e-9 * own
 
 
-def _compiled(setting: Setting, theta: Array, rng: np.random.Generator) -> Array:
-    sampler = RowsSampler(setting)
-    X, y = sampler.problem.table.samples
-    zeros = padded(np.zeros(len(theta)))
-    rows = Rows(padded(X), y, origin=zeros, weights=zeros, d=len(theta))
-    return sampler.descend(rows, theta, setting.schedule.copy(), rng, np.empty(0, np.int64), np.empty(0), [False])
-
-
-def _plain(setting: Setting, theta: Array, rng: np.random.Generator) -> Array:
-    problem: Any = setting.problem
-    method = setting.method
-    order = Order(len(problem.table.y), problem.shuffle)
-    picks = (order.next(method.m, rng) for _ in range(setting.steps * method.batches))
-    batches = (tuple(array[rows] for array in problem.table.samples) for rows in picks)
-    carried = method.begin(theta.copy())
-    for t in range(setting.steps):
-        carried = method.step(carried, Minibatch(problem, batches), t)
-    return method.iterate(carried)
+def linear_model(problem: DataProblem) -> LinearModel:
+    """Return the training rows and the loss of a linear problem."""
+    (X,), y, weights = problem.table.training
+    return LinearModel(X, y, weights, problem.loss_function)

@@ -1,0 +1,101 @@
+"""One real run of a plan on a user's rows, for its coefficients."""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from itercast.algorithms import GradientMethod
+from itercast.model import Minibatch, Setting
+from itercast.model.losses import SQUARED
+from itercast.model.sampling import RowOrder
+from itercast.problems import DataProblem
+from itercast.problems.rows.measuring import mean_scores
+from itercast.problems.rows.preparation import UserCoefficients
+from itercast.simulate.dense import batches_of
+from itercast.simulate.rows.least_squares import LeastSquaresSampler
+from itercast.simulate.rows.runs import recorded_iterates
+from itercast.simulate.rows.sampler import RowsSampler, linear_model
+from itercast.simulate.sampler import SAMPLERS
+from itercast.support.checks import Array
+
+_CHECKED = 5000  # A finished run is set against least squares on about this many rows.
+_BLOW_UP = 1e3  # A run has diverged if its loss ends this many times above that of its start and of a model of zeros.
+
+
+class Trained(NamedTuple):
+    """The outcome of one run on a user's rows."""
+
+    coefficients: UserCoefficients  # They are in the user's units.
+    loss: float  # This is the training loss at the end,
+    first_loss: float  # and this is the one at the start.
+    excess: float  # For least squares, this much of the loss is surely more than the solution would leave.
+    target_rms: float
+    notes: list[str]  # They name the columns, levels and classes that the plan's rows or these rows say nothing about.
+
+
+def train(
+    setting: Setting, X: Any, y: Any, Z: Any, weights: ArrayLike | None, rng: np.random.Generator, shuffle: bool
+) -> Trained:
+    """Run a plan's setting once on these rows. The rows that it was planned on are not needed."""
+    planned = setting.problem
+    if not isinstance(planned, DataProblem):
+        raise ValueError(f"only a plan for a DataProblem can be run on rows, and this is for {planned}")
+    if planned.is_weighted and weights is None:
+        raise ValueError("the plan was made on weighted rows, so give weights= for these")
+    problem = planned.on_rows(X, y, Z, weights).with_settings(shuffle=shuffle or planned.shuffle)
+    table = problem.table
+    start = problem.checked_start(setting.start)
+    first = planned.first_theta(None) if start is None else problem.first_theta(start)
+    with np.errstate(all="ignore"):
+        theta = _last_theta(setting._replace(problem=problem), first, rng)
+        loss, first_loss, loss_of_zeros = _losses(problem, np.array([theta, first, np.zeros_like(first)]))
+    if not loss <= first_loss + _BLOW_UP * (abs(first_loss) + abs(loss_of_zeros)):
+        raise ValueError("the run diverged on these rows: plan on them, or on a larger pilot")
+    outputs = problem.targets.outputs
+    by_output = theta if outputs == 1 else theta.reshape(outputs, -1).T
+    coefficients, notes = problem.columns.learned(by_output, table.training.sides, start)
+    notes += [*problem.columns.notes_on_extension(planned.columns), *table.notes]
+    excess = _excess(problem, theta) if problem.loss_function == SQUARED and outputs == 1 else 0.0
+    return Trained(coefficients, loss, first_loss, excess, table.target_rms, notes)
+
+
+def _last_theta(setting: Setting, theta: Array, rng: np.random.Generator) -> Array:
+    """Run once from θ, in the quickest way that serves the setting."""
+    problem, method, _, steps = setting
+    assert isinstance(problem, DataProblem)
+    if isinstance(method, GradientMethod) and RowsSampler.covers(setting):
+        orders = [RowOrder(problem.sampling, method.m, rng)]
+        never = np.zeros(1, bool)
+        (iterates,) = recorded_iterates(linear_model(problem), [method], theta, orders, np.array([steps]), never)
+        return iterates.ravel().astype(float)
+    if SAMPLERS.find(setting) is LeastSquaresSampler:
+        return LeastSquaresSampler(setting).last_theta(theta, rng)
+    batches = batches_of(problem, method.m, None, rng, axis=0, ahead=1)
+    carried = method.begin(theta.copy())
+    for t in range(steps):
+        carried = method.step(carried, Minibatch(problem, batches), t)
+    return method.iterate(carried)
+
+
+def _losses(problem: DataProblem, thetas: Array) -> Array:
+    """Return the training loss at each θ, without solving for the least one."""
+    table = problem.table
+    if problem.is_linear:
+        losses: Array = mean_scores(table.training, problem.targets, thetas, with_accuracy=False)[0]
+        return losses
+    return np.array([np.mean((problem.output(theta, table.samples) - table.y) ** 2) for theta in thetas])
+
+
+def _excess(problem: DataProblem, theta: Array) -> float:
+    """Return the part of the loss that one least-squares step would remove, less what is chance on a sample of rows."""
+    training = problem.table.training
+    stride = 1 + len(training.y) // (_CHECKED + 8 * len(theta))
+    rows = training.taken(np.arange(0, len(training.y), stride))
+    roots = np.ones(len(rows.y)) if rows.weights is None else np.sqrt(rows.weights, dtype=float)
+    misfit = roots * (problem.output(theta, rows.samples) - rows.y)
+    J = roots[:, None] * problem.jacobian(theta, rows.samples)
+    J = J / (np.linalg.norm(J, axis=0) + 1e-300)
+    removed = J @ np.linalg.lstsq(J, misfit)[0]
+    chance = 0.0 if stride == 1 else 3 * len(theta) / len(misfit)
+    return float(np.mean(removed**2) - chance * np.mean(misfit**2))
