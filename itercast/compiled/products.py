@@ -54,7 +54,7 @@ def combine_rows(typing: Any, gradients: Any, X: Any, picks: Any, slopes: Any) -
                 sums = code.zeros(len(units), len(vectors))
                 for (i,) in code.blocks(code.count, (1,)):
                     row = code.picked_row(i)
-                    left = [code.spread(builder.load(code.entry(code.narrow, k, i))) for k in units]
+                    left = [code.broadcast(builder.load(code.entry(code.narrow, k, i))) for k in units]
                     code.add_products(sums, left, [code.load(row, columns) for columns in vectors])
                 for (k, columns), total in zip(product(units, vectors), sums, strict=True):
                     code.store(builder.load(total), code.row(code.wide, k), columns)
@@ -108,7 +108,7 @@ class _Writer:
         left_over = builder.urem(self.width, lanes)
         with builder.if_then(builder.icmp_unsigned("!=", left_over, _INDEX(0))):
             places = ir.VectorType(_LANE, self._lanes)(list(range(self._lanes)))
-            mask = builder.icmp_unsigned("<", places, self.spread(builder.trunc(left_over, _LANE)))
+            mask = builder.icmp_unsigned("<", places, self.broadcast(builder.trunc(left_over, _LANE)))
             yield [_Columns(builder.sub(self.width, left_over), mask)]
 
     def row(self, matrix: Any, index: Value) -> Value:
@@ -134,7 +134,7 @@ class _Writer:
         else:
             self._call("masked.store", ir.VoidType(), vector, place, _LANE(self._alignment), columns.mask)
 
-    def spread(self, number: Value) -> Value:
+    def broadcast(self, number: Value) -> Value:
         """Return a vector with this number in every lane."""
         first = self.builder.insert_element(ir.VectorType(number.type, self._lanes)(None), number, _LANE(0))
         return self.builder.shuffle_vector(first, first, ir.VectorType(_LANE, self._lanes)(None))

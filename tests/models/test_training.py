@@ -121,7 +121,7 @@ def test_a_weight_is_a_number_of_copies_and_the_theory_knows_it():
     theta = RNG.normal(size=19)
     assert weighted.measure(theta, None) == pytest.approx(copied.measure(theta, None))
     runs = simulate(weighted, SGD(4, 30), None, 100, trials=2000, rng=0, keep=[100])
-    assert runs.train_loss.mean() == pytest.approx(predict(weighted, SGD(4, 30), None, 100).train_loss[-1], rel=0.03)
+    np.testing.assert_allclose(runs.train_loss.mean(), predict(weighted, SGD(4, 30), None, 100).train_loss[-1], 0.03)
 
 
 @settings(max_examples=20)

@@ -5,7 +5,7 @@ from typing import NamedTuple
 from itercast.algorithms.transforms import with_momentum, with_weight_decay
 from itercast.chains.lazy import add, dot
 from itercast.compiled import inline, inner, kernel, lanes, loops
-from itercast.compiled.lanes import WIDTH, Lanes, as_rows, lane, spread, total
+from itercast.compiled.lanes import WIDTH, Lanes, as_rows, lane, broadcast, total
 from itercast.support.checks import Array
 
 
@@ -61,7 +61,7 @@ def take_steps(
         taken += sizes[t]
         t += 1
         if t == marks[column]:
-            squares = spread(0.0)
+            squares = broadcast(0.0)
             for j in range(len(error)):
                 squares += eigenvalues[j] * error[j] * error[j]
             errors[column] = lane(total(squares), 0)
@@ -91,7 +91,7 @@ def _gradient_step(rows: Rows, stepper: Stepper, batch: Array, lam: float) -> No
         velocity[j] = with_momentum(decay, velocity[j], stepper.momentum)
     for row in batch:
         add(_residual(rows, row, error) * (-1 / len(batch)), as_rows(rows.A)[row], len(error), velocity)
-    add(spread(-1 / lam), velocity, len(error), error)
+    add(broadcast(-1 / lam), velocity, len(error), error)
 
 
 @inner
@@ -113,7 +113,7 @@ def _proximal_step(rows: Rows, stepper: Stepper, batch: Array, lam: float) -> No
                 gram[i, k] = lane(total(dot(A[batch[i]], A[batch[k]], len(error))), 0)
         loops.solve_positive(gram, lam * m, residuals, m)
         for i in range(m):
-            add(spread(residuals[i]), A[batch[i]], len(error), error)
+            add(broadcast(residuals[i]), A[batch[i]], len(error), error)
         return
     move = stepper.work[1]
     columns = stepper.work[2 : d + 2]
