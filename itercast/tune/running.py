@@ -9,15 +9,15 @@ from numpy.typing import ArrayLike
 
 from itercast.model import Setting
 from itercast.simulate import train
-from itercast.support.checks import Array
 from itercast.support.seeds import Rng, as_seed
+from itercast.tune.handover import HandOver
 
-_NOTICEABLE = 0.02  # of the mean squared residual
-_SURPRISE = 10.0  # times the promise
+_NOTICEABLE = 0.02  # A run gets a warning if more than this share of its loss could have been removed,
+_SURPRISE = 10.0  # and that is also more than this many times what the plan promised.
 
 
-class PlannedSetting(Setting):
-    """It unpacks into the problem, the method, the start and the steps."""
+class PlannedSetting(Setting, HandOver):
+    """What is needed to carry out a plan. It unpacks into the problem, the method, the start and the steps."""
 
     promise = math.inf  # This is the squared error that the plan expects at its end.
 
@@ -25,13 +25,6 @@ class PlannedSetting(Setting):
         """Record the plan's promise, which `run` compares its outcome with."""
         self.promise = sq_error
         return self
-
-    @property
-    def learning_rates(self) -> Array:
-        """1/λ for each step. For least squares they are for the loss ½·MSE."""
-        if not self.method.has_schedule:
-            raise ValueError(f"{self.method.title} has no learning rate")
-        return 1 / self.schedule
 
     def run(
         self, X: Any, y: Any, Z: Any = None, *, weights: ArrayLike | None = None, rng: Rng = None, shuffle: bool = False

@@ -123,6 +123,11 @@ class DataProblem(AbstractProblem):
         return self._table.is_weighted
 
     @property
+    def longest_row(self) -> float:
+        """The largest squared length of a prepared training row, times its weight."""
+        return self._table.longest_row
+
+    @property
     def loss_function(self) -> Loss:
         return self.targets.loss
 
@@ -326,6 +331,7 @@ class DataProblem(AbstractProblem):
                 "options": options,
                 "sides": self.columns.description(),
                 "targets": self.targets.description(),
+                "longest_row": self.longest_row,
                 "spectral_start": None if self.is_linear else self._table.spectral_start.tolist(),
             }
         return settings

@@ -28,6 +28,7 @@ class SavedTable:
         self.sizes: dict[str, int] = {name: settings[name] for name in SIZES if name in settings}
         self.is_weighted = bool(settings.get("weighted"))
         self.sha256: str = settings["sha256"]
+        self.longest_row: float = prepared["longest_row"]
         self.spectral_start = np.array(prepared["spectral_start"] or [], float)
         self._source = prepared["options"]
 

@@ -52,6 +52,11 @@ class Rows(NamedTuple):
         weights = None if self.weights is None else self.weights[numbers]
         return Rows(tuple(side[numbers] for side in self.sides), self.y[numbers], weights)
 
+    def squared_lengths(self) -> Array:
+        """Return each row's squared length times its weight, which bounds the curvature of that row's loss."""
+        squares: Array = np.vecdot(self.sides[0], self.sides[0])
+        return squares if self.weights is None else squares * self.weights
+
     def finished(self, which: str) -> "Rows":
         """Scale the weights to a mean of 1, and give every array the precision of the columns."""
         precision = self.sides[0].dtype
@@ -129,6 +134,11 @@ class Table:
     def target_rms(self) -> float:
         """The root mean square of y, or 1 for labels."""
         return 1.0 if self.targets.is_classification else math.sqrt(np.mean(np.square(self.y, dtype=float)))
+
+    @cached_property
+    def longest_row(self) -> float:
+        """The largest of the training rows' `squared_lengths`."""
+        return float(self.training.squared_lengths().max())
 
     @property
     def unevenness(self) -> float:

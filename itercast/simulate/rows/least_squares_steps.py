@@ -5,7 +5,7 @@ from typing import NamedTuple
 from itercast.algorithms.transforms import with_momentum, with_weight_decay
 from itercast.chains.lazy import add, dot
 from itercast.compiled import inline, inner, kernel, lanes, loops
-from itercast.compiled.lanes import WIDTH, Lanes, as_rows, lane, broadcast, total
+from itercast.compiled.lanes import WIDTH, Lanes, as_rows, broadcast, lane, total
 from itercast.support.checks import Array
 
 

@@ -1,14 +1,15 @@
 """One real run of a plan on a user's rows, for its coefficients."""
 
+from dataclasses import replace
 from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import ArrayLike
 
-from itercast.algorithms import GradientMethod
+from itercast.algorithms import SGD, GradientMethod
 from itercast.model import Minibatch, Setting
 from itercast.model.losses import SQUARED
-from itercast.model.sampling import RowOrder
+from itercast.model.sampling import RowOrder, Sampling
 from itercast.problems import DataProblem
 from itercast.problems.rows.measuring import mean_scores
 from itercast.problems.rows.preparation import UserCoefficients
@@ -20,6 +21,7 @@ from itercast.simulate.sampler import SAMPLERS
 from itercast.support.checks import Array
 
 _CHECKED = 5000  # A finished run is set against least squares on about this many rows.
+_MOST_COPIES = 2  # Splitting long rows may make the table this many times as large.
 _BLOW_UP = 1e3  # A run has diverged if its loss ends this many times above that of its start and of a model of zeros.
 
 
@@ -48,7 +50,7 @@ def train(
     start = problem.checked_start(setting.start)
     first = planned.first_theta(None) if start is None else problem.first_theta(start)
     with np.errstate(all="ignore"):
-        theta = _last_theta(setting._replace(problem=problem), first, rng)
+        theta = _last_theta(setting._replace(problem=problem), planned, first, rng)
         loss, first_loss, loss_of_zeros = _losses(problem, np.array([theta, first, np.zeros_like(first)]))
     if not loss <= first_loss + _BLOW_UP * (abs(first_loss) + abs(loss_of_zeros)):
         raise ValueError("the run diverged on these rows: plan on them, or on a larger pilot")
@@ -60,14 +62,23 @@ def train(
     return Trained(coefficients, loss, first_loss, excess, table.target_rms, notes)
 
 
-def _last_theta(setting: Setting, theta: Array, rng: np.random.Generator) -> Array:
+def _last_theta(setting: Setting, planned: DataProblem, theta: Array, rng: np.random.Generator) -> Array:
     """Run once from θ, in the quickest way that serves the setting."""
     problem, method, _, steps = setting
     assert isinstance(problem, DataProblem)
     if isinstance(method, GradientMethod) and RowsSampler.covers(setting):
-        orders = [RowOrder(problem.sampling, method.m, rng)]
-        never = np.zeros(1, bool)
-        (iterates,) = recorded_iterates(linear_model(problem), [method], theta, orders, np.array([steps]), never)
+        model = linear_model(problem)
+        sampling = problem.sampling
+        order = RowOrder(sampling, method.m, rng)
+        if (copies := _copies_for_stability(problem, planned, method, steps)) is not None:
+            shares = copies.mean() / copies * (1 if model.weights is None else model.weights)
+            model = model._replace(weights=shares.astype(model.X.dtype))
+            order = _OrderOfCopies(copies, sampling, method.m, rng)
+            sampling = order.sampling
+        if sampling.shuffle and sampling != planned.sampling:
+            sizes = sampling.batch_sizes(method.m, np.arange(steps))  # The plan did not allow for these short batches.
+            method = method.with_settings(learning_rate=method.learning_rates(steps) * sizes / sizes.max())
+        (iterates,) = recorded_iterates(model, [method], theta, [order], np.array([steps]), np.zeros(1, bool))
         return iterates.ravel().astype(float)
     if SAMPLERS.find(setting) is LeastSquaresSampler:
         return LeastSquaresSampler(setting).last_theta(theta, rng)
@@ -76,6 +87,35 @@ def _last_theta(setting: Setting, theta: Array, rng: np.random.Generator) -> Arr
     for t in range(steps):
         carried = method.step(carried, Minibatch(problem, batches), t)
     return method.iterate(carried)
+
+
+def _copies_for_stability(
+    problem: DataProblem, planned: DataProblem, method: GradientMethod, steps: int
+) -> Array | None:
+    """Return how many copies of each row SGD should draw from, or None if the rows can be taken as they are.
+
+    A step overshoots on a row whose squared length exceeds m/learning rate. Such a row, if it is longer than any that
+    the plan allowed for, becomes k copies of weight 1/k. That leaves the loss as it is, where clipping would bias it.
+    """
+    if not isinstance(method, SGD) or not (peak := method.learning_rates(steps).max(initial=0)):
+        return None
+    longest_safe = max(method.m * (1 - method.momentum) / peak, planned.longest_row)
+    copies: Array = np.maximum(np.ceil(problem.table.training.squared_lengths() / longest_safe), 1)
+    are_few_long = 1 < copies.mean(dtype=float) <= _MOST_COPIES  # Otherwise the rows as a whole are unlike the plan's.
+    return copies.astype(np.int64) if are_few_long else None
+
+
+class _OrderOfCopies(RowOrder):
+    """The order of the rows in a table that holds so many copies of each."""
+
+    def __init__(self, copies: Array, sampling: Sampling, m: int, rng: np.random.Generator) -> None:
+        self._originals = np.repeat(np.arange(len(copies), dtype=np.uint32), copies)
+        self.sampling = replace(sampling, rows=len(self._originals))
+        super().__init__(self.sampling, m, rng)
+
+    def take(self, batches: int) -> tuple[Array, Array]:
+        picks, sizes = super().take(batches)
+        return self._originals[picks], sizes
 
 
 def _losses(problem: DataProblem, thetas: Array) -> Array:
