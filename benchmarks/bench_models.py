@@ -34,7 +34,7 @@ MODELS = {name: partial(IndexModel, link=name, sigma=0.1) for name in LINKS} | {
 def numpy_run(problem, method, steps):
     """One run with the squared loss, on NumPy's fastest generator."""
     rng, m, k, d = np.random.Generator(np.random.SFC64(0)), method.m, problem.widths[0], problem.d
-    roots, views = problem.views[0].roots, len(problem.views)
+    roots, views = problem.spectra[0].roots, len(problem.spectra)
     truth = rng.standard_normal((views, d, k)) / np.sqrt(d)
     W = 0.8 * truth + 0.6 * rng.standard_normal(truth.shape) / np.sqrt(d)
 

@@ -15,7 +15,7 @@ from itercast.model import Setting
 from itercast.model.losses import CompiledLoss
 from itercast.problems import RandomStart
 from itercast.problems.designs import Design
-from itercast.problems.gaussian import Frame, roots_of
+from itercast.problems.gaussian import StartMoments, roots_of
 from itercast.support.checks import Array, UnconvergedError
 
 _SMALL_GROUP = 16  # eigenvalues, up to which a group's coordinates are listed outright
@@ -47,13 +47,13 @@ class Chain:
         products = self._products()
         reveals = self._columns + min(products * self._width, m)
         passes = self._columns**2 + (1 + products) * self._width * (6 + 3 * reveals)
-        sizes = sum(m + self._size(view, reveals / 2) for view in self.problem.views)
+        sizes = sum(m + self._size(view, reveals / 2) for view in self.problem.spectra)
         links = 0 if self.problem.degree else (10 * m + 300) * self._width**2
         return float(1e-9 * (100 + 5 * m + links + 0.07 * passes * sizes + (5 * m * m if self._is_dual else 0)))
 
     def numbers(self) -> float:
         room = self._room()
-        views = self.problem.views
+        views = self.problem.spectra
         longest = max(self._size(view, room) for view in views)
         listed = sum(20.0 * self._columns * view.d for view in views if not view.is_flat)
         return listed + WIDTH * len(views) * (2.0 * room + 2 * self._columns + SLOTS) * (longest + self.method.m)  # type: ignore[no-any-return]
@@ -63,7 +63,7 @@ class Chain:
         if not hasattr(self._local, "memory"):
             self._local.memory = self._memory()
         size = self._truths + self._width
-        out = aligned(len(kept), len(self.problem.views), size, size)
+        out = aligned(len(kept), len(self.problem.spectra), size, size)
         job = Job(self._space, self._plan._replace(kept=kept), self._local.memory)
         if not run(job, key, group, out, stop) and not stop[0]:
             raise UnconvergedError(
@@ -84,7 +84,7 @@ class Chain:
             return float(self.method.m)
         m = self.method.m
         lam = self.setting.schedule.min(initial=1e18)
-        traces = [self.problem.curvature.mean * view.trace for view in self.problem.views]
+        traces = [self.problem.curvature.mean * view.trace for view in self.problem.spectra]
         top = self.problem.curvature.top * m + 2 * math.sqrt(self.problem.curvature.top * m * sum(traces))
         return 2 + 4 * math.sqrt(top / (lam * m + sum(traces) * max(1 - m / self.problem.effective_size, 0) ** 2))
 
@@ -115,22 +115,22 @@ class Chain:
 
     @cached_property
     def _space(self) -> Space:
-        layouts = [self._layout(frame) for frame in self.problem.frames(self.setting.start, self._ratio)]
+        layouts = [self._layout(frame) for frame in self.problem.start_moments(self.setting.start, self._ratio)]
         values, outright, counts, start = zip(*layouts, strict=True)
         return Space(
             values=_padded(values),
             outright=np.array(outright),
             groups=np.array([len(each) for each in counts]),
             counts=_padded(counts),
-            traces=np.array([view.trace for view in self.problem.views]),
+            traces=np.array([view.trace for view in self.problem.spectra]),
             start=_padded(start),
         )
 
-    def _layout(self, frame: Frame) -> tuple[Array, int, Array, Array]:
+    def _layout(self, frame: StartMoments) -> tuple[Array, int, Array, Array]:
         """Each coordinate's eigenvalue, how many are outright, the other groups' counts, and the start's columns."""
         values, counts, _ = frame.groups
-        roots = roots_of(frame.grams)  # (group, column, coordinate in the group)
-        roots[:, self._truths :] += frame.M.T @ roots[:, : self._truths]
+        roots = roots_of(frame.covariances)  # (group, column, coordinate in the group)
+        roots[:, self._truths :] += frame.coefficients.T @ roots[:, : self._truths]
         size = roots.shape[1]
         is_small = counts <= _SMALL_GROUP + self._columns
         group = np.repeat(np.flatnonzero(is_small), counts[is_small].astype(int))

@@ -12,7 +12,7 @@ from itercast.compiled.draws import fill_normal, open_stream
 from itercast.compiled.elementary import erf, sigmoid
 from itercast.compiled.lanes import WIDTH, Rows, as_rows, broadcast
 from itercast.compiled.solver import System, conjugate_gradients, is_resolved, iteration_limit
-from itercast.problems.outputs import Output, evaluate
+from itercast.problems.outputs import CompiledModel, evaluate
 from itercast.support.checks import Array
 
 # The slots of `Memory.batch`. The first three of the noise's are drawn together.
@@ -33,7 +33,7 @@ class Space(NamedTuple):
 
 
 class Plan(NamedTuple):
-    output: Output
+    output: CompiledModel
     truths: int
     width: int
     is_proximal: bool
@@ -186,7 +186,7 @@ def _observe(job: Job) -> None:
 
 
 @inner
-def _gradient_pulls(output: Output, flat: Array, m: int) -> None:
+def _gradient_pulls(output: CompiledModel, flat: Array, m: int) -> None:
     v = flat[V]
     f = flat[F]
     y = flat[Y]

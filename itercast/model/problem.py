@@ -31,6 +31,7 @@ class Quantity:
         2(mean − prediction)/norm. A quantity that can be zero or negative needs "linear".
     norm: the quantities whose squares sum to that norm's. Without them it is 1.
     maximise: whether higher is better, as for an accuracy, when it is the objective of `tune`.
+    dims: the names of its axes, if it is an array. By default they are NAME_0, NAME_1 and so on.
 
     >>> Quantity("overlap", "⟨θ, θ★⟩", "linear").scale
     'linear'
@@ -41,6 +42,7 @@ class Quantity:
     scale: Literal["log", "square", "linear"] = "log"
     norm: tuple[str, ...] = ()
     maximise: bool = False
+    dims: tuple[str, ...] = ()
 
 
 SQ_ERROR = Quantity("sq_error", "squared error")

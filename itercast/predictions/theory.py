@@ -118,7 +118,7 @@ class Recursion(Theory[ProblemType, MethodType]):
         """Return the state after step t, which counts from 0."""
 
     @abstractmethod
-    def observe(self, state: Any) -> Mapping[str, float]:
+    def observe(self, state: Any) -> Mapping[str, Any]:
         """Return the problem's objective, and any of its other quantities, by name."""
 
     def curves(self, stop: Array = NEVER) -> Curves:
@@ -127,7 +127,7 @@ class Recursion(Theory[ProblemType, MethodType]):
         objective = self.problem.objective.name
         if objective not in first:
             raise ValueError(f"{type(self).__name__}.observe must give {objective}, but it gave {[*first]}")
-        curves = {name: np.full(self.steps + 1, np.nan) for name in first}
+        curves = {name: np.full((self.steps + 1, *np.shape(value)), np.nan) for name, value in first.items()}
         with np.errstate(all="ignore"):  # an overflow is a result here
             for t in range(self.steps + 1):
                 try:

@@ -28,11 +28,11 @@ _BUILT_IN: tuple[type[AbstractProblem], ...] = Problem, IndexModel, DataProblem
 
 
 def kind_taking(keys: Collection[str]) -> type[AbstractProblem]:
-    """The first built-in kind of problem that takes the most of these keys."""
+    """Return the built-in kind of problem that takes the most of these settings, or the first of those that tie."""
     return max(_BUILT_IN, key=lambda kind: len(set(keys) & set(kind.keys())))
 
 
 def problem_named(name: str) -> type[AbstractProblem]:
-    """A built-in kind of problem, or one whose class has been defined since."""
+    """Return the kind of problem with this name, which is built in or has been defined since."""
     kinds = {known: kind for known, kind in KINDS.items() if not isabstract(kind)}
     return choose("problem", name.lower().replace("-", "_"), kinds)

@@ -1,4 +1,4 @@
-"""Laws for the rows of X and Z. Each has mean zero, and variance one on average over the columns."""
+"""Distributions of the features. Each has a mean of zero, and a variance of one on average over the columns."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -11,7 +11,7 @@ from itercast.support.checks import Array, number, whole
 
 @dataclass(frozen=True)
 class Design:
-    """Independent standard normal entries: the law that the predictions assume."""
+    """The usual design, with independent standard normal entries, which every theory assumes."""
 
     def transform(self, X: Array, normal: Callable[[], Array]) -> Array:
         """Turn standard normal rows into this design's. `normal()` draws a fresh array like X."""
@@ -20,7 +20,7 @@ class Design:
 
 @dataclass(frozen=True)
 class Rademacher(Design):
-    """Independent signs.
+    """A design whose entries are independent random signs.
 
     >>> Rademacher()
     Rademacher()
@@ -32,7 +32,7 @@ class Rademacher(Design):
 
 @dataclass(frozen=True)
 class StudentT(Design):
-    """Independent entries from Student's t law.
+    """A design whose entries are independent, and follow Student's t distribution.
 
     dof: its degrees of freedom, from 3 to 100.
 
@@ -51,11 +51,11 @@ class StudentT(Design):
 
 @dataclass(frozen=True)
 class Correlated(Design):
-    """Gaussian rows whose covariance has eigenvalues ∝ 1/k^decay. The truth is random, so any basis serves.
+    """A design with normal rows, whose covariance has eigenvalues ∝ 1/k^decay.
 
     Errors are still plain distances. For the error of the output, and a theory, give the problem a spectrum.
 
-    decay: from 0 to 10.
+    decay: the exponent, from 0 to 10.
 
     >>> Correlated(decay=2)
     Correlated(decay=2.0)

@@ -48,16 +48,16 @@ class GaussianLandscape(Landscape[Family], Generic[Family]):
         With a few strong directions, single runs blow up before the second moment does. The factors for that are
         fitted, by `python -m tools.calibrate_models`.
         """
-        _, top, bulk = self.problem.curvature
+        _, top, noise_gain = self.problem.curvature
         if not self.problem.is_flat:
-            bulk = 2 * bulk + 16 * top
+            noise_gain = 2 * noise_gain + 16 * top
         return lam_with_reuse(
-            self.problem, m, momentum, lambda size: (top / (1 + momentum) + bulk / (size * (1 - momentum))) / 2
+            self.problem, m, momentum, lambda size: (top / (1 + momentum) + noise_gain / (size * (1 - momentum))) / 2
         )
 
     def _hessian_trace(self) -> float:
         problem = self.problem
-        return problem.curvature.mean * problem.widths[1] * max(view.trace for view in problem.views)
+        return problem.curvature.mean * problem.widths[1] * max(spectrum.trace for spectrum in problem.spectra)
 
 
 class SensingLandscape(GaussianLandscape[Problem]):
@@ -99,7 +99,7 @@ class IndexLandscape(GaussianLandscape[IndexModel]):
 
     def stability_limit(self, m: int, momentum: float) -> float:
         if self._is_linear:
-            groups = self.problem.views[0].groups(1)
+            groups = self.problem.spectra[0].groups(1)
             scale = self.problem.curvature.mean * self.problem.widths[1]
             limit = partial(_linear_stability_limit, scale * groups.values, groups.counts, momentum=momentum)
             return 1 / lam_with_reuse(self.problem, m, momentum, lambda size: 1 / limit(size))

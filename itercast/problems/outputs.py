@@ -1,4 +1,4 @@
-"""A model of a few projections, as kernels take it: its output, its gradient, and how y is drawn."""
+"""The output of a model of a few projections and its gradient, for kernels."""
 
 import math
 from typing import NamedTuple
@@ -9,22 +9,28 @@ from itercast.compiled.pointers import call_address
 from itercast.model.losses import LossShape
 from itercast.support.checks import Array
 
-IDENTITY, SQUARE, ERF, TANH, RELU = range(5)  # any larger number is the address of a user's compiled link
+IDENTITY, SQUARE, ERF, TANH, RELU = range(5)  # Any larger code is the address of a compiled formula.
 
 
-class Output(NamedTuple):
-    """With two views f = Σ uₐũₐ, and with one f = Σ link(uₐ)."""
+class CompiledModel(NamedTuple):
+    """A problem with normal features, as kernels take it.
+
+    With one side the output is Σ link(uₐ), and with two sides it is Σ uₐũₐ.
+    """
 
     link: int
     loss: LossShape
     sigma: float
-    outliers: float  # their share
+    outliers: float  # This is the share of samples that are outliers.
     outlier_scale: float
 
 
 @inner
 def evaluate(link: int, u: Array, first: int, count: int, f: Array, slopes: Array) -> None:
-    """From the projections u[view, first : first + count, n], fill f[n] and its gradient in slopes[view, :count, n]."""
+    """Compute the model's output f[n] and its gradient slopes[side, :count, n] for each sample n.
+
+    The model's projections are u[side, first : first + count, n].
+    """
     for n in range(len(f)):
         f[n] = 0.0
     for a in range(count):
@@ -32,10 +38,10 @@ def evaluate(link: int, u: Array, first: int, count: int, f: Array, slopes: Arra
             add_link(link, u[0, first + a], f, slopes[0, a])
             continue
         left, right = u[0, first + a], u[1, first + a]
-        slope, slopet = slopes[0, a], slopes[1, a]
+        slope, slope_tilde = slopes[0, a], slopes[1, a]
         for n in range(len(f)):
             f[n] += left[n] * right[n]
-            slope[n], slopet[n] = right[n], left[n]
+            slope[n], slope_tilde[n] = right[n], left[n]
 
 
 @inner

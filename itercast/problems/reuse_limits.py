@@ -33,9 +33,9 @@ def lam_with_reuse(problem: GaussianProblem, m: int, momentum: float, fresh_lam:
 
 def _longest_row(problem: GaussianProblem, n: int) -> float:
     """Return the largest curvature that one sample's loss is likely to have near the truth."""
-    views = len(problem.views)
+    views = len(problem.spectra)
     reach = math.sqrt(2 * math.log(_DATA_SETS * n) / views)
     u = np.tile(np.linspace(-reach, reach, 201), (problem.widths[1], 1))
     _, slopes = problem.outputs_of([u] * views)
-    lengths = sum(view.trace * np.sum(slope**2, axis=0) for view, slope in zip(problem.views, slopes, strict=True))
+    lengths = sum(view.trace * np.sum(slope**2, axis=0) for view, slope in zip(problem.spectra, slopes, strict=True))
     return float(np.max(lengths)) * (0.25 if problem.loss_function.name == "logistic" else 1.0)

@@ -12,11 +12,11 @@ from itercast.algorithms.linear import times
 from itercast.model import SQ_ERROR, Quantity
 from itercast.model.fields import opt_in, optional
 from itercast.model.losses import SQUARED
-from itercast.model.problem import Samples
+from itercast.model.problem import Samples, Start
 from itercast.problems.data_sets import sampling_in_words
 from itercast.problems.designs import Design
 from itercast.problems.gaussian import MOST_COLUMNS, Curvature, GaussianProblem
-from itercast.problems.outputs import IDENTITY, Output
+from itercast.problems.outputs import IDENTITY, CompiledModel
 from itercast.problems.spectrum import Spectrum, size_of
 from itercast.problems.starts import COORDINATES, MAX_SCALE, State, Vectors, sq_error
 from itercast.support.checks import Array, number, whole
@@ -34,13 +34,13 @@ RANK_ONE_QUANTITIES = (
 class Problem(GaussianProblem):
     """Matrix sensing: y = Σₐ ⟨x, μ★ₐ⟩⟨z, ν★ₐ⟩ + σε, with independent normal x ∈ ℝᵈ, z ∈ ℝ^d̃ and ε.
 
-    d: may be left out if the spectrum shows it.
-    sigma: σ.
-    d_tilde: d̃, by default d.
-    spectrum: of x, as eigenvalues, a covariance matrix or a `PowerLaw`. By default x is standard normal.
-    spectrum_tilde: of z. By default that of x, if it is a power law or d̃ = d.
-    rank: of the truth. Each of its projections has unit variance, unless `Vectors` gives it.
-    iterate_rank: by default the truth's.
+    d: the length of x. It may be left out if the spectrum shows it.
+    sigma: the standard deviation σ of the noise.
+    d_tilde: the length d̃ of z, which by default is d.
+    spectrum: the covariance of x, as eigenvalues, a matrix or a `PowerLaw`. By default x is standard normal.
+    spectrum_tilde: the covariance of z. By default it is that of x, if that is a power law or d̃ = d.
+    rank: the rank of the truth. Each ⟨x, μ★ₐ⟩ and ⟨z, ν★ₐ⟩ has unit variance, unless `Vectors` gives the truth.
+    iterate_rank: the rank of the matrix that is learned, which by default is the same.
     design: the law of the rows, as for `simulate`.
     n: the size of a data set, which each trial draws once and then reuses. By default every sample is fresh.
     shuffle: go through the n samples in shuffled epochs, and not with replacement. Then m = n is a full batch.
@@ -81,7 +81,7 @@ class Problem(GaussianProblem):
             self._set(iterate_rank=None if width == self.rank else width)
 
     @cached_property
-    def views(self) -> tuple[Spectrum, ...]:
+    def spectra(self) -> tuple[Spectrum, ...]:
         first = self.spectrum or Spectrum(self.d)
         shared = self.d_tilde == self.d or not isinstance(first.source, np.ndarray)
         return first, self.spectrum_tilde or Spectrum.of("spectrum", first if shared else None, self.d_tilde)
@@ -92,19 +92,22 @@ class Problem(GaussianProblem):
 
     @cached_property
     def is_rank_one(self) -> bool:
+        """Whether both the truth and the iterate have rank one."""
         return self.widths == (1, 1)
 
     @property
     def d_max(self) -> int:
+        """The length of the longer feature vector."""
         return max(self.d, self.d_tilde)
 
     @property
     def d_min(self) -> int:
+        """The length of the shorter feature vector."""
         return min(self.d, self.d_tilde)
 
     @property
     def quantities(self) -> tuple[Quantity, ...]:
-        overlaps = RANK_ONE_QUANTITIES[:-1] if self.is_rank_one else ()
+        overlaps = RANK_ONE_QUANTITIES[:-1] if self.is_rank_one else ()  # component
         return *overlaps, *self.data_set_quantities, SQ_ERROR
 
     @property
@@ -112,54 +115,61 @@ class Problem(GaussianProblem):
         return self.n is not None
 
     @property
-    def compiled(self) -> Output:
-        return Output(IDENTITY, SQUARED.shape, self.sigma, 0.0, 0.0)
+    def compiled(self) -> CompiledModel:
+        return CompiledModel(IDENTITY, SQUARED.shape, self.sigma, 0.0, 0.0)
 
     @cached_property
     def curvature(self) -> Curvature:
-        trace = max(view.trace for view in self.views)
-        return Curvature(1.0, sum(view.top for view in self.views), (2 * self.widths[1] + 2) * trace)
+        trace = max(spectrum.trace for spectrum in self.spectra)
+        return Curvature(1.0, sum(spectrum.top for spectrum in self.spectra), (2 * self.widths[1] + 2) * trace)
 
     def outputs_of(self, u: Sequence[Array]) -> tuple[Array, Sequence[Array]]:
         products = u[0] * u[1]
         return products[..., 0, :] if products.shape[-2] == 1 else products.sum(axis=-2), u[::-1]
 
     def quantities_at(self, coordinates: Sequence[Array]) -> Mapping[str, Array]:
-        R, Rt = coordinates
+        R, R_tilde = coordinates
         if self.is_rank_one:
-            state = R[..., 0, 1], R[..., 1, 1], Rt[..., 0, 1], Rt[..., 1, 1]
-            return dict(zip(COORDINATES, state, strict=True), sq_error=sq_error(*state, R[..., 0, 0] * Rt[..., 0, 0]))
+            state = R[..., 0, 1], R[..., 1, 1], R_tilde[..., 0, 1], R_tilde[..., 1, 1]
+            return dict(
+                zip(COORDINATES, state, strict=True), sq_error=sq_error(*state, R[..., 0, 0] * R_tilde[..., 0, 0])
+            )
         signs = np.where(np.arange(R.shape[-1]) < self.rank, -1.0, 1.0)
-        return {"sq_error": np.sum(((R * signs) @ Rt.mT) ** 2, axis=(-2, -1))}
+        difference = np.einsum("...ia,...ja->...ij", R * signs, R_tilde)
+        return self.overlaps_at(coordinates) | {"sq_error": np.sum(difference**2, axis=(-2, -1))}
 
-    def at_start(self, start: Any) -> Mapping[str, Any]:
+    def at_start(self, start: Start) -> Mapping[str, Any]:
         if self.is_rank_one and isinstance(start, State) and self.n is None:
             return vars(start) | {"sq_error": start.sq_error}
         return super().at_start(start)
 
-    def for_start(self, start: Any) -> "Problem":
+    def for_start(self, start: Start) -> "Problem":
+        """Return the problem with the ranks that a start which is given in full has."""
         if isinstance(start, Vectors) and (start.truth[0].shape[1], start.iterate[0].shape[1]) != self.widths:
             return self.with_settings(rank=start.truth[0].shape[1], iterate_rank=start.iterate[0].shape[1])
         return self
 
     def ridge_step(self, theta: Array, samples: Samples, lam: float) -> Array | None:
+        """Take a prox-linear step without forming the Jacobian, or return None if the rank is above one."""
         X, Z, y = samples
         return sensing.step(theta, X, Z, y, lam) if self.is_rank_one else None
 
     def blocks(self) -> list[slice]:
+        """Return the parts of θ that alternating minimisation refits in turn, which are μ and ν."""
         return [slice(self.d), slice(self.d, None)] if self.is_rank_one else []
 
     def block_jacobian(self, theta: Array, samples: Samples, index: int) -> Array:
+        """Return the derivatives of the output in μ, for an index of 0, or in ν."""
         other = 1 - index
         return times(samples[other], theta[..., self.blocks()[other]])[..., None] * samples[index]
 
     def least_error(self, samples: Any) -> Any:
-        """With a spectrum, weak directions are best left unlearned, and no limit on unbiased estimates applies."""
+        """Return the Cramér–Rao limit, or 0 with a spectrum, where a biased estimate can do far better."""
         parameters = self.rank * (self.d + self.d_tilde - self.rank) if self.is_flat and self.n is None else 0
         return self.sigma**2 * parameters / samples
 
     def settings(self, whole: bool = False) -> dict[str, Any]:
-        """A stored problem that has no name is this one."""
+        """Return the settings without the name, since a stored problem that has no name is this one."""
         return {name: value for name, value in super().settings(whole).items() if name != "name"}
 
     def __str__(self) -> str:
@@ -168,7 +178,7 @@ class Problem(GaussianProblem):
             parts.append(f"d̃ = {self.d_tilde:,}")
         parts.append(f"σ = {self.sigma:g}")
         if not self.is_flat:
-            parts.append(f"spectrum {' and '.join(dict.fromkeys(map(str, self.views)))}")
+            parts.append(f"spectrum {' and '.join(dict.fromkeys(map(str, self.spectra)))}")
         if not self.is_rank_one:
             parts.append(f"rank {self.rank}" + (f" fitted with {self.iterate_rank}" if self.iterate_rank else ""))
         return ", ".join(parts + sampling_in_words(self.sampling))

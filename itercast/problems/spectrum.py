@@ -1,27 +1,28 @@
-"""The covariance of normal features. Every method commutes with rotations, so only its eigenvalues matter."""
+"""The covariance of normal features. SGD and prox-linear commute with rotations, so only its eigenvalues matter."""
 
 import math
 from dataclasses import dataclass
 from functools import cached_property
 from numbers import Real
-from typing import Any, NamedTuple
+from typing import NamedTuple, TypeAlias
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from itercast.data import read_rows
 from itercast.data.arrays import real_array, require_finite
 from itercast.model.fields import described
 from itercast.support.checks import Array, number, require_memory
 
-_FAINTEST = 1e-14  # of the largest eigenvalue. All below it share a group
-_ROUNDING = 1e-10  # of a covariance matrix's largest entry
+_FAINTEST = 1e-14  # All eigenvalues below this share of the largest form one group.
+_ROUNDING = 1e-10  # A matrix's eigenvalues below this share of the largest are taken as zero.
 
 
 @dataclass(frozen=True)
 class PowerLaw:
-    """Eigenvalues ∝ 1/j^decay for j = 1, …, d, with mean 1. Where a spectrum is wanted, a number stands for this.
+    """A spectrum with eigenvalues ∝ 1/j^decay for j = 1, …, d, and a mean of 1. A plain number stands for this.
 
-    decay: from 0 to 10.
+    decay: the exponent, from 0 to 10.
 
     >>> PowerLaw(1).eigenvalues(2).round(2)
     array([1.33, 0.67])
@@ -33,20 +34,21 @@ class PowerLaw:
         object.__setattr__(self, "decay", number("decay", self.decay, 0, 10))
 
     def eigenvalues(self, d: int) -> Array:
+        """Return the d eigenvalues, largest first."""
         require_memory(20.0 * d, f"a spectrum of {d:,} eigenvalues", "lower d")
         values = np.arange(1.0, d + 1) ** -self.decay
         return values / values.mean()  # type: ignore[no-any-return]
 
 
 class Groups(NamedTuple):
-    """Eigenvalues that are close enough to share an entry."""
+    """A spectrum in which eigenvalues that are nearly equal are treated as equal."""
 
-    values: Array  # their means
-    counts: Array
-    members: Array | None  # each eigenvalue's group, unless the spectrum is flat
+    values: Array  # These are the groups' mean eigenvalues.
+    counts: Array  # Each group holds so many eigenvalues.
+    members: Array | None  # This gives each eigenvalue's group, unless the spectrum is flat.
 
     def grams(self, columns: Array) -> Array:
-        """For each group, the Gram matrix of these columns' entries in it."""
+        """Return, for each group, the Gram matrix of the entries that these columns have in that group."""
         if self.members is None:
             return (columns.T @ columns)[None]
         width = columns.shape[1]
@@ -57,16 +59,18 @@ class Groups(NamedTuple):
 
 
 class Spectrum:
-    """Of one side. What it computes is kept, so that a prediction's cost is free of d after the first."""
+    """The covariance of one feature vector. It keeps what it computes, so only a first prediction costs O(d)."""
 
     def __init__(self, d: int, source: PowerLaw | Array | None = None) -> None:
-        """`source` is a power law, eigenvalues, a covariance matrix, or None for the identity."""
+        """Take a power law, eigenvalues or a covariance matrix as the source, or None for the identity."""
         self.d = d
         self.source = source
-        self._kept: dict[Any, Any] = {}
+        self._groups: dict[float, Groups] = {}
+        self._pattern_grams: dict[tuple[int, int, float], Array] = {}
 
     @classmethod
-    def of(cls, name: str, given: Any, d: int) -> "Spectrum":
+    def of(cls, name: str, given: "GivenSpectrum", d: int) -> "Spectrum":
+        """Check what a user gave as the setting `name`, and return it as the spectrum of d features."""
         if isinstance(given, Spectrum):
             return given if given.d == d else cls.of(name, given.source, d)
         if isinstance(given, Real):
@@ -90,10 +94,12 @@ class Spectrum:
 
     @property
     def is_flat(self) -> bool:
+        """Whether the covariance is the identity."""
         return self.source is None
 
     @cached_property
     def values(self) -> Array:
+        """The eigenvalues."""
         if self.source is None:
             return np.ones(self.d)
         if isinstance(self.source, PowerLaw):
@@ -102,19 +108,22 @@ class Spectrum:
 
     @cached_property
     def roots(self) -> Array:
+        """The square roots of the eigenvalues."""
         return np.sqrt(self.values)
 
     @cached_property
     def trace(self) -> float:
+        """The sum of the eigenvalues."""
         return float(self.d if self.is_flat else self.values.sum())
 
     @cached_property
     def top(self) -> float:
+        """The largest eigenvalue."""
         return float(1 if self.is_flat else self.values.max())
 
     @cached_property
     def effective_size(self) -> float:
-        """(Σs)²/Σs², which plays the part of d in the gap between runs and theory."""
+        """The effective dimension (Σs)²/Σs², which takes the place of d in the gap between runs and theory."""
         return float(self.d if self.is_flat else 1 / np.sum((self.values / self.trace) ** 2))
 
     @property
@@ -131,46 +140,48 @@ class Spectrum:
         return bool(np.count_nonzero(matrix) == np.count_nonzero(matrix.diagonal()))
 
     def rotated(self, columns: Array) -> Array:
-        """From the user's coordinates to the eigenbasis."""
+        """Take vectors from the user's coordinates into the eigenbasis."""
         return self._decomposition[1].T @ columns if np.ndim(self.source) == 2 else columns  # type: ignore[arg-type]
 
     def groups(self, ratio: float) -> Groups:
-        """Eigenvalues within this ratio of each other share a group. At 1, only equal ones do."""
+        """Group the eigenvalues that lie within this ratio of each other. At a ratio of 1, only equal ones do."""
         if self.is_flat:
             return Groups(np.ones(1), np.array([float(self.d)]), None)
-        if ratio not in self._kept:
+        if ratio not in self._groups:
             levels = (
                 np.log(np.maximum(self.values / self.top, _FAINTEST)) // math.log(ratio) if ratio > 1 else self.values
             )
             _, members, counts = np.unique(-levels, return_inverse=True, return_counts=True)
-            self._kept[ratio] = Groups(np.bincount(members, self.values) / counts, counts.astype(float), members)
-        return self._kept[ratio]  # type: ignore[no-any-return]
+            self._groups[ratio] = Groups(np.bincount(members, self.values) / counts, counts.astype(float), members)
+        return self._groups[ratio]
 
     def patterns(self, truths: int, others: int) -> Array:
-        """Columns with orthonormal projections: those of the truth, and then those for the rest of a start.
+        """Return the fixed vectors that a `State` stands for, as columns that are orthonormal under the covariance.
 
-        They begin as patterns of signs, with (1, 1, …) first for the truth and (−1, 1, …) first for the rest.
+        The first `truths` are the truth's, and the others make up the rest of a start. They begin as patterns of signs,
+        with (1, 1, …) first for the truth and (−1, 1, …) first for the rest.
         """
         numbers = np.r_[2 * np.arange(truths), 2 * np.arange(others) + 1]
         signs = 1.0 - 2 * (np.bitwise_count(np.arange(1, self.d + 1)[:, None] & numbers) % 2)
-        triangle: Any = np.linalg.qr(self.roots[:, None] * signs, mode="r")
+        triangle = np.asarray(np.linalg.qr(self.roots[:, None] * signs, mode="r"))
         if len(triangle) < len(numbers) or np.abs(triangle.diagonal()).min() < 1e-7 * math.sqrt(self.trace):
             raise ValueError("the spectrum has too few directions for this start: give it in full, as Vectors")
         return signs @ np.linalg.inv(triangle * np.sign(triangle.diagonal())[:, None])  # type: ignore[no-any-return]
 
     def pattern_grams(self, truths: int, others: int, ratio: float) -> Array:
-        """Of the patterns' projections, by group."""
+        """Return what each group of eigenvalues adds to the covariance of the projections on the `patterns`."""
         if self.is_flat:
             return np.eye(truths + others)[None]
         key = truths, others, ratio
-        if key not in self._kept:
-            self._kept[key] = self.groups(ratio).grams(self.roots[:, None] * self.patterns(truths, others))
-        return self._kept[key]  # type: ignore[no-any-return]
+        if key not in self._pattern_grams:
+            self._pattern_grams[key] = self.groups(ratio).grams(self.roots[:, None] * self.patterns(truths, others))
+        return self._pattern_grams[key]
 
-    def description(self, whole: bool) -> Any:
+    def description(self, whole: bool) -> object:
+        """Return the spectrum in JSON's types. A long array is replaced by its digest, unless it is wanted `whole`."""
         if isinstance(self.source, PowerLaw):
             return self.source.decay
-        return described(self.source, whole) if whole else self._brief
+        return described(self.source, whole) if whole else self._short_description
 
     def __eq__(self, other: object) -> bool:
         return isinstance(other, Spectrum) and (self.d, self.description(False)) == (other.d, other.description(False))
@@ -179,7 +190,7 @@ class Spectrum:
         return hash(self.d)
 
     def __repr__(self) -> str:
-        return repr(self.source if isinstance(self.source, PowerLaw) else self._brief)
+        return repr(self.source if isinstance(self.source, PowerLaw) else self._short_description)
 
     def __str__(self) -> str:
         if isinstance(self.source, PowerLaw):
@@ -187,29 +198,33 @@ class Spectrum:
         return "flat" if self.is_flat else f"{self.values.max():.3g} to {self.values.min():.3g}"
 
     @cached_property
-    def _brief(self) -> Any:
+    def _short_description(self) -> object:
         return described(self.source)
 
     @cached_property
     def _decomposition(self) -> tuple[Array, Array]:
-        """With the largest eigenvalue first."""
+        """The eigenvalues of a covariance matrix, largest first, and its eigenvectors."""
         values, vectors = np.linalg.eigh(self.source)  # type: ignore[arg-type]
         values[np.abs(values) < _ROUNDING * np.abs(values).max()] = 0
         return _without_rounding(values[::-1]), vectors[:, ::-1]
 
 
+GivenSpectrum: TypeAlias = Spectrum | PowerLaw | ArrayLike | None
+
+
 def _without_rounding(values: Array) -> Array:
-    """A singular covariance can come with slightly negative eigenvalues, above all from single precision."""
+    """Set to zero the slightly negative eigenvalues that rounding gives a singular covariance."""
     return np.where((values < 0) & (values > -1e-5 * values.max()), 0.0, values)
 
 
-def size_of(spectrum: Any) -> int | None:
-    """The d that a user's spectrum shows, if it does."""
+def size_of(spectrum: GivenSpectrum) -> int | None:
+    """Return the number of features that a user's spectrum shows, or None if it would suit any number."""
     if isinstance(spectrum, Spectrum):
         return spectrum.d
-    return len(spectrum) if np.ndim(spectrum) else None
+    is_array = spectrum is not None and not isinstance(spectrum, PowerLaw) and np.ndim(spectrum)
+    return len(spectrum) if is_array else None  # type: ignore[arg-type]
 
 
 def read_spectrum(path: str) -> Array:
-    """A row or a column of eigenvalues, or a covariance matrix."""
+    """Read a file that holds a row or a column of eigenvalues, or a covariance matrix."""
     return np.squeeze(read_rows(path)[0])

@@ -1,4 +1,4 @@
-"""Where a run starts."""
+"""The starts of a run: a few overlaps with the truth, a random direction, zero, or vectors in full."""
 
 import math
 from collections.abc import Sequence
@@ -7,16 +7,18 @@ from typing import Any, Self
 
 import numpy as np
 
+from itercast.algorithms.transforms import Numbers
 from itercast.data.arrays import real_array, require_finite
 from itercast.model.fields import described
+from itercast.model.problem import Start
 from itercast.support.checks import Array, number
 
 COORDINATES = ("alpha", "beta", "alpha_tilde", "beta_tilde")
-MAX_SCALE = 1e9  # of σ and of the start's norms; norms may be as small as its inverse
+MAX_SCALE = 1e9  # This bounds σ and the start's norms, and its inverse bounds those norms from below.
 
 
-def sq_error(alpha: Any, beta: Any, alpha_tilde: Any, beta_tilde: Any, size: Any = 1.0) -> Any:
-    """‖μνᵀ − μ★ν★ᵀ‖²_F for a truth of this size, as a sum of squares, since the expanded form cancels at 1e-16."""
+def sq_error(alpha: Numbers, beta: Numbers, alpha_tilde: Numbers, beta_tilde: Numbers, size: Numbers = 1.0) -> Numbers:
+    """Return ‖μνᵀ − μ★ν★ᵀ‖²_F for a truth whose norm is `size`, as a sum of squares that cannot cancel."""
     return (
         (alpha * alpha_tilde - size) ** 2
         + (alpha * beta_tilde) ** 2
@@ -27,12 +29,13 @@ def sq_error(alpha: Any, beta: Any, alpha_tilde: Any, beta_tilde: Any, size: Any
 
 @dataclass(frozen=True)
 class State:
-    """An iterate (μ, ν) up to rotation. With several components or units, each stands so to its own in the truth.
+    """An iterate (μ, ν), described up to rotation by its overlaps with the truth.
 
-    alpha: ⟨μ, μ★⟩.
-    beta: ‖μ − αμ★‖.
+    alpha: the overlap ⟨μ, μ★⟩ with the truth.
+    beta: the length ‖μ − αμ★‖ of the part across the truth.
     alpha_tilde, beta_tilde: the same for ν. An `IndexModel` has no ν, and takes no notice of them.
 
+    With several units or components, each has these numbers with respect to its own in the truth.
     With a spectrum, lengths and angles are those of the projections ⟨x, μ⟩. docs/models.md has the vectors.
 
     >>> State.from_overlap(0.6)
@@ -57,28 +60,31 @@ class State:
 
     @classmethod
     def from_overlap(cls, overlap: float) -> Self:
-        """Two unit vectors, each with this cosine to the truth."""
+        """Return the start at which μ and ν are unit vectors, each with this cosine to the truth."""
         alpha = number("overlap", overlap, -1, 1)
         beta = math.sqrt((1 - alpha) * (1 + alpha))
         return cls(alpha, beta, alpha, beta)
 
     @classmethod
     def of(cls, values: Sequence[float]) -> Self:
-        """From one overlap, or from the four coordinates."""
+        """Return the start that is given by one overlap, or by its four coordinates."""
         if len(values) not in (1, 4):
             raise ValueError(f"a start is one overlap or the four numbers α, β, α̃, β̃, got {list(values)}")
         return cls(*values) if len(values) == 4 else cls.from_overlap(values[0])
 
     @property
     def coordinates(self) -> tuple[float, float, float, float]:
+        """The numbers α, β, α̃ and β̃."""
         return self.alpha, self.beta, self.alpha_tilde, self.beta_tilde
 
     @property
     def norms(self) -> tuple[float, float]:
+        """The norms of μ and ν."""
         return math.hypot(self.alpha, self.beta), math.hypot(self.alpha_tilde, self.beta_tilde)
 
     @property
     def sq_error(self) -> float:
+        """The squared error of this start in rank-one sensing."""
         return float(sq_error(*self.coordinates))
 
     def __str__(self) -> str:
@@ -102,7 +108,7 @@ class RandomStart:
 
 @dataclass(frozen=True)
 class ZeroStart:
-    """The usual start of an index model that can learn from there."""
+    """A start at θ = 0, which is the usual one of an index model that can learn from there."""
 
     def description(self, whole: bool) -> None:
         return None
@@ -113,7 +119,7 @@ class ZeroStart:
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Vectors:
-    """A start in full.
+    """A start that is given in full.
 
     iterate: (μ, ν) for a bilinear problem, or else one array. Several components or units are its columns.
     truth: the same for the truth, which may have any size. A `DataProblem` has its own, so leave it out there.
@@ -122,6 +128,7 @@ class Vectors:
     a start given in full
     """
 
+    # Whatever is given, these hold a tuple with one matrix for each side once the start is built.
     iterate: Any
     truth: Any = None
 
@@ -131,6 +138,7 @@ class Vectors:
             object.__setattr__(self, "truth", _matrices("the truth", self.truth))
 
     def require_sizes(self, sizes: Sequence[int]) -> None:
+        """Raise ValueError unless the iterate and the truth have a matrix for each side, with so many rows."""
         for name, matrices in (("iterate", self.iterate), ("truth", self.truth or self.iterate)):
             shapes = [matrix.shape for matrix in matrices]
             if [rows for rows, _ in shapes] != list(sizes) or len({columns for _, columns in shapes}) > 1:
@@ -152,8 +160,8 @@ class Vectors:
         return "a start given in full"
 
 
-def start_from(stored: Any) -> Any:
-    """From an overlap, four coordinates, "random", or what `described` makes of a start."""
+def start_from(stored: object) -> Start:
+    """Return the start that a file or a command gives as an overlap, four coordinates, "random" or a dictionary."""
     if isinstance(stored, dict) and "iterate" in stored:
         return Vectors(*(stored.get(name) and tuple(stored[name]) for name in ("iterate", "truth")))
     if isinstance(stored, dict):
@@ -170,7 +178,7 @@ def start_from(stored: Any) -> Any:
 
 
 def _matrices(name: str, given: Any) -> tuple[Array, ...]:
-    """One for each side. A tuple of arrays, or a list of two, holds the sides."""
+    """Check the vectors that a user gave, and return one matrix for each side. A pair of arrays is two sides."""
     is_sides = isinstance(given, tuple | list) and len(given) in (1, 2) and all(np.ndim(side) for side in given)
     matrices = []
     for side in given if is_sides else [given]:

@@ -5,20 +5,20 @@ import math
 from itercast.compiled import inline, inner
 from itercast.compiled.elementary import erf, sigmoid
 from itercast.model.losses import LossShape
-from itercast.problems.outputs import Output
+from itercast.problems.outputs import CompiledModel
 from itercast.support.checks import Array
 
 MOST_NORMALS = 3  # A target uses one normal for its noise, one to be an outlier or not, and one for its label.
 
 
 @inline
-def normals_per_target(model: Output) -> int:
+def normals_per_target(model: CompiledModel) -> int:
     """Return how many rows of standard normals `fill_targets` reads for this model."""
     return MOST_NORMALS if model.loss.logistic else 2 if model.outliers else 1
 
 
 @inner
-def fill_targets(model: Output, signal: Array, normals: Array, y: Array) -> None:
+def fill_targets(model: CompiledModel, signal: Array, normals: Array, y: Array) -> None:
     """Fill in each sample's target, from the truth's output `signal` and from rows of standard normals."""
     for n in range(len(y)):
         y[n] = signal[n] + model.sigma * normals[0, n]

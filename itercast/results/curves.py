@@ -24,9 +24,18 @@ def spaced_steps(steps: int, most: int) -> Array:
 
 
 def labelled(arrays: Mapping[str, Array], dims: tuple[str, ...], quantities: Iterable[Quantity]) -> dict[str, Any]:
-    """Variables for a Dataset. A quantity's carries its label and its scale."""
-    attributes = {each.name: {"long_name": each.label, "scale": each.scale} for each in quantities}
-    return {name: xr.Variable(dims, values, attributes.get(name), fastpath=True) for name, values in arrays.items()}
+    """Return the arrays as variables of a Dataset. A quantity's variable carries its label and its scale.
+
+    An array's first axes are named by `dims`. Any others are those of a quantity that is itself an array.
+    """
+    by_name = {each.name: each for each in quantities}
+    variables = {}
+    for name, values in arrays.items():
+        quantity = by_name.get(name) or by_name.get(name.rpartition("_")[0]) or Quantity(name, name)
+        own_dims = quantity.dims or tuple(f"{quantity.name}_{axis}" for axis in range(values.ndim - len(dims)))
+        attributes = {"long_name": quantity.label, "scale": quantity.scale} if name in by_name else None
+        variables[name] = xr.Variable((*dims, *own_dims), values, attributes, fastpath=True)
+    return variables
 
 
 def curves(variables: dict[str, Any], step: Any, settings: dict[str, Any], **coords: Any) -> xr.Dataset:

@@ -33,7 +33,7 @@ class ProjectionSampler(Sampler[Any, Any]):
 
     def prepare(self, trials: Trials, workers: int) -> tuple[Work, int]:
         kept = np.union1d(trials.kept, [self.steps])
-        records = 4.0 * WIDTH * len(kept) * len(self.problem.views) * sum(self.problem.widths) ** 2
+        records = 4.0 * WIDTH * len(kept) * len(self.problem.spectra) * sum(self.problem.widths) ** 2
         what = f"the reduced engine at m = {self.method.m:,} and d = {self.problem.dimension:,}"
         require_memory(workers * (self.numbers() + records), what, "lower m or d, or keep fewer steps")
 

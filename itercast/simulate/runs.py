@@ -10,6 +10,7 @@ from numpy.typing import ArrayLike
 from itercast.compiled.draws import key_of
 from itercast.compiled.lanes import WIDTH
 from itercast.model import AbstractProblem, Method, Setting, checked_setting
+from itercast.model.entries import Entries
 from itercast.model.problem import Start
 from itercast.model.setting import Grid
 from itercast.problems.designs import DESIGNS, Design
@@ -78,8 +79,9 @@ def simulate(
         raise ValueError(f"first_trial must be a multiple of {WIDTH}, got {first}")
     cells = Grid(grid)
     quantities = setting.problem.quantities
+    entries = Entries(setting.problem, setting.start)
     columns = setting.steps + 1 if keep is None else np.size(keep)
-    numbers = (float(len(quantities)) * columns + 2) * count * (2 * cells.count - 1) + 2 * setting.steps
+    numbers = (float(entries.count) * columns + 2) * count * (2 * cells.count - 1) + 2 * setting.steps
     require_memory(numbers, f"{count * int(cells.count):,} trials of {columns:,} steps", "run or keep fewer")
     kept = np.arange(setting.steps + 1) if keep is None else _checked_keep(keep, setting.steps)
 
@@ -87,15 +89,15 @@ def simulate(
     diverged = []
     engines = []
     for cell in cells.settings(Setting(problem, method, start, steps)):
-        if cell.problem.quantities != quantities:
+        if cell.problem.quantities != quantities or Entries(cell.problem, cell.start).shapes != entries.shapes:
             raise ValueError("the settings of a grid must have the same quantities")
-        out = np.empty((len(quantities), count, len(kept)))
+        out = np.empty((entries.count, count, len(kept)))
         cell_trials = Trials(kept, key_of(seed), first, out, np.empty(count))
         engines.append(_run_on_best(drawn_from(cell, design, shuffle), cell_trials, engine, workers))
-        values.append(cell_trials.out)
+        values.append(entries.unstacked(cell_trials.out))
         diverged.append(cell_trials.peak > cell.divergence_level)
 
-    arrays = {each.name: cells.stacked([out[i] for out in values]) for i, each in enumerate(quantities)}
+    arrays = {name: cells.stacked([each[name] for each in values]) for name in entries.shapes}
     variables = labelled(arrays, (*cells.axes, "trial", "step"), quantities)
     variables["diverged"] = (*cells.axes, "trial"), cells.stacked(diverged)
     used = ", ".join(sorted(set(engines)))
@@ -120,7 +122,9 @@ def final_values(setting: Setting, methods: Sequence[Method], trials: int, seed:
     values = np.empty((len(methods), len(setting.problem.quantities), trials))
     for indices in groups.values():
         together = [methods[index] for index in indices]
-        values[indices] = samplers[indices[0]].final_values(together, trials, key_of(seed), worker_count(None))
+        sampler = samplers[indices[0]]
+        rows = sampler.final_values(together, trials, key_of(seed), worker_count(None))
+        values[indices] = rows[:, sampler.entries.last_rows]
     return values
 
 

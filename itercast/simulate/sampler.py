@@ -3,12 +3,15 @@
 import math
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from typing import TypeAlias
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from itercast.model import AbstractProblem, Method
+from itercast.model.entries import Entries
+from itercast.model.entries import stacked_quantities as stacked_quantities
 from itercast.model.landscape import ProblemType
 from itercast.model.pairs import MethodType, Pairs, Registered, Server
 from itercast.support.checks import Array
@@ -25,7 +28,7 @@ class Trials:
     kept: Array  # These are the steps to record.
     key: Array  # Together with a trial's number, this fixes its random numbers.
     first: int  # This is the number of the first trial.
-    out: Array  # Its axes are the quantity, the trial and the kept step.
+    out: Array  # Its axes are the row of `stacked_quantities`, the trial and the kept step.
     peak: Array  # This holds each trial's largest value of the objective.
 
     def generator(self, trial: int) -> np.random.Generator:
@@ -40,6 +43,11 @@ class Sampler(Server[ProblemType, MethodType]):
 
     Like a `Theory`, a sampler serves the method's default settings and those that it names in `supports`.
     """
+
+    @cached_property
+    def entries(self) -> Entries:
+        """The rows that the problem's quantities take up in `Trials.out`."""
+        return Entries(self.problem, self.setting.start)
 
     def run(self, rng: np.random.Generator) -> Mapping[str, ArrayLike]:
         """Draw one trial, and return each of the problem's quantities over the steps from 0."""
@@ -89,7 +97,7 @@ class Sampler(Server[ProblemType, MethodType]):
 
         Returns the quantities after the last step, over (method, quantity, trial). They are NaN where a run diverged.
         """
-        values = np.empty((len(methods), len(self.problem.quantities), trials, 1))
+        values = np.empty((len(methods), self.entries.count, trials, 1))
         level = self.setting.divergence_level
         for method, out in zip(methods, values, strict=True):
             runs = Trials(np.array([self.steps]), key, 0, out, np.empty(trials))
@@ -103,16 +111,6 @@ class Sampler(Server[ProblemType, MethodType]):
 
 
 AnySampler: TypeAlias = Sampler[AbstractProblem, Method]
-
-
-def stacked_quantities(problem: AbstractProblem, values: Mapping[str, ArrayLike], who: str) -> Array:
-    """Stack the quantities in the problem's order. The objective is made infinite where it has overflowed."""
-    names = [quantity.name for quantity in problem.quantities]
-    if not isinstance(values, Mapping) or set(names) - set(values):
-        raise ValueError(f"{who} must give a dictionary with {names}, got {str(values)[:80]}")
-    stacked = np.array([values[name] for name in names], float)
-    stacked[-1] = np.fmin(stacked[-1], np.inf)
-    return stacked
 
 
 SAMPLERS: Pairs[AnySampler] = Pairs()

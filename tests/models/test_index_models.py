@@ -203,7 +203,7 @@ def test_a_study_takes_them_too_and_a_plan_keeps_its_link(itercast):
     Path("s.toml").write_text('link = ["tanh", "u^3/3 + u"]\nloss = "huber"\nd = 200\nm = 16\nlam = 200\nsteps = 5')
     assert "Of 2 cells: 2 agree" in itercast("run", "s.toml").stdout
     itercast("tune", "--link", "max(u, u/5)", "--method", "sgd", "--m", 16, "--steps", 30, "--save", "p.json")
-    assert "link Max(u/5, u)" in itercast("predict", "--plan", "p.json").stdout
+    assert "link max(u, u/5)" in itercast("predict", "--plan", "p.json").stdout
 
 
 @pytest.mark.parametrize(

@@ -42,7 +42,7 @@ def test_a_flat_spectrum_gives_the_four_dimensional_recursion(method, kind, tole
 def test_groups_cost_under_a_percent_and_do_not_multiply_with_d():
     setting = Setting(Problem(500, 0.1, spectrum=1), ProxLinear(32, 30), START, 60)
     np.testing.assert_allclose(ProjectionTheory(setting).curves()["sq_error"], predict(*setting).sq_error, rtol=0.01)
-    assert len(Problem(10**5, spectrum=1).views[0].groups(1.1).counts) < 130
+    assert len(Problem(10**5, spectrum=1).spectra[0].groups(1.1).counts) < 130
 
 
 def test_a_covariance_matrix_is_its_eigenvalues_with_the_vectors_rotated(seed):
@@ -112,4 +112,4 @@ def test_bad_input_is_named(call, message):
 def test_a_singular_covariance_is_taken_with_its_rounding():
     A = np.random.default_rng(0).normal(size=(40, 10))
     for given in (np.linalg.eigvalsh(A @ A.T), (A @ A.T).astype(np.float32)):
-        assert Problem(spectrum=given).views[0].values.min() == 0
+        assert Problem(spectrum=given).spectra[0].values.min() == 0

@@ -12,7 +12,7 @@ from itercast.algorithms.dual import logistic_sizes
 from itercast.compiled import inline, inner
 from itercast.compiled.elementary import sigmoid
 from itercast.model.losses import LossShape
-from itercast.problems.outputs import Output
+from itercast.problems.outputs import CompiledModel
 from itercast.support.checks import Array
 
 _NODES = hermegauss(4)[0]
@@ -35,7 +35,7 @@ class Points(NamedTuple):
 
 
 @inner
-def to_chances(model: Output, at: Points) -> None:
+def to_chances(model: CompiledModel, at: Points) -> None:
     signal = at.signal
     chance = at.scratch[0]
     for n in range(len(signal)):
@@ -48,7 +48,7 @@ def to_chances(model: Output, at: Points) -> None:
 
 
 @inner
-def fill_pulls(model: Output, at: Points, is_proximal: bool) -> None:
+def fill_pulls(model: CompiledModel, at: Points, is_proximal: bool) -> None:
     signal, output, variance, gamma, pull, square, bend, _ = at
     clean = 1 - model.outliers
     if model.loss.logistic and is_proximal:

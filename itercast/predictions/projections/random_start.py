@@ -120,7 +120,7 @@ class RandomStartTheory(ProjectionTheory):
 
     def _overlap(self, share: float, inflation: float) -> float:
         """The one that this share of runs exceed. With two views, the mode that grows is the mean of their overlaps."""
-        views = self.problem.views
+        views = self.problem.spectra
         deviation = math.sqrt(inflation * sum(1 / view.d for view in views)) / len(views)
         return deviation * NormalDist().inv_cdf(1 - (share / 2 if self.problem.is_even else share))
 

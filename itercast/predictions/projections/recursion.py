@@ -11,7 +11,7 @@ from itercast.compiled.matrices import add, times, zeros
 from itercast.predictions.projections.pulls import Points, fill_pulls, to_chances
 from itercast.predictions.projections.rules import Rule
 from itercast.predictions.projections.views import Means, Stepping, View, advance, place, proximal_move, total_of
-from itercast.problems.outputs import Output, evaluate
+from itercast.problems.outputs import CompiledModel, evaluate
 from itercast.support.checks import Array
 
 ERROR, NOISE, ALPHA, BETA = range(4)  # the rows of the output. The last two repeat for a second view
@@ -22,7 +22,7 @@ _MOST_ITERATIONS = 300
 class Job(NamedTuple):
     """The state's arrays have a first axis for the view, and `groups` says how much of the next is in use."""
 
-    model: Output
+    model: CompiledModel
     rule: Rule
     groups: Array
     values: Array

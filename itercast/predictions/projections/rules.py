@@ -34,7 +34,7 @@ class Line(NamedTuple):
 def rule_for(problem: GaussianProblem, is_proximal: bool, norm: float, is_coarse: bool = False) -> Rule:
     """For a truth whose projections have this size. A coarse one serves a search for a schedule."""
     (truths, width) = problem.widths
-    views = len(problem.views)
+    views = len(problem.spectra)
     degree = problem.degree
     loss = problem.loss_function.name
     is_polynomial = degree is not None and loss == "squared"

@@ -18,7 +18,7 @@ from itercast.predictions.rank_one.moments import quadrature
 from itercast.predictions.steering import Steering
 from itercast.predictions.theory import NEVER, Curves, Theory, theory_for
 from itercast.problems import IndexModel, Problem, RandomStart
-from itercast.problems.gaussian import Frame
+from itercast.problems.gaussian import StartMoments
 from itercast.problems.geometry import has_four_coordinates
 from itercast.problems.starts import COORDINATES
 from itercast.results.curves import spaced_steps
@@ -52,8 +52,8 @@ class ProjectionTheory(Theory[Any, Any]):
         return f"a simulation of the {'low-dimensional' if self.problem.is_flat else 'grouped'} state"
 
     @cached_property
-    def frames(self) -> list[Frame]:
-        return self.problem.frames(self.setting.start, GROUPING)  # type: ignore[no-any-return]
+    def frames(self) -> list[StartMoments]:
+        return self.problem.start_moments(self.setting.start, GROUPING)  # type: ignore[no-any-return]
 
     def curves(self, stop: Array = NEVER) -> Curves:
         curves = self.follow(self.setting.schedule.copy(), np.full(self.steps, float(self.method.m)), stop)
@@ -64,21 +64,21 @@ class ProjectionTheory(Theory[Any, Any]):
         """For any λ and m at each step. It also gives the `noise` that each step adds."""
         momentum = getattr(self.method, "momentum", 0.0)
         truths, width = self.problem.widths
-        groups = np.array([len(frame.grams) for frame in self.frames])
+        groups = np.array([len(frame.covariances) for frame in self.frames])
         size = truths + width * (2 if momentum else 1)
         values, counts = np.zeros((2, len(groups), groups.max()))
         grams = np.zeros((len(groups), groups.max(), size, size))
         for view, (frame, used) in enumerate(zip(self.frames, groups, strict=True)):
             values[view, :used] = frame.groups.values
             counts[view, :used] = _noisy_counts(frame)
-            grams[view, :used, : truths + width, : truths + width] = frame.grams
+            grams[view, :used, : truths + width, : truths + width] = frame.covariances
         job = recursion.Job(
             model=self.problem.compiled,
             rule=rule_for(self.problem, self.is_proximal, self._truth_size, is_coarse),
             groups=groups,
             values=values,
             counts=counts,
-            M=np.array([frame.M for frame in self.frames]),
+            M=np.array([frame.coefficients for frame in self.frames]),
             grams=grams,
             lam=lam,
             m=m,
@@ -115,7 +115,7 @@ class ProjectionTheory(Theory[Any, Any]):
     def margins(self, step: Array, descent: Array) -> Array:
         """Fitted by `python -m tools.calibrate_models`, to the gap of order 1/d and what strong directions add."""
         problem = self.problem
-        smallest = min(view.d for view in problem.views)
+        smallest = min(view.d for view in problem.spectra)
         kinked = 1.5 if self.is_proximal and problem.loss_function.name == "absolute" else 1.0
         flat = 0.015 + (kinked * (4 + 3 * descent) + 10 * self._feedback**2) / smallest
         few = 1 / problem.effective_size - 1 / smallest
@@ -146,18 +146,18 @@ class ProjectionTheory(Theory[Any, Any]):
 
     @property
     def rounding_floor(self) -> float:
-        has_units = len(self.problem.views) == 1 and self.problem.widths != (1, 1)
+        has_units = len(self.problem.spectra) == 1 and self.problem.widths != (1, 1)
         return max(100 * super().rounding_floor, 1e-12 if has_units else 0)
 
     @cached_property
     def _truth_size(self) -> float:
-        variances = self.frames[0].grams.sum(axis=0).diagonal()
+        variances = self.frames[0].covariances.sum(axis=0).diagonal()
         return math.sqrt(variances[: self.problem.widths[0]].max())
 
     @cached_property
     def _feedback(self) -> float:
         """Where the curvature grows with the iterate, SGD near its safe limit magnifies the gap by about this."""
-        if self.is_proximal or (self.problem.degree or 0) * len(self.problem.views) < 2:
+        if self.is_proximal or (self.problem.degree or 0) * len(self.problem.spectra) < 2:
             return 0.0
         share = min(self.method.least_lam(self.problem) / self.setting.schedule.min(initial=np.inf), 0.9)
         return float(share / (1 - share))
@@ -189,17 +189,17 @@ class SpectrumTheory(ProjectionTheory):
         is_plain = not getattr(theory.method, "momentum", 0) and not theory.method.weight_decay
         if not (super().covers(setting) and is_plain and theory.problem.is_rank_one):
             return False
-        totals = [(frame.M[0, 0], frame.grams.sum(axis=0)) for frame in theory.frames]
+        totals = [(frame.coefficients[0, 0], frame.covariances.sum(axis=0)) for frame in theory.frames]
         return all(abs(total[0, 0] - 1) < 1e-12 and alpha**2 + total[1, 1] > 0 for alpha, total in totals)
 
     @cached_property
-    def frames(self) -> list[Frame]:
+    def frames(self) -> list[StartMoments]:
         ratio = 1 if self.problem.dimension <= _MOST_UNGROUPED else GROUPING
-        return self.problem.frames(self.setting.start, ratio)  # type: ignore[no-any-return]
+        return self.problem.start_moments(self.setting.start, ratio)  # type: ignore[no-any-return]
 
     def follow(self, lam: Array, m: Array, stop: Array = NEVER, is_coarse: bool = False) -> Curves:
-        def side(frame: Frame) -> spectrum.Side:
-            t2, a, b = (frame.grams[:, i, j].copy() for i, j in ((0, 0), (0, 1), (1, 1)))
+        def side(frame: StartMoments) -> spectrum.Side:
+            t2, a, b = (frame.covariances[:, i, j].copy() for i, j in ((0, 0), (0, 1), (1, 1)))
             return spectrum.Side(frame.groups.values, _noisy_counts(frame), t2, a, b, r=np.empty(len(a)))
 
         own, other = self.frames
@@ -215,10 +215,10 @@ class SpectrumTheory(ProjectionTheory):
         return np.maximum(0.05 * lack * np.maximum(descent / 3, 1), 0.02 + (4 + 3 * descent) / self.problem.d_min)  # type: ignore[no-any-return]
 
 
-def _noisy_counts(frame: Frame) -> Array:
+def _noisy_counts(frame: StartMoments) -> Array:
     """The directions that the truth and the iterate span are left out, evenly."""
     counts = frame.groups.counts
-    return counts * max(1 - sum(frame.M.shape) / counts.sum(), 0)
+    return counts * max(1 - sum(frame.coefficients.shape) / counts.sum(), 0)
 
 
 def _require_settled(step: int, setting: Setting) -> None:

@@ -28,7 +28,7 @@ def solve(state: Point, lam: float, sizes: Sizes, work: Work) -> tuple[Move, Sad
     """Steps 1 to 4 of the recursion."""
     L2, Lt2 = state[0] ** 2 + state[1] ** 2, state[2] ** 2 + state[3] ** 2
     penalty = lam / (L2 + Lt2), lam / Lt2, lam / L2
-    load = (sizes.dt - 2) / sizes.m, (sizes.d - 2) / sizes.m
+    load = (sizes.d_tilde - 2) / sizes.m, (sizes.d - 2) / sizes.m
     M = resolvents(penalty[2], penalty[1], load[0], load[1], work.rule)
 
     # Each of the residual's first three parts is shared between a move and what is left, as in ridge regression.

@@ -39,14 +39,14 @@ class Design(NamedTuple):
 
 
 def iterations(sizes: Sizes, start: State, lam: float) -> float:
-    ratio = math.sqrt(max(sizes.d, sizes.dt) / sizes.m)
+    ratio = math.sqrt(max(sizes.d, sizes.d_tilde) / sizes.m)
     return 2 + 12 * ratio / math.sqrt(1 - ratio) ** 3
 
 
 @inner
 def step(state: Point, lam: float, sizes: Sizes, space: Space) -> tuple[Point, bool]:
     alpha, beta, first = _refit(state[2], state[3], sizes.d - 1, sizes, space)
-    alphat, betat, second = _refit(alpha, beta, sizes.dt - 1, sizes, space)
+    alphat, betat, second = _refit(alpha, beta, sizes.d_tilde - 1, sizes, space)
     return (alpha, beta, alphat, betat), first and second
 
 

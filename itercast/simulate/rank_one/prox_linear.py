@@ -27,7 +27,7 @@ class Kernel(NamedTuple):
 
 def iterations(sizes: Sizes, start: State, lam: float) -> float:
     """A rough count of the solver's iterations, from the edges of the Marchenko–Pastur law."""
-    n = sizes.d + sizes.dt
+    n = sizes.d + sizes.d_tilde
     m = sizes.m
     ridge = lam * m / max(*start.norms, 1) ** 2
     condition = ((n**0.5 + m**0.5) ** 2 + ridge) / (max(n**0.5 - m**0.5, 0) ** 2 + ridge)
@@ -38,7 +38,7 @@ def iterations(sizes: Sizes, start: State, lam: float) -> float:
 def step(state: Point, lam: float, sizes: Sizes, space: Space) -> tuple[Point, bool]:
     """The next state, and whether the solve converged."""
     draw_batch(state, sizes.sigma, space)
-    n, nt = sizes.d - 2, sizes.dt - 2
+    n, nt = sizes.d - 2, sizes.d_tilde - 2
     L2, Lt2 = state[0] ** 2 + state[1] ** 2, state[2] ** 2 + state[3] ** 2
     K = Kernel(lam * sizes.m, 1 / L2 + 1 / Lt2, (n, nt), sizes.m, space)
     at = space.vectors

@@ -25,5 +25,5 @@ def step(state: Point, lam: float, sizes: Sizes, space: Space) -> tuple[Point, b
         size += (at[GT, i] * v[i]) ** 2
         sizet += (at[G, i] * v[i]) ** 2
     eta2 = summed(size, space) * draw_chi_square(sizes.d - 2, space)
-    eta2t = summed(sizet, space) * draw_chi_square(sizes.dt - 2, space)
+    eta2t = summed(sizet, space) * draw_chi_square(sizes.d_tilde - 2, space)
     return move_by(state, v, eta2, eta2t, space), True

@@ -118,7 +118,7 @@ class ReuseSampler(Sampler[GaussianProblem, MethodType], ABC):
         return values
 
     def _room(self, rows: int) -> steps.Linearisation:
-        shape = len(self.problem.views), 1, rows
+        shape = len(self.problem.spectra), 1, rows
         return steps.Linearisation(np.zeros(shape), np.zeros(rows), np.zeros(rows), np.zeros(shape))
 
     def _require_memory(self, workers: int) -> None:
@@ -131,7 +131,7 @@ class ReuseSampler(Sampler[GaussianProblem, MethodType], ABC):
 
     @property
     def _weights(self) -> int:
-        return sum(view.d for view in self.problem.views)
+        return sum(view.d for view in self.problem.spectra)
 
 
 @sampler_for(Problem, SGD, Adam, SignSGD)

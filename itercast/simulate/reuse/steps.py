@@ -10,7 +10,7 @@ from itercast.compiled import inline, inner, kernel
 from itercast.compiled.elementary import sigmoid
 from itercast.compiled.loops import add_multiple, dot, scale
 from itercast.model.losses import LossShape
-from itercast.problems.outputs import Output, evaluate
+from itercast.problems.outputs import CompiledModel, evaluate
 from itercast.problems.targets import fill_loss_slopes
 from itercast.support.checks import Array
 
@@ -24,7 +24,7 @@ class Rows(NamedTuple):
 
     features: tuple[Array, Array]  # The second has no columns if the model has one view.
     y: Array
-    model: Output
+    model: CompiledModel
 
 
 class Stretch(NamedTuple):
