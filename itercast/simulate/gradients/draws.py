@@ -16,7 +16,7 @@ from itercast.compiled.draws import fill_normal
 from itercast.compiled.lanes import WIDTH, aligned, as_rows
 from itercast.compiled.loops import add_multiple, dot, scale, square_root
 from itercast.problems.gaussian import GaussianProblem
-from itercast.problems.outputs import Output, evaluate
+from itercast.problems.outputs import CompiledModel, evaluate
 from itercast.problems.targets import MOST_NORMALS, fill_loss_slopes, fill_targets, normals_per_target
 from itercast.support.checks import Array
 
@@ -28,7 +28,7 @@ _SIGNAL, _OUTPUT, _TARGET, _LOSS_SLOPE = range(4)  # These are the rows of `Work
 class Model(NamedTuple):
     """A problem and a batch size, as the kernels take them."""
 
-    output: Output
+    output: CompiledModel
     m: int
     truths: int  # The truth has so many columns in each view,
     width: int  # and the iterate so many.
@@ -38,10 +38,10 @@ class Model(NamedTuple):
     @classmethod
     def of(cls, problem: GaussianProblem, m: int) -> "Model":
         """Lay out the problem for batches of m samples."""
-        roots = np.zeros((len(problem.views), problem.dimension))
-        for row, view in zip(roots, problem.views, strict=True):
+        roots = np.zeros((len(problem.spectra), problem.dimension))
+        for row, view in zip(roots, problem.spectra, strict=True):
             row[: view.d] = view.roots
-        return cls(problem.compiled, m, *problem.widths, np.array([view.d for view in problem.views]), roots)
+        return cls(problem.compiled, m, *problem.widths, np.array([view.d for view in problem.spectra]), roots)
 
 
 class Workspace(NamedTuple):

@@ -56,7 +56,7 @@ class GradientSampler(Sampler[GaussianProblem, GradientMethod]):
 
     def seconds(self) -> float:
         columns = sum(self.problem.widths)
-        samples = self.method.m * len(self.problem.views)
+        samples = self.method.m * len(self.problem.spectra)
         compiled = 1e-9 * (150 + (1 + 0.4 * columns) * self._size + 3 * columns * samples)
         if self._chain is not None:
             return compiled
@@ -64,12 +64,12 @@ class GradientSampler(Sampler[GaussianProblem, GradientMethod]):
 
     def numbers(self) -> float:
         columns = sum(self.problem.widths)
-        coordinates = len(self.problem.views) * columns * self.problem.dimension
+        coordinates = len(self.problem.spectra) * columns * self.problem.dimension
         return 8.0 * max(coordinates, _BLOCK_NUMBERS) + 8.0 * columns * self.method.m
 
     def prepare(self, trials: Trials, workers: int) -> tuple[Work, int]:
         kept = np.union1d(trials.kept, [self.steps])
-        recorded = len(kept) * len(self.problem.views) * sum(self.problem.widths) ** 2
+        recorded = len(kept) * len(self.problem.spectra) * sum(self.problem.widths) ** 2
         what = f"the reduced engine at m = {self.method.m:,} and d = {self.problem.dimension:,}"
         require_memory(workers * (self.numbers() + 4.0 * recorded), what, "lower m or d, or keep fewer steps")
         block_size = max(min(_BLOCK_NUMBERS // self._size, _MOST_RECORDED_NUMBERS // recorded), 1)
@@ -98,7 +98,7 @@ class GradientSampler(Sampler[GaussianProblem, GradientMethod]):
     @property
     def _size(self) -> int:
         """The length of θ."""
-        return self.problem.widths[1] * sum(view.d for view in self.problem.views)
+        return self.problem.widths[1] * sum(view.d for view in self.problem.spectra)
 
     def _quantities(self, block: Block, theta: Array, kept: Array, stop: Array) -> Array:
         """Run a block of trials, and return their quantities over (quantity, trial, kept step)."""
