@@ -72,7 +72,9 @@ def test_nothing_is_cached_beside_the_source_when_numba_would_fall_back_to_it(pr
 
 
 def test_a_full_disk_costs_only_time(probe):
-    full = "import resource; resource.setrlimit(resource.RLIMIT_FSIZE, (2000, 2000))"
+    full = (
+        "import resource, sys; sys.dont_write_bytecode = True; resource.setrlimit(resource.RLIMIT_FSIZE, (2000, 2000))"
+    )
     assert [probe(full), probe(), probe(full)] == [(9, "compiled")] * 3
 
 

@@ -13,7 +13,7 @@ from itercast import SGD, Problem, Setting, State
 from itercast.predictions import predict
 from itercast.simulate import Sampler, sampler_for, simulate
 from itercast.studies import Study, run_study
-from itercast.tune import confirmation, tune
+from itercast.tune import forecast, tune
 from itercast.validate import Lab, claiming, compare
 
 PAGE = Path(__file__).parents[1] / "docs/extending.md"
@@ -66,10 +66,10 @@ def test_a_wrong_recursion_disagrees_by_its_declared_margin(mine, seed):
 def test_a_plan_is_confirmed_by_runs_or_marked_unchecked(mine, monkeypatch, seed):
     problem = mine["SparseRegression"](d=40)
     plan = tune(problem, 1.0, m=16, steps=60, method=SGD)
-    assert plan.pilots == 48
+    assert plan.pilots >= 48
     assert simulate(*plan, rng=seed).sq_error[:, -1].mean() == pytest.approx(plan.sq_error, rel=0.15)
     assert plan.sq_error < 0.8 * tune(problem, 1.0, m=16, steps=60, method=SGD, schedule="constant").sq_error
-    monkeypatch.setattr(confirmation, "_SECONDS", 0)
+    monkeypatch.setattr(forecast, "_CHECK_SECONDS", 0)
     assert "unchecked" in str(tune(problem, 1.0, m=16, steps=60, method=SGD))
 
 

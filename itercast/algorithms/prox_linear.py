@@ -10,7 +10,6 @@ from itercast.algorithms.proximal import proximal_move
 from itercast.model import AbstractProblem, Minibatch, SteppedMethod
 from itercast.model.fields import optional
 from itercast.model.landscape import landscape_of
-from itercast.model.method import values_in_words
 from itercast.model.pairs import defining_class
 from itercast.model.rates import MAX_LAM
 from itercast.support.checks import Array, number
@@ -36,6 +35,7 @@ class ProxLinear(SteppedMethod):
     weight_decay: float = optional(0.0)
 
     title = "prox-linear"
+    is_known_by_lam = True
     vectorised = True
 
     def __post_init__(self) -> None:
@@ -61,9 +61,6 @@ class ProxLinear(SteppedMethod):
 
     def least_lam(self, problem: AbstractProblem) -> float:
         return landscape_of(problem).least_proximal_lam(self.m)
-
-    def _in_words(self, name: str, value: object) -> str:
-        return f"λ {values_in_words(self.lam)}" if name == "lam" else super()._in_words(name, value)
 
 
 def _require_named_loss(theta: Array, batch: Minibatch) -> None:

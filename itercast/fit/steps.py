@@ -22,7 +22,7 @@ from itercast.fit.run import Run
 from itercast.fit.units import Units
 from itercast.model import Setting
 from itercast.model.method import MIN_LAM
-from itercast.predictions.rank_one.sweeps import Sweeps
+from itercast.predictions.rank_one.greedy import RankOneObjective
 from itercast.predictions.rank_one.theory import ProxLinearTheory
 from itercast.problems import Problem, State
 from itercast.progress import track
@@ -162,7 +162,7 @@ def _planned(run: Run, steps: int, given_sigma: float | None) -> Array:
     if run.m > problem.d_max:  # no bound holds λ up any more
         least = max(least / 1000, MIN_LAM)
     setting = Setting(problem, ProxLinear(run.m, 1), State(*state[:4]), steps)
-    return Sweeps(setting, ProxLinearTheory.equations, fewest_blocks=1).greedy(least)[0]
+    return RankOneObjective(setting, ProxLinearTheory.equations).greedy(least, fewest_blocks=1)
 
 
 def _problem(run: Run, sigma: float) -> Problem:

@@ -67,6 +67,10 @@ class Landscape(Generic[ProblemType]):
         """Return a start of the same size, at this cosine to the truth."""
         raise ValueError(f"the starts of {self.problem.title} have no overlap to vary")
 
+    def in_users_terms(self, quantity: str, value: float) -> str | None:
+        """Return a sentence that gives this final value of a quantity as the loss that users know, if they differ."""
+        return None
+
     def guarding_clip(self, m: int, start: Start) -> float | None:
         """Return the gradient norm at which a plan should clip, if it will meet samples unlike the problem's own."""
         return None

@@ -74,6 +74,7 @@ class Method(Named, ABC):
 
     batches: ClassVar[int] = 1  # One step draws this many batches.
     has_schedule: ClassVar[bool] = False  # This says whether the method has a learning rate.
+    is_known_by_lam: ClassVar[bool] = False  # This says whether its literature gives λ, and not the learning rate.
     vectorised: ClassVar[bool] = False
 
     def __init_subclass__(cls) -> None:
@@ -262,6 +263,8 @@ class SteppedMethod(Method):
     def _in_words(self, name: str, value: object) -> str:
         if name not in ("lam", "learning_rate"):
             return super()._in_words(name, value)
+        if self.is_known_by_lam and name == "lam":
+            return f"λ {values_in_words(self.lam)}"
         return f"learning rate {values_in_words(self.learning_rate)}"
 
 

@@ -12,7 +12,7 @@ from numpy.typing import ArrayLike
 from itercast.model.fields import Named, field_names, given_fields
 from itercast.model.losses import SQUARED, Loss, loss_from
 from itercast.model.sampling import FRESH_SAMPLES, Sampling
-from itercast.support.checks import Array
+from itercast.support.checks import Array, one_of
 
 Samples: TypeAlias = tuple[Array, ...]  # The features come first and y last, each with an axis of samples.
 Start: TypeAlias = Any  # Each problem chooses the form of its starts,
@@ -59,8 +59,8 @@ class AbstractProblem(Named, ABC):
 
     loss: a `Loss` or its name, which every method then uses. By default it is the squared loss.
     tracked: the quantities that `measure` gives besides the objective.
-    objective: the quantity that `tune` minimises, and by which a run is judged to have diverged. By default it is
-        `sq_error` if `measure` gives that, and otherwise the first quantity that is tracked or measured.
+    objective: the quantity, or its name, that `tune` minimises and that shows when a run has diverged. By default it
+        is `sq_error` if `measure` gives that, and otherwise the first quantity that is tracked or measured.
     vectorised: whether the five functions accept arrays with a first axis of trials, which is much quicker.
     """
 
@@ -70,6 +70,8 @@ class AbstractProblem(Named, ABC):
     def __init_subclass__(cls) -> None:
         super().__init_subclass__()
         KINDS[cls.name] = cls
+        if isinstance(name := vars(cls).get("objective"), str):
+            cls.objective = _quantity_named(name, cls.tracked)  # type: ignore[assignment, method-assign]
 
     @abstractmethod
     def begin(self, start: Start, rng: Rng) -> tuple[Array, Truth]:
@@ -132,6 +134,11 @@ class AbstractProblem(Named, ABC):
         """Return the rows of a finite data set that have these numbers, as (*features, y)."""
         raise NotImplementedError(f"{type(self).__name__} has a finite data set, so it must write rows")
 
+    @property
+    def notes(self) -> list[str]:
+        """Whatever a user should be told about how the problem was set up."""
+        return []
+
     # Sizes.
 
     @property
@@ -172,10 +179,19 @@ class AbstractProblem(Named, ABC):
         measured = self.at_start(start) if self.objective == SQ_ERROR else {}
         if not measured or SQ_ERROR.name in measured:
             return self
-        first = next(iter(measured))
         settled = copy.copy(self)
-        settled._set(_objective=self.tracked[0] if self.tracked else Quantity(first, first.replace("_", " ")))
+        settled._set(_objective=self.tracked[0] if self.tracked else _quantity_named(next(iter(measured)), ()))
         return settled
+
+    def recording(self, name: str | None, start: Start) -> "AbstractProblem":
+        """Return the problem such that its results hold this quantity, which `measure` must give."""
+        recorded = [each.name for each in self.quantities]
+        if name is None or name in recorded:
+            return self
+        one_of("objective", name, list(dict.fromkeys([*recorded, *self.at_start(start)])))
+        extended = copy.copy(self)
+        extended._set(tracked=(*self.tracked, _quantity_named(name, ())))
+        return extended
 
     def at_start(self, start: Start) -> Mapping[str, Any]:
         """Return the quantities before the first step, for a typical trial if they are random."""
@@ -215,3 +231,7 @@ class AbstractProblem(Named, ABC):
 
     def __str__(self) -> str:
         return ", ".join([self.title, *(f"{name} = {value}" for name, value in given_fields(self).items())])
+
+
+def _quantity_named(name: str, known: tuple[Quantity, ...]) -> Quantity:
+    return next((each for each in known if each.name == name), Quantity(name, name.replace("_", " ")))

@@ -11,7 +11,7 @@ from itercast.model.landscape import ProblemType
 from itercast.model.method import MAX_LAM
 from itercast.model.pairs import MethodType, Pairs, Registered, Server
 from itercast.model.setting import start_in_words
-from itercast.predictions.steering import Steering
+from itercast.predictions.schedule_objective import ScheduleObjective
 from itercast.support.checks import Array
 
 Curves: TypeAlias = dict[str, Array]  # over the steps from 0, by name
@@ -74,10 +74,9 @@ class Theory(Server[ProblemType, MethodType], ABC):
         """With it, `tune` needs no runs wherever the scatter is small. The resolution is in e-foldings."""
         return None
 
-    def steering(self) -> Steering:
-        """The final error of any schedule, for `tune`."""
-        name = self.problem.objective.name
-        return Steering(self.setting, lambda setting: float(type(self)(setting).curves()[name][-1]))
+    def schedule_objective(self, quantity: str) -> ScheduleObjective:
+        """Return the final value of this quantity as a function of the schedule. Override it with a quicker way."""
+        return ScheduleObjective(self.setting, lambda setting: float(type(self)(setting).curves()[quantity][-1]))
 
     def caveats(self) -> list[str]:
         """What results should say of this setting."""

@@ -1,4 +1,4 @@
-"""Step sizes and batch sizes, chosen from predicted curves."""
+"""Choose learning rate schedules, batch sizes and other settings, from a theory or from runs."""
 
 from itercast.tune.cost import measure_cost
 from itercast.tune.methods import compare_methods

@@ -1,140 +1,189 @@
-"""From the option that was chosen to a plan, with its advice and its warnings."""
+"""Turn the option that was chosen into a plan, with its advice and its warnings."""
 
+import math
 from collections.abc import Callable
 from dataclasses import replace
-from typing import Any
 
 import numpy as np
-import xarray as xr
 
-from itercast.model import Setting, SteppedMethod
+from itercast.model import Method, SteppedMethod
 from itercast.model.fields import field_names, given_fields
 from itercast.model.landscape import landscape_of
+from itercast.model.method import values_in_words
 from itercast.model.setting import start_in_words
-from itercast.predictions.theory import theory_of
+from itercast.predictions.theory import has_theory, theory_of
 from itercast.results.curves import spaced_steps
 from itercast.simulate import simulate
-from itercast.support.checks import Array
 from itercast.tune.figures import trade_off
-from itercast.tune.forecast import cause_of_scatter
-from itercast.tune.goal import Goal, Option
+from itercast.tune.forecast import Forecast
+from itercast.tune.goal import Goal
+from itercast.tune.options import Option
 from itercast.tune.plan import Plan
 
+StepSeconds = Callable[[Method], float] | None
 
-def make_plan(
-    goal: Goal, options: list[Option], chosen: int, price: Callable[[int], float] | None, trials: int, seed: int
-) -> Plan:
-    target = goal.target
-    probability = goal.probability
-    option = options[chosen]
-    setting = goal.scenarios[0].setting(option.method, option.steps)
-    problem = setting.problem
-    start = setting.start
-    theory = theory_of(setting)
-    seconds = option.steps * price(option.method.m) if price else None
-    limit = problem.least_error(option.samples)
-    notes = [f"Problem: {problem}, {start_in_words(start)}."]
-    if target and option.worst > target:
+
+def make_plan(goal: Goal, best: Option, options: list[Option], step_seconds: StepSeconds) -> Plan:
+    """Return the plan for the best option, with a table of all the options if there are several."""
+    setting = goal.scenarios[0].setting(best.method, best.steps)
+    forecast = best.forecasts[0]
+    seconds = best.steps * step_seconds(best.method) if step_seconds else None
+    limit = goal.problem.least_error(best.samples) if goal.quantity == goal.problem.objective else 0.0
+    theory = theory_of(setting) if has_theory(setting) else None
+    notes = [
+        f"Problem: {setting.problem}, {start_in_words(setting.start)}.",
+        *setting.problem.notes,
+        *_outcome_notes(goal, best),
+        _evidence_note(goal, forecast),
+        *_range_notes(goal, best, is_theorem=theory is not None and theory.is_theorem),
+        *(theory.plan_notes() if theory and not theory.is_theorem else []),
+    ]
+    asked = {"schedule": goal.schedule, "target": goal.target, "probability": goal.probability}
+    return Plan(
+        title="The plan",
+        summary=f"{_instructions(best, seconds)} {_expectation(goal, forecast.expected, limit)}",
+        notes=notes,
+        problem=setting.problem,
+        method=best.method,
+        start=setting.start,
+        steps=best.steps,
+        samples=best.samples,
+        seconds=seconds,
+        objective=goal.quantity.name,
+        expected=forecast.expected,
+        statistic=goal.statistic,
+        evidence=forecast.evidence,
+        sq_error={**forecast.others, goal.quantity.name: forecast.expected}.get("sq_error", math.nan),
+        limit=limit,
+        formula=best.formula,
+        pilots=0 if forecast.runs is None else len(forecast.runs),
+        table=_table(goal, options, step_seconds),
+        figures=trade_off(goal, best, options),
+        settings=setting.description() | asked,
+    )
+
+
+def confirmed(plan: Plan, goal: Goal, trials: int, seed: int) -> Plan:
+    """Return the plan with so many simulated runs of it, and a note on how they ended."""
+    runs = simulate(*plan, trials=trials, rng=seed, keep=spaced_steps(plan.steps, 200))
+    final = runs[plan.objective].values[:, -1]
+    measured = final.mean() if plan.statistic == "mean" else np.median(final)
+    reached = ""
+    if goal.target is not None:
+        reached = f", and {np.mean(goal.score(final) <= goal.score(goal.target)):.1%} reach the target"
+    note = (
+        f"In {trials:,} simulated runs the {plan.statistic} {goal.quantity.label} is {measured:.3g}, against "
+        f"{plan.expected:.3g} predicted{reached}. {int(runs['diverged'].sum()):,} diverged."
+    )
+    return replace(plan, runs=runs, notes=[*plan.notes, note], settings={**plan.settings, "seed": seed})
+
+
+def _instructions(option: Option, seconds: float | None) -> str:
+    """Say how to run the method: its batch size, its length, its other settings and its learning rate."""
+    method = option.method
+    time = f", about {seconds:.2g} s" if seconds else ""
+    others = {name: value for name, value in given_fields(method).items() if name not in field_names(SteppedMethod)}
+    how = "".join(f", {name.replace('_', ' ')} {_briefly(value)}" for name, value in others.items())
+    length = f"{option.steps:,} steps ({option.samples:,} samples{time})"
+    run = f"Run {method.title} for {length}, with a batch size of m = {method.m:,}{how}."
+    if not method.has_schedule:
+        return run
+    if option.formula:
+        return f"{run} Use {option.formula.removesuffix('.')}{'' if option.formula.endswith('…') else '.'}"
+    lam = method.schedule(option.steps)
+    inverse = f", which is λ {values_in_words(lam)}" if method.is_known_by_lam else ""
+    return f"{run} The learning rate goes {values_in_words(1 / lam)}{inverse}."
+
+
+def _expectation(goal: Goal, expected: float, limit: float) -> str:
+    """Say where runs are expected to end."""
+    typical = "the mean over runs" if goal.statistic == "mean" else "the median run"
+    ratio = f", which is {expected / limit:.2f} times the Cramér–Rao limit" if expected > 0.95 * limit > 0 else ""
+    plain = f"Expected {goal.quantity.label}: {expected:.3g} ({typical}){ratio}."
+    in_users_terms = landscape_of(goal.problem).in_users_terms(goal.quantity.name, expected)
+    return f"{in_users_terms} {plain}" if in_users_terms else plain
+
+
+def _outcome_notes(goal: Goal, option: Option) -> list[str]:
+    """Say how the plan stands to the target and to any ranges."""
+    notes = []
+    if goal.target is not None and goal.shortfall(option.bound) > 0:
         notes.append(
-            f"The recursion reaches the target of {target:g}, but at this size the median run stops short of it, at "
-            f"{option.worst:.3g}. No plan within the budget was found to do better."
+            f"The theory reaches the target of {goal.target:g}, but at this size the {goal.statistic} run stops short "
+            f"of it, at {option.bound:.3g}. No plan within the budget was found to do better."
         )
-    if probability:
-        notes.append(f"With probability {probability:g}, a run ends at {option.worst:.3g} or less.")
-    if option.pilots is not None and option.confirmed:
-        notes.append(
-            f"The theory has no noise term, so {len(option.pilots):,} simulated runs checked the plan. Their mean "
-            f"squared error is {option.pilots.mean():.3g}, and none diverged."
-        )
-    elif option.pilots is not None:
-        notes.append(_pilot_note(option.pilots, setting))
-    elif not option.trusted:
-        notes.append("The plan is unchecked: the theory has no noise term, and even a few runs would take too long.")
-    elif probability and probability > 0.95:
-        notes.append("The band is less accurate so far out in its tail, so confirm this probability by simulation.")
-    if option.errors[0] > 1.8 * landscape_of(problem).assess(start).saddle_error:
+    if goal.probability:
+        side = "more" if goal.quantity.maximise else "less"
+        notes.append(f"With probability {goal.probability:g}, a run ends at {option.bound:.3g} or {side}.")
+    if goal.is_at_saddle(option.expected / 1.8):
         notes.append("This is no better than guessing zero: the budget is too small for this start.")
     if len(goal.scenarios) > 1:
-        notes.append(
-            f"Over the ranges given, the predicted error lies between {min(option.errors):.3g} and "
-            f"{max(option.errors):.3g}."
-        )
-    if not option.method.in_safe_range(problem, option.steps) and theory.is_theorem:
-        notes.append("The plan leaves the proven range, so confirm it by simulation.")
-    notes += [] if theory.is_theorem else theory.plan_notes()
-    with_momentum = any(getattr(each.method, "momentum", 0) for each in options)
-    runs = simulate(*setting, trials=trials, rng=seed, keep=spaced_steps(option.steps, 200)) if trials else None
-    plan = Plan(
-        title="The plan",
-        summary=_advice(option, limit, seconds),
-        notes=notes,
-        problem=problem,
-        method=option.method,
-        start=start,
-        steps=option.steps,
-        samples=option.samples,
-        seconds=seconds,
-        sq_error=option.errors[0],
-        limit=limit,
-        formula=option.formula,
-        pilots=0 if option.pilots is None else len(option.pilots),
-        runs=runs,
-        table=[_row(each, price, target, with_momentum) for each in options if len(options) > 1],
-        figures=trade_off(options, chosen, target),
-        settings=setting.description() | {"schedule": goal.schedule, "target": target, "probability": probability},
-    )
-    if runs is None:
-        return plan
-    return replace(
-        plan,
-        notes=[*notes, _confirmation(runs, plan.sq_error, target, theory.gives_mean)],
-        settings={**plan.settings, "seed": seed},
-    )
+        values = [each.expected for each in option.forecasts]
+        notes.append(f"Over the ranges given, that lies between {min(values):.3g} and {max(values):.3g}.")
+    return notes
 
 
-def _pilot_note(final: Array, setting: Setting) -> str:
-    low, high = np.quantile(final, [0.05, 0.95], method="nearest")
-    diverged = np.count_nonzero(final > setting.divergence_level)
+def _evidence_note(goal: Goal, forecast: Forecast) -> str:
+    """Say what the expected value rests on."""
+    flaw = goal.start_assessment.flaw
+    if forecast.is_unchecked:
+        doubt = f" Runs may differ from it, since {flaw}." if flaw else ""
+        return f"The figure comes from the theory and is unchecked, since even a few runs would take too long.{doubt}"
+    if forecast.runs is None:
+        reason = "gives the mean of the runs" if goal.statistic == "mean" else "shows that runs scatter little here"
+        far_out = goal.probability and goal.probability > 0.95
+        advice = " Its band is less accurate so far out, so confirm the probability by simulation." if far_out else ""
+        return f"The figure comes from the theory, which {reason}, so no runs were needed.{advice}"
+    ordered = forecast.runs[np.argsort(goal.score(forecast.runs))]
+    good, bad = np.nan_to_num(ordered[[len(ordered) // 20, -1 - len(ordered) // 20]], nan=math.inf, posinf=math.inf)
+    count = f"{len(ordered):,} simulated runs"
+    ending = (
+        f"90% of them end between {min(good, bad):.3g} and {max(good, bad):.3g}, and {forecast.diverged:,} diverged."
+    )
+    if forecast.evidence == "theory":
+        return f"The figure comes from the theory, and {count} bear it out. {ending}"
+    if math.isnan(forecast.predicted):
+        return f"There is no theory for this setting, so the plan was found by runs, and rests on {count}. {ending}"
+    cause = f", since {flaw}" if flaw else ""
     return (
-        f"The recursion alone cannot be trusted here, and nothing about this plan is proven: "
-        f"{cause_of_scatter(setting.problem, setting.start)}. So the plan rests on {len(final):,} simulated runs. "
-        f"Their median squared error is {np.median(final):.3g}, 90% end between {low:.3g} and {high:.3g}, and "
-        f"{diverged:,} diverged."
+        f"The theory gives {forecast.predicted:.3g}, but runs differ from it{cause}. So the plan rests on {count}, and "
+        f"nothing about it is proven. {ending}"
     )
 
 
-def _advice(option: Option, limit: float, seconds: float | None) -> str:
+def _range_notes(goal: Goal, option: Option, is_theorem: bool) -> list[str]:
+    """Say if the plan leaves the proven range, or if the edge of the safe range holds it back."""
     method = option.method
-    lam = option.method.schedule(option.steps)
-    schedule = option.formula or f"the plan's schedule, in which λ goes from {lam[0]:.3g} to {lam[-1]:.4g}"
-    time = f", about {seconds:.2g} s" if seconds else ""
-    error = option.errors[0]
-    others = {name: value for name, value in given_fields(method).items() if name not in field_names(SteppedMethod)}
-    how = "".join(f", {name.replace('_', ' ')} {value}" for name, value in others.items())
-    how += f" and {schedule}" if method.has_schedule else ""
-    ratio = f", {error / limit:.2f} times the Cramér–Rao limit" if error > 0.95 * limit > 0 else ""
-    return (
-        f"Run {method.title} with m = {method.m:,} for {option.steps:,} steps ({option.samples:,} samples{time}){how}: "
-        f"the predicted squared error is {error:.3g}{ratio}."
-    )
+    if not goal.proven or not method.has_schedule:
+        is_outside = is_theorem and not method.in_safe_range(goal.problem, option.steps)
+        return ["The plan leaves the proven range, so confirm it by simulation."] if is_outside else []
+    peak = 1 / method.schedule(option.steps).min()
+    if peak < 0.97 / goal.least_lam(method):
+        return []
+    return [
+        f"The peak learning rate, {peak:.3g}, is held at the edge of the {'proven' if is_theorem else 'safe'} range. "
+        "A larger one may do better: proven=False (--unproven) lifts the bound."
+    ]
 
 
-def _row(
-    option: Option, price: Callable[[int], float] | None, target: float | None, with_momentum: bool
-) -> dict[str, Any]:
-    row = {"m": option.method.m, "steps": option.steps, "samples": option.samples, "squared error": option.worst}
-    row |= {"momentum": option.method.momentum} if with_momentum else {}  # type: ignore[attr-defined]
-    row |= {"seconds": option.steps * price(option.method.m)} if price else {}
-    return row | ({"reaches target": option.worst <= target} if target else {})
+def _table(goal: Goal, options: list[Option], step_seconds: StepSeconds) -> list[dict[str, object]]:
+    """Return a row for each option, with the settings in which they differ."""
+    if len(options) == 1:
+        return []
+    names = [name for name in field_names(options[0].method) if name not in field_names(SteppedMethod)]
+    varied = [name for name in names if len({repr(getattr(each.method, name)) for each in options}) > 1]
+    rows = []
+    for option in options:
+        row: dict[str, object] = {"m": option.method.m, "steps": option.steps, "samples": option.samples}
+        row[goal.quantity.label] = option.bound
+        row |= {name: getattr(option.method, name) for name in varied}
+        if step_seconds:
+            row["seconds"] = option.steps * step_seconds(option.method)
+        if goal.target is not None:
+            row["reaches target"] = goal.shortfall(option.bound) <= 0
+        rows.append(row)
+    return rows
 
 
-def _confirmation(runs: xr.Dataset, predicted: float, target: float | None, is_mean: bool) -> str:
-    final = runs["sq_error"].values[:, -1]
-    typical = (
-        f"mean squared error is {final.mean():.3g}" if is_mean else f"median squared error is {np.median(final):.3g}"
-    )
-    reached = f", and {np.mean(final <= target):.1%} reach the target" if target else ""
-    return (
-        f"In {len(final):,} simulated runs the {typical}, against "
-        f"{predicted:.3g} predicted{reached}. {int(runs['diverged'].sum()):,} diverged."
-    )
+def _briefly(value: object) -> str:
+    return f"{value:.4g}" if isinstance(value, float) else str(value)

@@ -8,87 +8,91 @@ import xarray as xr
 
 from itercast.model import Method, Setting
 from itercast.predictions import predict
-from itercast.predictions.theory import theory_of
+from itercast.predictions.theory import has_theory, theory_of
 from itercast.results import Panel, Series
 from itercast.results.curves import spaced_steps
 from itercast.results.panels import curve_panel
-from itercast.tune.goal import Option
+from itercast.tune.goal import Goal
+from itercast.tune.options import Option
+
+_MOST_POINTS = 400
 
 
-def plan_panels(setting: Setting, prediction: xr.Dataset, runs: xr.Dataset | None) -> list[Panel]:
-    problem, method, start, steps = setting
-    shown = spaced_steps(steps, 400)
-    samples = shown[1:] * method.m * method.batches
-    main = curve_panel("sq_error", *([] if runs is None else [runs]), prediction, title="the plan")
-    main = replace(main, log="y")
-    if problem.least_error(1):
-        bound = Series("guide", "Cramér–Rao limit", shown[1:], problem.least_error(samples), group=2)
-        main = replace(main, series=[*main.series, bound])
+def plan_panels(setting: Setting, objective: str, prediction: xr.Dataset, runs: xr.Dataset | None) -> list[Panel]:
+    """Return a plan's curve and its learning rates. A quick theory adds what constant rates would have done."""
+    problem, method, _, steps = setting
+    shown = spaced_steps(steps, _MOST_POINTS)
+    main = curve_panel(objective, *([] if runs is None else [runs]), prediction, title="the plan")
+    if objective == problem.objective.name and problem.least_error(1):
+        limit = problem.least_error(shown[1:] * method.m * method.batches)
+        main = replace(main, series=[*main.series, Series("guide", "Cramér–Rao limit", shown[1:], limit, group=2)])
     if not method.has_schedule:
         return [main]
-    if not theory_of(setting).steering().has_sweeps:  # the other figures take hundreds of curves
-        return [main, _rates(setting)]
+    if not has_theory(setting) or not theory_of(setting).schedule_objective(objective).is_quick:
+        return [main, _learning_rates(setting)]
 
     def curve(each: Method, label: str, group: int) -> Series:
-        return Series("line", label, shown, predict(problem, each, start, steps)["sq_error"].values[shown], group=group)
+        values = predict(*setting._replace(method=each))[objective].values
+        return Series("line", label, shown, values[shown], group=group)
 
     usual = method.usual(problem)
-    rule = usual.schedule(1)[0]
-    schedule = [
-        Series("line", "the plan", shown[1:], setting.schedule[shown[1:] - 1]),
-        Series("line", "rule of thumb", [1, steps], [rule] * 2, group=3),
-        Series(
-            "guide",
-            "least proven λ" if math.isinf(method.largest_rate(problem)) else "least safe λ",
-            [1, steps],
-            [method.least_lam(problem)] * 2,
-            group=-1,
-        ),
-    ]
-    levels = np.geomspace(rule, max(steps, 10 * rule), 5)
-    constants = [curve(method.scheduled(level), f"λ = {level:.3g}", i) for i, level in enumerate(levels)]
-    planned = Series("guide", "the plan", shown, prediction["sq_error"].values[shown], group=-1)
+    usual_lam = usual.schedule(1)[0]
+    lams = np.geomspace(usual_lam, max(steps, 10 * usual_lam), 5)
+    constants = [curve(method.scheduled(lam), f"learning rate {1 / lam:.2g}", i) for i, lam in enumerate(lams)]
+    planned = Series("guide", "the plan", shown, prediction[objective].values[shown], group=-1)
     return [
-        replace(main, series=[*main.series, curve(usual, f"rule of thumb, λ = {rule:.3g}", 3)]),
-        Panel("its schedule", "step", "λ", schedule, "xy"),
-        Panel("constant λ", "step", "squared error", [*constants, planned], "y"),
-        _map(setting),
+        replace(main, series=[*main.series, curve(usual, f"rule of thumb, a rate of {1 / usual_lam:.2g}", 3)], log="y"),
+        _learning_rates(setting),
+        Panel("constant learning rates", "step", main.ylabel, [*constants, planned], "y"),
+        _map_of_constants(setting),
     ]
 
 
-def _rates(setting: Setting) -> Panel:
-    step = spaced_steps(setting.steps - 1, 400)
-    series = [Series("line", "the plan", step, 1 / setting.schedule[step])]
-    if math.isfinite(largest := setting.method.largest_rate(setting.problem)):
-        series.append(Series("guide", "largest safe rate", [0, step[-1]], [largest] * 2, group=-1))
-    return Panel("its schedule", "step", "learning rate, 1/λ", series, "y")
-
-
-def trade_off(options: list[Option], chosen: int, target: float | None) -> list[Panel]:
-    """What each batch size gives."""
-    rows = [(each.steps, each.samples) if target else (each.method.m, each.worst) for each in options]
-    kept = [row for row, each in zip(rows, options, strict=True) if not target or each.worst <= target]
-    if len(kept) < 2:
+def trade_off(goal: Goal, best: Option, options: list[Option]) -> list[Panel]:
+    """Return the figure of what each batch size gives, if there are several."""
+    has_target = goal.target is not None
+    shown = [each for each in options if not has_target or goal.shortfall(each.bound) <= 0]
+    if len({each.method.m for each in shown}) < 2:
         return []
-    x, y = rows[chosen]
+
+    def point(option: Option) -> tuple[float, float]:
+        return (option.steps, option.samples) if has_target else (option.method.m, option.bound)
+
     series = [
-        Series("points", "each m", *np.transpose(kept)),
-        Series("points", f"m = {options[chosen].method.m:,}", [x], [y], group=1),
+        Series("points", "each batch size", *np.transpose([point(each) for each in shown])),
+        Series("points", f"m = {best.method.m:,}", [point(best)[0]], [point(best)[1]], group=1),
     ]
-    labels = ("steps against samples", "steps", "samples") if target else ("batch sizes", "m", "final squared error")
-    return [Panel(*labels, series, "xy")]
+    if has_target:
+        return [Panel("steps against samples", "steps", "samples", series, "xy")]
+    is_linear = goal.quantity.scale == "linear"
+    return [Panel("batch sizes", "batch size m", f"final {goal.quantity.label}", series, "x" if is_linear else "xy")]
 
 
-def _map(setting: Setting) -> Panel:
+def _learning_rates(setting: Setting) -> Panel:
+    """Return the figure of the schedule, with the largest safe rate if that is near enough to share its axis."""
+    step = spaced_steps(setting.steps - 1, _MOST_POINTS)
+    rates = 1 / setting.schedule[step]
+    series = [Series("line", "the plan", step, rates)]
+    largest = setting.method.largest_rate(setting.problem)
+    if math.isfinite(largest) and largest < 4 * rates.max():
+        series.append(Series("guide", "largest safe rate", [0, step[-1]], [largest] * 2, group=-1))
+    is_mostly_low = np.median(1 / setting.schedule[:: 1 + setting.steps // _MOST_POINTS]) < rates.max() / 10
+    return Panel("its schedule", "step", "learning rate", series, "y" if is_mostly_low else "")
+
+
+def _map_of_constants(setting: Setting) -> Panel:
+    """Return the map of the final error at equal samples, over constant learning rates and batch sizes."""
     problem, method, start, steps = setting
+    quantity = problem.objective
     samples = steps * method.m
     largest = min(max(method.m, problem.dimension), 16 * method.m, samples)
     sizes = np.unique(np.geomspace(max(method.m / 8, 1), largest, 9).round().astype(int))
     least = method.resized(largest).least_lam(problem)
-    lams = np.geomspace(least, max(samples, 10 * problem.dimension) / sizes[0], 25)
+    lams = np.geomspace(max(samples, 10 * problem.dimension) / sizes[0], least, 25)
     settings = (Setting(problem, method.scheduled(1).resized(m), start, samples // m) for m in sizes.tolist())
-    steerings = (theory_of(each).steering() for each in settings)
-    errors = np.array([[each.final_error(np.array([lam])) for lam in lams] for each in steerings])
-    shown = np.where(errors < 100 * max(problem.at_start(start)["sq_error"], 1), errors, np.inf)
+    objectives = (theory_of(each).schedule_objective(quantity.name) for each in settings)
+    errors = np.array([[each.final_value(np.full(len(each.times), lam)) for lam in lams] for each in objectives])
+    shown = np.where(errors < 100 * max(problem.at_start(start)[quantity.name], 1), errors, np.inf)
     title = "final error at equal samples" + (" (blank: ∞)" if np.isinf(shown).any() else "")
-    return Panel(title, "constant λ", "m", [Series("map", "final squared error", lams, sizes, values=shown)], "xy")
+    series = Series("map", f"final {quantity.label}", 1 / lams, sizes, values=shown)
+    return Panel(title, "constant learning rate", "batch size m", [series], "xy")

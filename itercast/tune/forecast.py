@@ -1,103 +1,178 @@
-"""What real runs of a schedule will do: by the recursion where its scatter is small, and otherwise by pilot runs."""
+"""Where runs of a chosen schedule will end: by its theory where that is known to hold, and otherwise by fresh runs."""
 
 import math
+from collections.abc import Mapping
 from statistics import NormalDist
-from typing import Any, NamedTuple
+from typing import Literal, NamedTuple
 
 import numpy as np
 
-from itercast.model import AbstractProblem, Setting
-from itercast.model.landscape import landscape_of
-from itercast.predictions.theory import Scatter, theory_of
-from itercast.results.curves import spaced_steps
-from itercast.simulate import UnconvergedError, simulate
+from itercast.model import Setting
+from itercast.predictions.theory import AnyTheory, Curves, Scatter, theory_of
+from itercast.simulate.runs import seconds_per_trial
 from itercast.support.checks import Array
+from itercast.tune.forecasters import final_values_or_nan
+from itercast.tune.goal import Goal
 
-ROUNDING = 1e-26  # squared errors below this are all alike
-CLOSE = 0.15  # the recursion's own figure stands while ln(the runs' median / it) is no larger
-_POINTS = 400
-_FIRM = 3.0  # a median is firm if the 40% and 60% points lie within this factor of each other
+Evidence = Literal["theory", "runs", "logs"]
+
+_CHECK_SECONDS = 10.0  # This is the time allowed for the runs, by formula, on one core.
+_FEWEST_RUNS = 8
+_FIRST_RUNS = 48  # These show a divergence that strikes one run in twenty, nine times in ten.
+_MOST_RUNS = 3072
+_PRECISION = 0.05  # More runs are made until the standard error of their score is no larger.
+_ALLOWANCE = 1.5  # A probability is raised by this many standard errors, so that chance seldom flatters a plan.
+_CLOSE = 0.15  # A theory's own curve stands while the predicted median differs from it by no more than this share.
 
 
-class _Limits(NamedTuple):
-    """On the fields of `Scatter`. They are fitted, and `python -m tools.calibrate_plans` checks them."""
+class _ScatterLimits(NamedTuple):
+    """A theory is relied on while the fields of its `Scatter` stay below these."""
 
     offset: float
     width: float
     wander: float
 
 
-_FOR_A_MEDIAN = _Limits(offset=1.0, width=1.0, wander=0.2)
-_FOR_A_PROBABILITY = _Limits(offset=0.3, width=0.3, wander=0.15)
+# These limits are fitted, and `python -m tools.calibrate_plans` measures them on other requests.
+_FOR_A_MEDIAN = _ScatterLimits(offset=1.0, width=1.0, wander=0.2)
+_FOR_A_PROBABILITY = _ScatterLimits(offset=0.3, width=0.3, wander=0.15)
 
 
 class Forecast(NamedTuple):
-    """Squared errors over `step`. They are infinite where nothing can be said."""
+    """Where runs of one setting will end, in the goal's quantity."""
 
-    step: Array
-    median: Array
-    bound: Array  # what the share of runs that was asked for stays under, or the median if none was
-    typical: Array  # the geometric mean, which one diverged run makes infinite
-    firm: Array  # whether another set of runs would have about the same median
-    runs: Array | None = None  # (trial, step), if they are the source
+    expected: float  # This is the goal's statistic of the runs: their mean or their median.
+    bound: float  # Runs reach this with the goal's probability. Without one it is `expected`.
+    evidence: Evidence  # This is where `expected` comes from.
+    predicted: float = math.nan  # This is the end of the theory's curve, if there is one.
+    is_unchecked: bool = False  # It is true if the theory needed a check by runs, and those would take too long.
+    runs: Array | None = None  # These are the final values of any fresh runs. NaN marks one that diverged.
+    standard_error: float = 0.0  # This is for the score of `expected`.
+    others: Mapping[str, float] = {}  # This holds the same statistic of each quantity, where it is known.
 
     @property
-    def complete(self) -> bool:
-        return bool(np.isfinite(self.median[-1]))
+    def diverged(self) -> int:
+        """The number of fresh runs that diverged."""
+        return 0 if self.runs is None else int(np.isnan(self.runs).sum())
 
 
-def predicted(setting: Setting, probability: float | None) -> Forecast:
-    """From the theory and its scatter, up to the step at which they can no longer be trusted."""
+def forecast(goal: Goal, setting: Setting, seed: int) -> Forecast:
+    """Return where runs of a setting will end. Fresh runs check a theory unless its scatter is known to be small."""
+    affordable = int(_CHECK_SECONDS / seconds_per_trial(setting))
+    if goal.theory(setting.method.scheduled(1.0)) is None:
+        return _from_runs(goal, setting, max(affordable, _FEWEST_RUNS), seed)
     theory = theory_of(setting)
-    step = spaced_steps(setting.steps, _POINTS)
-    firm = np.ones(len(step), dtype=bool)
-    if not theory.gives_mean and not theory.has_scatter:
-        unknown = np.full(len(step), np.inf)
-        return Forecast(step, unknown, unknown, unknown, firm)
     curves = theory.curves()
-    errors = curves["sq_error"]
-    scatter = theory.scatter(curves, resolution=0.02 if probability else 0.1)
-    if scatter is None:
-        bound = theory.band(curves, 2 * probability - 1)["sq_error_high"] if probability else errors
-        return Forecast(step, errors[step], bound[step], errors[step], firm)
-    trusted = step <= _last_trusted(scatter, errors, _FOR_A_PROBABILITY if probability else _FOR_A_MEDIAN)
-    recursion = np.where(trusted, errors[step], np.inf)
-    offset, width = (np.interp(step, scatter.step, values) for values in (scatter.offset, scatter.width))
-    ignored = ~trusted | (recursion < ROUNDING) | ~np.isfinite(offset) | ~np.isfinite(width)
-    offset[ignored] = width[ignored] = 0
-    median = recursion * np.exp(np.where(np.abs(offset) > CLOSE, offset, 0))
-    bound = recursion * np.exp(offset + NormalDist().inv_cdf(probability) * width) if probability else median
-    return Forecast(step, median, bound, median, firm)
+    ends = {name: float(curve[-1]) for name, curve in curves.items()}
+    predicted = ends[goal.quantity.name]
+    if not goal.is_at_saddle(predicted) and (reliable := _from_theory(goal, theory, curves)):
+        return reliable._replace(predicted=predicted, others=ends)
+    if affordable < _FEWEST_RUNS:
+        return Forecast(
+            predicted, _band_edge(goal, theory, curves), "theory", predicted, is_unchecked=True, others=ends
+        )
+    measured = _from_runs(goal, setting, affordable, seed)._replace(predicted=predicted)
+    gap = abs(float(goal.score(measured.expected)) - float(goal.score(predicted)))
+    if not gap <= 2 * measured.standard_error <= 2 * _PRECISION:
+        return measured
+    # The runs cannot tell their statistic from the theory's figure, which has no sampling error.
+    return measured._replace(
+        expected=predicted, bound=measured.bound if goal.probability else predicted, evidence="theory"
+    )
 
 
-def simulated(setting: Setting, probability: float | None, trials: int, seed: int) -> Forecast:
-    """From runs. The bound leaves room for their sampling error."""
-    step = spaced_steps(setting.steps, _POINTS)
-    try:
-        runs = simulate(*setting, trials=trials, rng=seed, keep=step)["sq_error"].values
-    except UnconvergedError:
-        runs = np.full((trials, len(step)), np.inf)
-    ordered = np.sort(runs, axis=0)
-
-    def quantile(share: float) -> Array:
-        return ordered[min(int(share * trials), trials - 1)]  # type: ignore[no-any-return]
-
-    share = probability + 1.5 * math.sqrt(probability * (1 - probability) / trials) if probability else 0.5
-    typical = np.exp(np.log(np.maximum(runs, ROUNDING)).mean(axis=0))
-    firm = quantile(0.6) / _FIRM < np.maximum(quantile(0.4), ROUNDING)
-    return Forecast(step, quantile(0.5), quantile(share), typical, firm, runs)
-
-
-def cause_of_scatter(problem: AbstractProblem, start: Any) -> str:
-    """Why runs stray from the theory, in the user's terms."""
-    return landscape_of(problem).assess(start).flaw or f"runs of {problem} scatter widely over a descent like this"
+def _from_theory(goal: Goal, theory: AnyTheory, curves: Curves) -> Forecast | None:
+    """Return the theory's forecast, if it is known to hold for real runs."""
+    if goal.quantity != goal.problem.objective:
+        return None
+    curve = curves[goal.quantity.name]
+    end = float(curve[-1])
+    if theory.gives_mean and goal.statistic == "mean" and not goal.probability:
+        return Forecast(end, end, "theory")
+    scatter = theory.scatter(curves, resolution=0.02 if goal.probability else 0.1)
+    limits = _FOR_A_PROBABILITY if goal.probability else _FOR_A_MEDIAN
+    if scatter is None or not _stays_small(scatter, np.maximum(curve, goal.resolution), limits, goal.resolution):
+        return None
+    offset, width = np.nan_to_num([scatter.offset[-1], scatter.width[-1]]) * (end > goal.resolution)
+    median = end * math.exp(offset) if abs(offset) > _CLOSE else end
+    if not goal.probability:
+        return Forecast(median, median, "theory")
+    return Forecast(median, end * math.exp(offset + NormalDist().inv_cdf(goal.probability) * width), "theory")
 
 
-def _last_trusted(scatter: Scatter, errors: Array, most: _Limits) -> int:
-    small = (np.abs(scatter.offset) <= most.offset) & (scatter.width <= most.width) & (scatter.wander <= most.wander)
-    trusted = small | (errors[scatter.step] < ROUNDING)
-    if not trusted.all():
-        return int(scatter.step[np.argmin(trusted)]) - 1
-    rest = np.maximum(errors[scatter.step[-1] :], ROUNDING)
-    settled = rest.max() < 1.01 * rest.min()
-    return len(errors) - 1 if settled else int(scatter.step[-1])
+def _stays_small(scatter: Scatter, curve: Array, limits: _ScatterLimits, floor: float) -> bool:
+    """Return whether the scatter is within its limits all along the curve, wherever that is above its floor."""
+    is_small = np.abs(scatter.offset) <= limits.offset
+    is_small &= (scatter.width <= limits.width) & (scatter.wander <= limits.wander)
+    beyond_scatter = curve[scatter.step[-1] :]  # The scatter may stop short, which is harmless on a level curve.
+    return bool(
+        (is_small | (curve[scatter.step] <= floor)).all() and beyond_scatter.max() < 1.01 * beyond_scatter.min()
+    )
+
+
+def _band_edge(goal: Goal, theory: AnyTheory, curves: Curves) -> float:
+    """Return the value that the theory's band gives for the goal's probability, or else the end of its curve."""
+    name = goal.quantity.name
+    if not goal.probability or goal.probability == 0.5:
+        return float(curves[name][-1])
+    if theory.band_source is None:
+        raise ValueError("a probability needs a band or fresh runs, and both would take too long: leave it out")
+    return float(
+        theory.band(curves, 2 * goal.probability - 1)[f"{name}_{'low' if goal.quantity.maximise else 'high'}"][-1]
+    )
+
+
+def _from_runs(goal: Goal, setting: Setting, affordable: int, seed: int) -> Forecast:
+    """Make more and more runs, until their statistic is precise and it is clear whether they meet the target."""
+    most = min(affordable, max(_MOST_RUNS, round(4 / (1 - (goal.probability or 0.5)))))
+    trials = min(_FIRST_RUNS, most)
+    while True:
+        measured = _summarised(goal, setting, final_values_or_nan(setting, [setting.method], trials, seed)[0])
+        if trials == most or not _needs_more_runs(goal, measured):
+            return measured
+        trials = min(4 * trials, most)
+
+
+def _summarised(goal: Goal, setting: Setting, final: Array) -> Forecast:
+    """Return the forecast from these runs' final values, which are over (quantity, trial)."""
+    quantities = setting.problem.quantities
+    runs = final[quantities.index(goal.quantity)]
+    count = len(runs)
+    worst = -math.inf if goal.quantity.maximise else math.inf
+    best_first = np.where(np.isnan(runs), worst, runs)[np.argsort(goal.score(runs))]
+
+    def quantile(share: float) -> float:
+        return float(best_first[min(int(share * count), count - 1)])
+
+    with np.errstate(invalid="ignore", over="ignore"):
+        if goal.statistic == "mean":
+            expected, error = float(best_first.mean()), best_first.std() / math.sqrt(count)
+            low, high = expected, expected + 2 * error
+        else:
+            expected = quantile(0.5)
+            low, high = quantile(0.5 - 0.5 / math.sqrt(count)), quantile(0.5 + 0.5 / math.sqrt(count))
+        standard_error = float(np.fmin(abs(goal.score(high) - goal.score(low)) / 2, np.inf))
+        statistics = (np.mean if goal.statistic == "mean" else np.median)(
+            np.where(np.isnan(final), np.inf, final), axis=1
+        )
+    share = goal.probability
+    bound = quantile(share + _ALLOWANCE * math.sqrt(share * (1 - share) / count)) if share else expected
+    others = {each.name: float(value) for each, value in zip(quantities, statistics, strict=True)}
+    return Forecast(expected, bound, "runs", runs=runs, standard_error=standard_error, others=others)
+
+
+def _needs_more_runs(goal: Goal, measured: Forecast) -> bool:
+    """Return whether more runs could change what the plan says."""
+    assert measured.runs is not None
+    if not math.isfinite(measured.expected):
+        return False
+    if goal.target is None:
+        return measured.standard_error > _PRECISION
+    count = len(measured.runs)
+    wanted = goal.probability or 0.5
+    excess = np.mean(goal.score(measured.runs) <= goal.score(goal.target)) - wanted
+    doubt = 2 * math.sqrt(wanted * (1 - wanted) / count)
+    if excess < -doubt - 1 / count:  # They clearly miss the target.
+        return False
+    is_in_doubt = goal.probability is not None and excess < doubt and doubt > 0.2 * (1 - wanted)
+    return is_in_doubt or measured.standard_error > _PRECISION

@@ -1,12 +1,13 @@
-"""The answer to `tune`."""
+"""The plan that `tune` returns, and the file that stores it."""
 
 import json
-from collections.abc import Sequence
+import math
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from os import PathLike
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 import pandas as pd
@@ -17,16 +18,15 @@ from itercast.data.migrations import migrated
 from itercast.data.places import format_of
 from itercast.data.writing import replacing, write_csv
 from itercast.model import AbstractProblem, Method, checked_setting
-from itercast.predictions import predict
-from itercast.predictions.theory import theory_of
+from itercast.model.problem import Start
 from itercast.problems import DataProblem, problem_named
 from itercast.results import Panel, Result
 from itercast.support.checks import Array
 from itercast.support.seeds import Rng
+from itercast.tune.curves import expected_curves
 from itercast.tune.figures import plan_panels
+from itercast.tune.forecast import Evidence
 from itercast.tune.running import PlannedSetting
-
-_MOST_BAND_STEPS = 200_000
 
 
 def _with_whole_setting(plan: dict[str, Any]) -> dict[str, Any]:
@@ -53,30 +53,49 @@ FORMAT = len(MIGRATIONS) + 1
 
 @dataclass(frozen=True, kw_only=True, repr=False, eq=False)
 class Plan(Result):
-    """Settings to run with. It unpacks into the first four arguments of the other functions: `simulate(*plan)`."""
+    """Settings to run with. A plan unpacks into the first four arguments of other functions, as in `simulate(*plan)`.
+
+    problem, method, start, steps: the setting. The method holds the batch size, the schedule and any other choices.
+    samples: how many a run uses.
+    seconds: how long a run takes, if a cost was given or measured.
+    objective: the name of the quantity that was tuned.
+    expected: its value at the end of a run.
+    statistic: whether that is the "mean" over runs, as on a finite data set, or the "median" run's.
+    evidence: where that value comes from, which is "theory", "runs" or "logs".
+    sq_error: the same statistic of the squared error, or NaN if the problem has none.
+    limit: the Cramér–Rao limit for so many samples, or 0 if none is known.
+    formula: a constant or simple schedule as text.
+    pilots: the number of fresh simulated runs that the plan rests on or was checked by.
+    runs: those that `confirm` asked for.
+    """
 
     problem: AbstractProblem
     method: Method
-    start: Any
+    start: Start
     steps: int
     samples: int
-    seconds: float | None  # if a cost was given or measured
-    sq_error: float  # where the median run is predicted to end, or on real rows the mean
-    limit: float  # Cramér–Rao's, for these samples, or 0
-    formula: str  # for a constant or simple schedule
-    pilots: int  # the simulated runs that the plan rests on or was checked by
-    runs: xr.Dataset | None  # the confirmation
+    seconds: float | None = None
+    objective: str
+    expected: float
+    statistic: Literal["mean", "median"]
+    evidence: Evidence
+    sq_error: float = math.nan
+    limit: float = 0.0
+    formula: str = ""
+    pilots: int = 0
+    runs: xr.Dataset | None = None
 
     @property
     def setting(self) -> PlannedSetting:
+        """The problem, the method, the start and the steps."""
         return PlannedSetting(self.problem, self.method, self.start, self.steps).promising(self.sq_error)
 
-    def __iter__(self) -> Any:
+    def __iter__(self) -> Iterator[Any]:
         return iter(self.setting)
 
     @property
     def learning_rates(self) -> Array:
-        """1/λ for each step. For least squares they are for the loss ½·MSE."""
+        """The learning rate of each step. For least squares they are for the loss ½·MSE."""
         return self.setting.learning_rates
 
     @property
@@ -86,13 +105,12 @@ class Plan(Result):
 
     @cached_property
     def prediction(self) -> xr.Dataset:
-        """The predicted curves, with a 90% band if the theory has one and the steps are 200,000 or fewer."""
-        has_band = theory_of(self.setting).band_source and self.steps <= _MOST_BAND_STEPS
-        return predict(*self, band=0.9 if has_band else None)
+        """The expected curves with a 90% band, from the theory if there is one and otherwise from runs."""
+        return expected_curves(self.setting, self.objective, self.statistic)
 
     @cached_property
     def panels(self) -> Sequence[Panel]:
-        return [*plan_panels(self.setting, self.prediction, self.runs), *self.figures]
+        return [*plan_panels(self.setting, self.objective, self.prediction, self.runs), *self.figures]
 
     def run(self, X: Any, y: Any, Z: Any = None, *, rng: Rng = None, shuffle: bool = False) -> Any:
         """Carry out a plan for a `DataProblem`, on its own rows or on others with the same columns.
@@ -108,32 +126,38 @@ class Plan(Result):
 
     def headline(self) -> dict[str, Any]:
         facts: dict[str, Any] = {"method": self.method.title, "m": self.method.m, "steps": self.steps}
-        facts |= {"samples": self.samples, "squared error": self.sq_error}
+        facts |= {"samples": self.samples, self._label: self.expected}
         if self.method.has_schedule:
             facts |= {"first rate": self.learning_rates[0], "last rate": self.learning_rates[-1]}
         return facts | ({"largest safe rate": self.largest_safe_rate} if self.largest_safe_rate < np.inf else {})
 
+    @property
+    def _label(self) -> str:
+        return next(each.label for each in self.problem.quantities if each.name == self.objective)
+
     def details(self) -> dict[str, Any]:
-        names = "steps", "samples", "seconds", "sq_error", "limit", "formula", "pilots", "largest_safe_rate"
+        names = ["steps", "samples", "seconds", "objective", "expected", "statistic", "evidence", "sq_error", "limit"]
+        names += ["formula", "pilots", "largest_safe_rate"]
         whole = self.setting.description(whole=True)
         stored = {"format": FORMAT, "settings": {**self.settings, **whole}}
         return stored | {"m": self.method.m, "lam": whole["method"].get("lam")} | {x: getattr(self, x) for x in names}
 
     def to_json(self, path: str | PathLike[str]) -> None:
-        """`read_plan` and the command line's --plan read this file."""
+        """Save the plan as JSON, which `read_plan` and the command line's --plan read."""
         format_of(Path(path), [".json"])
         with replacing(Path(path)) as draft:
             draft.write_text(json.dumps(self.to_dict()), encoding="utf-8")
 
     def to_csv(self, path: str | PathLike[str]) -> None:
-        """A row for each step: its number from 0, m, λ, and the predicted squared error after it. Rows add the rate."""
+        """Save a row for each step: its number from 0, m, λ, the expected objective after it and the learning rate."""
+        curve = expected_curves(self.setting, self.objective, self.statistic, has_band=False)[self.objective]
         columns = {
             "step": np.arange(self.steps),
             "m": self.method.m,
             "lam": self.setting.schedule,
-            "sq_error_after": predict(*self)["sq_error"].values[1:],
+            f"{self.objective}_after": np.interp(np.arange(1, self.steps + 1), curve["step"], curve),
         }
-        if isinstance(self.problem, DataProblem):
+        if self.method.has_schedule:
             columns["learning_rate"] = self.learning_rates
         write_csv(pd.DataFrame(columns), Path(path))
 
@@ -162,9 +186,8 @@ def read_plan(path: str | PathLike[str], problem: AbstractProblem | None = None)
         fields = dict(settings["method"])
         method = method_named(fields.pop("name")).of(**fields)
         start = problem.start_from(settings["start"])
-        return PlannedSetting(*checked_setting(problem, method, start, settings["steps"])).promising(
-            float(plan["sq_error"])
-        )
+        setting = PlannedSetting(*checked_setting(problem, method, start, settings["steps"]))
+        return setting.promising(math.inf if plan["sq_error"] is None else float(plan["sq_error"]))
     except (KeyError, TypeError, AttributeError) as error:
         raise ValueError(f"{path} is not a plan as itercast saves it ({error})") from None
     except ValueError as error:

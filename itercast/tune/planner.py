@@ -1,52 +1,48 @@
-"""From what the user wants to a plan."""
+"""The entry point of the tuner, which checks what the user asked for and returns a plan."""
 
 import math
-from collections.abc import Callable, Sequence
-from dataclasses import replace
-from functools import cache
+from collections.abc import Callable, Mapping, Sequence
 from itertools import product
-from typing import Any, TypeAlias
+from typing import TypeAlias
 
 import numpy as np
 
-from itercast.algorithms import ProxLinear, method_named
+from itercast.algorithms import ProxLinear
 from itercast.model import AbstractProblem, Method
 from itercast.model.fields import field_names
 from itercast.model.landscape import landscape_of
-from itercast.progress import track
+from itercast.model.problem import Start
 from itercast.support.checks import choose, number, one_of, whole
 from itercast.support.seeds import Rng, as_seed
-from itercast.tune.advice import make_plan
-from itercast.tune.confirmation import confirmed, on_target
-from itercast.tune.cost import measure_cost
-from itercast.tune.goal import MOST_STEPS, Goal, Option
-from itercast.tune.pilots import PilotSearch
+from itercast.tune.advice import confirmed, make_plan
+from itercast.tune.alternatives import BatchSizes, Spending, best_of, methods_from, tune_each
+from itercast.tune.budget import Budget
+from itercast.tune.goal import Goal, Scenario
 from itercast.tune.plan import Plan
-from itercast.tune.refusals import no_plan, out_of_reach
-from itercast.tune.schedules import SCHEDULES, Scenario
+from itercast.tune.refusals import require_acceptable
+from itercast.tune.schedules import SCHEDULES
 
-Cost: TypeAlias = Callable[[int], float]
 Range: TypeAlias = tuple[float, float]
-_MOST_SIZES = 16  # taken from a range of m
-_MOMENTA = 0.0, 0.5, 0.8, 0.9, 0.95, 0.98
-_UNPROVEN = 1e-3  # of the least λ of the proven range, when the user lets a plan leave it
-_TIE = 1.02  # among batch sizes this close to the best, the one with the fewest steps wins
+_MOMENTA = 0.0, 0.5, 0.8, 0.9, 0.95, 0.98  # Each remembers gradients about twice as long as the one before.
 
 
 def tune(
     problem: AbstractProblem,
-    start: Any = None,
+    start: Start = None,
     *,
-    m: int | Sequence[int] | None = None,
+    m: BatchSizes = None,
     samples: int | None = None,
     steps: int | None = None,
+    epochs: int | None = None,
     seconds: float | None = None,
     target: float | None = None,
     probability: float | None = None,
     minimise: str | None = None,
-    cost: Cost | None = None,
+    cost: Callable[[int], float] | None = None,
+    objective: str | None = None,
     schedule: str = "free",
     method: type[Method] | Method | str = ProxLinear,
+    search: Mapping[str, Sequence[object]] | None = None,
     momentum: float | Sequence[float] | bool | str | None = None,
     weight_decay: float | None = None,
     sigma_range: Range | None = None,
@@ -55,197 +51,128 @@ def tune(
     confirm: int = 0,
     rng: Rng = None,
 ) -> Plan:
-    """Choose λ, and m, from predicted curves. Where those cannot be trusted alone, simulated runs help.
+    """Choose a learning rate schedule, a batch size and any other settings of a method, for a budget or a target.
+
+    Schedules are compared by the method's theory if it has one that is quicker than runs, and otherwise by runs. Fresh
+    runs then check the winner, unless the theory is known to hold or runs would take too long. The plan says which.
 
     problem, start: as for `predict`.
-    m: a batch size, or a list or a range to choose from. By default, the safe range.
-    samples, steps, seconds: a budget. The plan has the least squared error within it.
-    target: a squared error. The plan is the cheapest that gets there, and any budget is a limit.
+    m: a batch size, or a list or a range to choose from. By default it is chosen from the safe range.
+    samples, steps, seconds: a budget. The plan has the best objective within it.
+    epochs: a budget of passes through a finite data set, which are shuffled.
+    target: a value of the objective. The plan is the cheapest that gets there, and any budget is a limit.
     probability: reach the target with this probability, and not just in the typical run.
     minimise: "samples", "steps" or "seconds", for a target. By default seconds if there is a `cost`, or else samples.
     cost: seconds for one step, as a function of m. Where it is needed and not given, it is measured on this machine.
-    schedule: "free", "simple" (constant, then growing), "constant" or "greedy".
-    method: a class or its name, or a method whose settings other than m and λ are kept.
-    momentum: for SGD, a number, a list to choose from, or "auto".
-    weight_decay: for SGD or prox-linear.
+    objective: the name of the quantity to improve. By default it is the problem's own, such as `sq_error`.
+    schedule: "free", "simple" (constant, then falling as 1/t), "constant" or "greedy".
+    method: a class or its name, or a method whose settings other than m and the learning rate are kept.
+    search: lists of values to choose from for other settings of the method, such as `{"clip": [0.5, 1, 2]}`.
+    momentum: a number, a list to choose from, or "auto".
+    weight_decay: a number, for a method that takes one.
     sigma_range, overlap_range: (low, high). The plan must hold up wherever σ and the start's overlap lie in them.
-    proven: keep m and λ in the proven range, or in the safe range where nothing is proven.
-    confirm: simulate this many trials of the plan, or 1,000 for True.
-    rng: seeds those trials.
+    proven: keep m and the learning rate in the proven range, or in the safe range where nothing is proven.
+    confirm: also simulate this many trials of the plan, or 1,000 for True, and keep them as `plan.runs`.
+    rng: seeds those trials. The plan itself is the same on every call.
 
     Returns a `Plan`.
 
     >>> from itercast import Problem, State
     >>> plan = tune(Problem(200, 0.1), State.from_overlap(0.9), m=32, samples=32_000)
-    >>> plan.steps, round(plan.sq_error, 5)
-    (1000, 0.00015)
+    >>> plan.steps, round(plan.expected, 5), plan.evidence
+    (1000, 0.00015, 'theory')
     """
     if not isinstance(problem, AbstractProblem):
-        raise ValueError(f"tune takes a Problem, a State and a method's class, got {problem!r} for the first")
-    start = problem.checked_start(start)
-    problem = problem.for_start(start)
-    methods = _methods(method, momentum, weight_decay)
-    method = methods[0]
-    one_of("schedule", schedule, SCHEDULES)
-    if samples is None and steps is None and seconds is None and target is None:
-        raise ValueError("give a budget (samples, steps or seconds), a target squared error, or both")
+        raise ValueError(f"tune takes a problem first, such as Problem(200) or a DataProblem, got {problem!r}")
+    if epochs is not None:
+        problem = _in_shuffled_epochs(problem)
+    scenarios = _scenarios(problem, problem.checked_start(start), objective, sigma_range, overlap_range)
+    problem, start = scenarios[0]
+    methods = methods_from(method, _settings_to_search(search, momentum, weight_decay))
+    budget = Budget(problem, start, samples, steps, epochs, seconds, cost)
+    if not budget.is_given and target is None:
+        raise ValueError("give a budget (samples, steps, epochs or seconds), a target, or both")
     if target is None and (probability is not None or minimise is not None):
         raise ValueError("probability and minimise need a target")
-    samples = None if samples is None else whole("samples", samples, 1, 10**18)
-    steps = None if steps is None else whole("steps", steps, 1, MOST_STEPS)
-    seconds = None if seconds is None else number("seconds", seconds, 1e-12, 1e12)
-    target = None if target is None else number("target", target, 1e-24, 1e12)
-    probability = None if probability is None else number("probability", probability, 0.5, 0.9999)
-    trials = 1000 if confirm is True else whole("confirm", confirm or 0, 0)
-    seed = as_seed(rng) if confirm else 0
-    scenarios = _scenarios(problem, start, sigma_range, overlap_range)
-    goal = Goal(scenarios, method, schedule, 1.0 if proven else _UNPROVEN, target, probability)
-
+    quantity = next(each for each in problem.quantities if each.name == (objective or problem.objective.name))
+    least_target = 1e-24 if quantity.scale != "linear" else -1e100
+    goal = Goal(
+        scenarios=scenarios,
+        quantity=quantity,
+        schedule=one_of("schedule", schedule, SCHEDULES),
+        proven=proven,
+        target=None if target is None else number("target", target, least_target, 1e100),
+        probability=None if probability is None else number("probability", probability, 0.5, 0.9999),
+    )
     minimise = minimise or ("seconds" if cost else "samples")
-    timed = cost is not None or seconds is not None or minimise == "seconds"
+    spending = _spending(minimise, budget)
+    trials = 1000 if confirm is True else whole("confirm", confirm or 0, 0)
+    seed = as_seed(rng) if trials else 0
 
-    @cache
-    def price(size: int) -> float:
-        return (
-            number(f"cost({size})", cost(size), 1e-15, 1e9)
-            if cost
-            else measure_cost(problem, goal.method.resized(size), start)
-        )
+    options = tune_each(goal, budget, methods, m, spending)
+    best = best_of(goal, options, spending)
+    require_acceptable(goal, best)
+    is_timed = cost is not None or seconds is not None or minimise == "seconds"
+    plan = make_plan(goal, best, options, budget.step_seconds if is_timed else None)
+    return confirmed(plan, goal, trials, seed) if trials else plan
 
-    measures: dict[str, Callable[[Option], float]] = {
+
+def _in_shuffled_epochs(problem: AbstractProblem) -> AbstractProblem:
+    if problem.sampling.rows is None:
+        raise ValueError(f"epochs need a finite data set, and {problem} draws fresh samples: give steps or samples")
+    return problem if problem.sampling.shuffle else problem.with_settings(shuffle=True)
+
+
+def _settings_to_search(
+    search: Mapping[str, Sequence[object]] | None,
+    momentum: float | Sequence[float] | bool | str | None,
+    weight_decay: float | None,
+) -> dict[str, Sequence[object]]:
+    """Join the arguments `momentum` and `weight_decay` to the other settings that are to be searched."""
+    if not isinstance(search, Mapping | None):
+        raise ValueError(f'search must be a dictionary of lists, such as {{"clip": [1, 2]}}, got {search!r}')
+    named: dict[str, Sequence[object]] = {}
+    if momentum is not None and momentum is not False:
+        named["momentum"] = _MOMENTA if momentum is True or str(momentum) == "auto" else np.ravel(momentum).tolist()
+    if weight_decay is not None:
+        named["weight_decay"] = [weight_decay]
+    if twice := named.keys() & set(search or ()):
+        raise ValueError(f"{min(twice)} is given both by itself and in search")
+    return {**(search or {}), **named}
+
+
+def _spending(minimise: str, budget: Budget) -> Spending:
+    """Return the function that gives how much an option spends of what is to be minimised."""
+    ways: dict[str, Spending] = {
         "samples": lambda option: option.samples,
         "steps": lambda option: option.steps,
-        "seconds": lambda option: option.steps * price(option.method.m),
+        "seconds": lambda option: option.steps * budget.step_seconds(option.method),
     }
-    measure = choose("thing to minimise", minimise, measures) if target else lambda option: option.worst
-
-    def affordable(size: int) -> float:
-        return min(
-            steps or math.inf,
-            samples // (size * goal.method.batches) if samples else math.inf,
-            seconds // price(size) if seconds else math.inf,
-        )
-
-    def solve(goal: Goal, size: int) -> Option:
-        most = int(min(affordable(size), MOST_STEPS))
-        return goal.reaching(size, target, most) if target else goal.within(size, most)
-
-    def with_evidence(goal: Goal, option: Option) -> Option:
-        """Real runs may do worse than a theory says, or get away from a saddle where it stays."""
-        if option.trusted and not goal.is_stuck(option):
-            return option
-        if not goal.theory.has_scatter and not probability and not goal.is_stuck(option):
-            for caution in (1, 2, 4) if goal.method.has_schedule else (1,):
-                careful = replace(goal, caution=max(goal.caution, caution)) if caution > 1 else goal
-                safer = solve(careful, option.method.m) if caution > 1 else option
-                if math.isfinite(safer.worst) and (checked := confirmed(goal, safer)):
-                    return on_target(careful, checked, int(min(affordable(option.method.m), MOST_STEPS)))
-        scaled = goal if target else goal.scaled(option.method.m, option.steps)
-        return PilotSearch(scaled, sizes, affordable, measure).improve(option)
-
-    needed = problem.least_error(1) / target if target else 0
-    sizes = _usable(_batch_sizes(m, goal, proven, samples, needed), affordable, has_target=target is not None)
-    candidates = list(product(methods, sizes))
-    scout = replace(goal, schedule="rough") if len(candidates) > 1 and schedule != "constant" else goal
-    options = [
-        solve(replace(scout, method=each), size) for each, size in track(candidates, len(candidates), "Planning")
-    ]
-    chosen = _pick(options, measure, target)
-    final = replace(goal, method=candidates[chosen][0])
-    if scout.schedule != schedule:
-        options[chosen] = solve(final, candidates[chosen][1])
-    best = with_evidence(final, options[chosen])
-    if best.errors != options[chosen].errors:  # the others rest on the theory alone
-        options = [best]
-        chosen = 0
-    options[chosen] = best
-    if not math.isfinite(best.worst):
-        raise ValueError(no_plan(final))
-    if target and best.worst > target and not final.nearly_met_by(best):
-        raise ValueError(out_of_reach(final, best, target))
-    return make_plan(final, options, chosen, price if timed else None, trials, seed)
-
-
-def _methods(method: Any, momentum: Any, weight_decay: float | None) -> list[Method]:
-    """Those to choose from, apart from their m and λ."""
-    kind = method_named(method) if isinstance(method, str) else method
-    if isinstance(kind, type) and issubclass(kind, Method):
-        method = kind.of(1)
-    if not isinstance(method, Method):
-        raise ValueError(f"tune takes a Problem, a State and a method's class, got {method!r} for the last")
-    choices: dict[str, Any] = {}
-    if momentum is not None and momentum is not False:
-        choices["momentum"] = _MOMENTA if momentum is True or str(momentum) == "auto" else np.ravel(momentum).tolist()
-    if weight_decay is not None:
-        choices["weight_decay"] = [weight_decay]
-    if unknown := choices.keys() - set(field_names(method)):
-        raise ValueError(f"{method.title} takes no {min(unknown)}")
-    combinations = (dict(zip(choices, values, strict=True)) for values in product(*choices.values()))
-    return [replace(method.scheduled(1.0), **changes) for changes in combinations]
+    return choose("thing to minimise", minimise, ways)
 
 
 def _scenarios(
-    problem: AbstractProblem, start: Any, sigma_range: Range | None, overlap_range: Range | None
+    problem: AbstractProblem,
+    start: Start,
+    objective: str | None,
+    sigma_range: Range | None,
+    overlap_range: Range | None,
 ) -> tuple[Scenario, ...]:
-    def ends(name: str, values: Any) -> list[float]:
-        if values is None:
-            return []
-        if np.shape(values) != (2,):
-            raise ValueError(f"{name} must be a pair (low, high), got {values!r}")
-        return list(values)
-
-    sigmas = ends("sigma_range", sigma_range)
-    overlaps = ends("overlap_range", overlap_range)
-    if not sigmas and not overlaps:
-        return (Scenario(problem, start),)
+    """Return the user's problem and start, and then those at the corners of the ranges."""
+    sigmas = _ends("sigma_range", sigma_range)
+    overlaps = _ends("overlap_range", overlap_range)
     if sigmas and "sigma" not in field_names(problem):
         raise ValueError(f"{problem.title} has no sigma to vary")
-    problems = [replace(problem, sigma=sigma) for sigma in sigmas] or [problem]  # type: ignore[type-var]
+    problems = [problem.with_settings(sigma=sigma) for sigma in sigmas] or [problem]
     starts = [landscape_of(problem).with_overlap(start, overlap) for overlap in overlaps] or [start]
-    if overlaps and overlaps[0] * overlaps[1] <= 0:
+    if overlaps and math.prod(overlaps) <= 0:
         raise ValueError(f"overlap_range must not reach 0, from where no plan makes progress, got {overlap_range}")
-    return tuple(dict.fromkeys([Scenario(problem, start), *(Scenario(*pair) for pair in product(problems, starts))]))
+    corners = list(product(problems, starts)) if sigmas or overlaps else []
+    cases = [(problem, start), *(corner for corner in corners if corner != (problem, start))]
+    return tuple(Scenario(each.for_start(first).recording(objective, first), first) for each, first in cases)
 
 
-def _batch_sizes(m: Any, goal: Goal, proven: bool, samples: int | None, needed: float) -> list[int]:
-    low, high = goal.method.batch_range(goal.problem)
-    theory = goal.theory
-    if m is None:
-        useful = max(samples or 4 * needed, 8 * goal.problem.dimension) if theory.is_theorem else samples or high
-        m = range(low, int(min(high, useful)) + 1)
-    most = _MOST_SIZES if theory.is_theorem else _MOST_SIZES // 2
-    if isinstance(m, range) and len(m) > most and m[0] > 0 < m.step:
-        spread = np.geomspace(m[0], m[-1], most)
-        if samples:  # prefer sizes that leave no samples over
-            spread = samples / goal.method.batches / np.ceil(samples / goal.method.batches / spread)
-        m = [m[max(int((x - m[0]) / m.step + 1e-9), 0)] for x in spread]
-    sizes = sorted({whole("m", size, 1) for size in np.ravel(m)})
-    inside = [size for size in sizes if low <= size <= high or not (proven and theory.is_theorem)]
-    if not inside:
-        raise ValueError(
-            f"no m in {sizes} lies in the proven range, {low:,} to {high:,}: choose another, or leave that range"
-        )
-    for size in inside:
-        goal.method.resized(size).check(goal.problem, 1)
-    return inside
-
-
-def _usable(sizes: list[int], affordable: Callable[[int], float], has_target: bool) -> list[int]:
-    usable = [size for size in sizes if affordable(size) >= 1 and (has_target or affordable(size) <= MOST_STEPS)]
-    if not usable and affordable(sizes[0]) < 1:
-        raise ValueError(f"the budget does not cover one step at m = {sizes[0]:,}")
-    if not usable:
-        raise ValueError(
-            f"the budget makes {affordable(sizes[-1]):,.0f} steps at m = {sizes[-1]:,}, over the limit of "
-            f"{MOST_STEPS:,}: raise m"
-        )
-    return usable
-
-
-def _pick(options: list[Option], measure: Callable[[Option], float], target: float | None) -> int:
-    reaching = [i for i, option in enumerate(options) if target is None or option.worst <= target]
-    if not reaching:
-        return int(np.argmin([option.worst for option in options]))
-    best = min(measure(options[i]) for i in reaching)
-    tied = [i for i in reaching if measure(options[i]) <= _TIE * best]
-    return min(tied, key=lambda i: (options[i].steps, options[i].worst))
+def _ends(name: str, given: Range | None) -> list[float]:
+    if given is not None and np.shape(given) != (2,):
+        raise ValueError(f"{name} must be a pair (low, high), got {given!r}")
+    return [] if given is None else list(given)

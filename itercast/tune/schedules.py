@@ -1,168 +1,96 @@
-"""The best schedule of each kind, for a fixed batch size and number of steps."""
+"""The family of learning rate schedules that the search moves in, and the formulas that a person can type."""
 
 import math
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass
-from itertools import product
-from typing import Any, NamedTuple
+from collections.abc import Callable
+from typing import NamedTuple, TypeAlias
 
 import numpy as np
-from scipy.optimize import minimize, minimize_scalar
 
-from itercast.model import AbstractProblem, Method, Setting
-from itercast.model.landscape import landscape_of
+from itercast.model import Method
 from itercast.model.method import MAX_LAM
-from itercast.predictions.theory import theory_of
 from itercast.support.checks import Array
-from itercast.tune.knots import best_decay, polished
+
+SCHEDULES = "free", "simple", "constant", "greedy"
+RateAtSteps: TypeAlias = Callable[[Array], Array]  # It takes the numbers of some steps, and gives their learning rates.
 
 
-class Scenario(NamedTuple):
-    """A world that the schedule has to do well in. Its final error counts in multiples of `unit`."""
+class Shape(NamedTuple):
+    """A learning rate that warms up, holds its peak and then decays, in the coordinates that the search moves.
 
-    problem: AbstractProblem
-    start: Any
-    unit: float = 1.0
+    The decay is the product of two factors. One falls as 1/t, which averages the batches evenly. The other falls to
+    zero as a power of the time that is left, so a power of 1 is the usual linear decay.
+    """
 
-    def setting(self, method: Method, steps: int) -> Setting:
-        return Setting(self.problem, method, self.start, steps)
+    log_peak: float
+    hold_odds: float = 0.0  # This is ln(the steps at the peak / the steps of the decay).
+    inverse_time: float = 0.0  # This is ln of the factor by which 1/t has cut the rate, once the time has doubled.
+    power: float = 0.0
+    warmup_odds: float = -math.inf  # This is ln(the steps of the warm-up / the steps after it).
 
+    def rates(self, steps: int, start_size: float, at: Array) -> Array:
+        """Return the learning rates at these steps of a run. `start_size` is as in `StartAssessment`."""
+        peak = math.exp(self.log_peak)
+        warmup = steps * _share(self.warmup_odds)
+        hold = (steps - warmup) * _share(self.hold_odds)
+        decayed = np.maximum(at - warmup - hold, 0)
+        to_zero = (1 - decayed / (steps - warmup - hold)) ** self.power
+        rates: Array = peak * to_zero / (1 + math.expm1(self.inverse_time) / hold * decayed)
+        return np.minimum(rates, _warmup_rates(peak, warmup, start_size, at)) if warmup else rates
 
-class Schedule(NamedTuple):
-    lam: Array  # one value for a constant, or else one for each step
-    formula: str = ""  # if a person can type it
-
-    def given_to(self, method: Method) -> Method:
-        return method.scheduled(self.lam if len(self.lam) > 1 else self.lam[0])
+    def ramp(self, steps: int) -> "Ramp":
+        """Return the same schedule as a `Ramp`, for a shape with no warm-up and a power of 0."""
+        first = math.exp(-self.log_peak)
+        hold = steps * _share(self.hold_odds)
+        return Ramp(first, first * math.expm1(self.inverse_time) / hold, hold)
 
 
 class Ramp(NamedTuple):
-    """λ = first + slope·max(0, t − after): constant while the error falls fast, then growing to average the noise."""
+    """The inverse learning rate λ = first + slope·max(0, t − after), which holds a rate and then decays it as 1/t."""
 
     first: float
     slope: float
     after: float
 
     def at(self, times: Array) -> Array:
+        """Return λ at these steps."""
         return np.minimum(self.first + self.slope * np.maximum(times - self.after, 0), MAX_LAM)
-
-    def schedule(self, steps: int, least: float) -> Schedule:
-        """With numbers that are short enough to type, and λ no less than `least`."""
-        typed = Ramp(_typable(self.first, least), _typable(self.slope, 0), max(round(self.after), 0))
-        return Schedule(typed.at(np.arange(steps)), f"λ = {typed} at step t = 0, 1, …")
 
     def __str__(self) -> str:
         return f"{self.first:g} + {self.slope:g}·max(0, t − {self.after:.12g})"
 
 
-@dataclass
-class Search:
-    """Schedules are judged by their worst scenario."""
-
-    scenarios: Sequence[Scenario]
-    method: Method
-    steps: int
-    least_lam: float
-
-    def __post_init__(self) -> None:
-        self.steerings = [theory_of(each.setting(self.method, self.steps)).steering() for each in self.scenarios]
-        self.times = self.steerings[0].times
-        self.has_sweeps = self.steerings[0].has_sweeps
-
-    def score(self, lam: Array) -> float:
-        """The logarithm of the worst final error, quickly. λ is given at the `times`, or as one value."""
-        pairs = zip(self.steerings, self.scenarios, strict=True)
-        errors = (each.final_error(lam) / scenario.unit for each, scenario in pairs)
-        return math.log(min(max(*errors, 1e-300), 1e300))
-
-    def at_times(self, schedule: Schedule) -> Array:
-        return schedule.lam if len(schedule.lam) in (1, len(self.times)) else schedule.lam[self.times]
-
-    def errors(self, schedule: Schedule) -> list[float]:
-        """The final error in each scenario: by the theory itself where that is quick, or else as the search sees it."""
-        if not self.has_sweeps:
-            return [each.final_error(self.at_times(schedule)) for each in self.steerings]
-        settings = (each.setting(schedule.given_to(self.method), self.steps) for each in self.scenarios)
-        return [float(theory_of(setting).curves()["sq_error"][-1]) for setting in settings]
+def typed(method: Method, ramp: Ramp, steps: int, least_lam: float) -> tuple[Method, str]:
+    """Round a ramp's numbers to three digits. Return the method with that schedule, and its formula."""
+    first = max(_three_digits(ramp.first), _three_digits(1.01 * least_lam))
+    if ramp.slope:
+        ramp = Ramp(first, _three_digits(ramp.slope), round(ramp.after))
+        formula = f"λ = {ramp}" if method.is_known_by_lam else f"learning rate = 1/({ramp})"
+        return method.scheduled(ramp.at(np.arange(steps))), f"{formula} at step t = 0, 1, …"
+    if method.is_known_by_lam:
+        return method.scheduled(first), f"λ = {first:g}"
+    rate = _three_digits(1 / max(ramp.first, 1.01 * least_lam))
+    return method.with_settings(learning_rate=rate), f"learning rate = {rate:g}"
 
 
-def constant(search: Search) -> Schedule:
-    """A coarse scan, since the error is flat or infinite far from the best λ, and then Brent's method."""
-    size = max(landscape_of(each.problem).assess(each.start).size for each in search.scenarios)
-    highest = 100 * max(size, 1) * max(search.steps * search.steerings[0].slope, search.least_lam)
-    low, high = math.log(search.least_lam), math.log(min(highest, MAX_LAM / 2))
-    grid = np.linspace(low, high, 2 + int(high - low) * (2 if search.has_sweeps else 1))
+def _warmup_rates(peak: float, length: float, start_size: float, at: Array) -> Array:
+    """Return the rates that shrink a model's output from `start_size` times the truth's to its size, in `length` steps.
 
-    def score(x: float) -> float:
-        return search.score(np.exp([x]))
-
-    best = int(np.argmin([score(x) for x in grid]))
-    bounds = grid[max(best - 1, 0)], grid[min(best + 1, len(grid) - 1)]
-    refined = minimize_scalar(score, bounds=bounds, options={"xatol": 1e-3}).x
-    return fixed(math.exp(min(grid[best], refined, key=score)), search.least_lam)
-
-
-def fixed(lam: float, least: float) -> Schedule:
-    """A constant that is short enough to type, and no less than `least`."""
-    typed = _typable(lam, least)
-    return Schedule(np.array([typed]), f"λ = {typed:g}")
+    In a product of two factors the Hessian grows with the output's size P, so the rate must be 1/(cP). Then ln P falls
+    by 2/c in a step, while noise makes the two factors unequal, with a variance of about P²/c⁴ that no later step
+    undoes. Taking c in proportion to √P leaves the least of it. A constant is added to c, which keeps the rate stable.
+    """
+    size = np.geomspace(start_size, 1, 200)
+    constant = min(2 / peak, 2 * length / math.log(start_size))
+    time_by_constant = constant / 2 * np.log(start_size / size)
+    factor = (length - time_by_constant[-1]) / (math.sqrt(start_size) - 1)
+    time = time_by_constant + factor * (math.sqrt(start_size) - np.sqrt(size))
+    log_rates = -np.log(size * (constant + factor * np.sqrt(size)))
+    return np.asarray(np.exp(np.interp(at, time, log_rates, right=np.inf)))
 
 
-def simple(search: Search) -> Schedule:
-    """The best ramp, or a constant if that is better."""
-    flat = constant(search)
-
-    def ramp(x: Array) -> Ramp:
-        first, slope, after = np.exp(np.clip(x, -40, 40))
-        return Ramp(max(first, search.least_lam), slope, after - 1)
-
-    def score(x: Array) -> float:
-        return search.score(ramp(x).at(search.times))
-
-    usual = search.method.usual(search.scenarios[0].problem).schedule(1)[0]
-    slopes = search.steerings[0].slope * np.geomspace(1, 1e-4, 1 if search.has_sweeps else 3)
-    turns = np.geomspace(1, search.steps, 8 if search.has_sweeps else 4)
-    guesses = (np.log([lam, slope, 1 + after]) for lam, slope, after in product((usual, flat.lam[0]), slopes, turns))
-    guess = min(guesses, key=score)
-    options = {"initial_simplex": guess + 0.4 * np.eye(4, 3), "xatol": 0.01, "fatol": 1e-4}
-    best = ramp(minimize(score, guess, method="Nelder-Mead", options=options).x)
-    growing = best.schedule(search.steps, search.least_lam)
-    return min(flat, growing, key=lambda schedule: search.score(search.at_times(schedule)))
+def _share(log_odds: float) -> float:
+    return 1 / (1 + math.exp(-log_odds))
 
 
-def greedy(search: Search) -> Schedule:
-    """Each λ minimises the next step's error, in the first scenario."""
-    return Schedule(search.steerings[0].greedy(search.least_lam)[0])
-
-
-def free(search: Search) -> Schedule:
-    """One λ for each step, improved as a whole."""
-    if search.has_sweeps:
-        return _by_sweeps(search)
-    return Schedule(polished(search, best_decay(search)).at(np.arange(search.steps)))
-
-
-def rough(search: Search) -> Schedule:
-    """Nearly the best, and far quicker to find."""
-    return greedy(search) if search.has_sweeps else Schedule(best_decay(search).at(np.arange(search.steps)))
-
-
-SCHEDULES: dict[str, Callable[[Search], Schedule]] = {each.__name__: each for each in (free, simple, constant, greedy)}
-
-
-def _by_sweeps(search: Search) -> Schedule:
-    """From the greedy schedule. Where that does not end close to the Cramér–Rao limit, from a simple one too."""
-    least = search.least_lam
-    found = [each.improved(*each.greedy(least), least) for each in search.steerings]
-    limit = search.scenarios[0].problem.least_error(search.steps * search.method.m)
-    if len(found) == 1 and found[0][1] < 1.5 * limit:
-        return Schedule(found[0][0])
-    ramp = np.broadcast_to(simple(search).lam, search.steps).copy()
-    from_ramp = [each.improved(ramp, each.final_error(ramp), least)[0] for each in search.steerings]
-    return Schedule(min([*(lam for lam, _ in found), ramp, *from_ramp], key=search.score))
-
-
-def _typable(x: float, least: float) -> float:
-    """To three digits, and no less than `least`."""
-    rounded = float(f"{x:.3g}")
-    return rounded if rounded >= least else float(f"{least * 1.01:.3g}")
+def _three_digits(value: float) -> float:
+    return float(f"{value:.3g}")

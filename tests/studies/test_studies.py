@@ -109,7 +109,7 @@ def test_a_full_disk_and_two_runs_at_once_corrupt_nothing(undisturbed, tmp_path)
             "main()"
         )
         return subprocess.Popen(
-            [sys.executable, "-c", code, "run", undisturbed / "study.toml", "--out", tmp_path, "--workers", "1"],
+            [sys.executable, "-Bc", code, "run", undisturbed / "study.toml", "--out", tmp_path, "--workers", "1"],
             stderr=subprocess.PIPE,
             text=True,
         )

@@ -33,7 +33,7 @@ def test_runs_bear_out_a_plan_from_a_hard_start(case, seed):
 
 @pytest.mark.parametrize("case", ["a large norm", "a large norm, by SGD"])
 def test_a_plan_that_always_trusts_the_recursion_is_found_false(case, seed, monkeypatch):
-    monkeypatch.setattr(forecast, "_last_trusted", lambda scatter, errors, most: len(errors))
+    monkeypatch.setattr(forecast, "_stays_small", lambda *arguments: True)
     assert outcome(HARD[case], seed)[0] == "FALSE"
 
 

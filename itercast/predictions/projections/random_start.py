@@ -17,7 +17,7 @@ from itercast.algorithms import SGD, ProxLinear
 from itercast.chains import Chain
 from itercast.model import AbstractProblem, Method, Setting, checked_setting
 from itercast.predictions.projections.theory import ProjectionTheory
-from itercast.predictions.steering import Steering
+from itercast.predictions.schedule_objective import ScheduleObjective
 from itercast.predictions.theory import NEVER, AnyTheory, Curves, theory_for, theory_of
 from itercast.problems import IndexModel, Problem, RandomStart, State
 from itercast.support.checks import Array, number, probability, require_memory
@@ -79,8 +79,10 @@ class RandomStartTheory(ProjectionTheory):
         early, late = (np.interp(step * (1 + side * _TIMING), np.arange(len(logs)), logs) for side in (-1, 1))
         return usual + np.maximum(np.abs(early - logs[step]), np.abs(late - logs[step]))
 
-    def steering(self) -> Steering:
-        return self._from(self._overlap(_LATE, inflation=1.0) if self.problem.is_even else 0.0).steering()
+    def schedule_objective(self, quantity: str) -> ScheduleObjective:
+        return self._from(self._overlap(_LATE, inflation=1.0) if self.problem.is_even else 0.0).schedule_objective(
+            quantity
+        )
 
     def caveats(self) -> list[str]:
         if not self._parts_ways:

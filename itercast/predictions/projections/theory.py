@@ -11,11 +11,11 @@ from itercast.chains import Chain
 from itercast.compiled.draws import key_of
 from itercast.compiled.lanes import WIDTH
 from itercast.model import Setting
+from itercast.predictions.merging import MergedSteps
 from itercast.predictions.projections import recursion, spectrum
-from itercast.predictions.projections.merging import Merging
 from itercast.predictions.projections.rules import rule_for
 from itercast.predictions.rank_one.moments import quadrature
-from itercast.predictions.steering import Steering
+from itercast.predictions.schedule_objective import ScheduleObjective
 from itercast.predictions.theory import NEVER, Curves, Theory, theory_for
 from itercast.problems import IndexModel, Problem, RandomStart
 from itercast.problems.gaussian import StartMoments
@@ -121,17 +121,17 @@ class ProjectionTheory(Theory[Any, Any]):
         few = 1 / problem.effective_size - 1 / smallest
         return flat + np.sqrt(max(few, 0)) * (0.15 + 0.1 * descent)  # type: ignore[no-any-return]
 
-    def steering(self) -> Steering:
-        def error_after(lam: Array, m: Array) -> float:
+    def schedule_objective(self, quantity: str) -> ScheduleObjective:
+        def error_after(lam: Array, lengths: Array) -> float:
             try:
-                return float(np.fmin(self.follow(lam, m, is_coarse=True)["sq_error"][-1], np.inf))
+                return float(np.fmin(self.follow(lam, self.method.m * lengths, is_coarse=True)[quantity][-1], np.inf))
             except UnconvergedError:
                 return math.inf
 
         curvature = self.problem.curvature
         can_merge = not getattr(self.method, "momentum", 0) and self.problem.loss_function.name != "absolute"
         least = max(20 * curvature.mean, 2 * curvature.top) + 20 * self.method.weight_decay if can_merge else math.inf
-        return Merging(self.setting, error_after, least, slope=curvature.mean)
+        return MergedSteps(self.setting, error_after, least)
 
     def caveats(self) -> list[str]:
         first, later = self.margins(np.array([0, self.steps]), np.array([0.0, 3.0]))

@@ -8,9 +8,10 @@ from itercast.algorithms import SGD, AltMin, ProxLinear
 from itercast.model import AbstractProblem, Method, Setting, checked_setting
 from itercast.predictions.rank_one import alt_min, prox_linear, sgd
 from itercast.predictions.rank_one.bands import Spread, band_of, spread_along
+from itercast.predictions.rank_one.greedy import RankOneObjective
 from itercast.predictions.rank_one.recursion import Equations, course_of, follow
 from itercast.predictions.rank_one.scatter import Marks, merged_marks
-from itercast.predictions.rank_one.sweeps import Sweeps
+from itercast.predictions.schedule_objective import ScheduleObjective
 from itercast.predictions.theory import NEVER, Curves, Expectation, Scatter, Theory, theory_for, theory_of
 from itercast.problems.geometry import has_four_coordinates
 from itercast.problems.sensing import RANK_ONE_QUANTITIES, Problem
@@ -61,8 +62,10 @@ class RankOneTheory(Theory[Problem, Method]):
     def scatter(self, curves: Curves, resolution: float) -> Scatter:
         return merged_marks(self.equations, self.setting, [curves[name] for name in _NAMES], resolution).scatter()
 
-    def steering(self) -> Sweeps:
-        return Sweeps(self.setting, self.equations)
+    def schedule_objective(self, quantity: str) -> ScheduleObjective:
+        if quantity != "sq_error":
+            return super().schedule_objective(quantity)
+        return RankOneObjective(self.setting, self.equations)
 
     def caveats(self) -> list[str]:
         return [] if self.in_proven_range else ["This setting lies outside the proven range."]

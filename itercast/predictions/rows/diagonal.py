@@ -13,7 +13,7 @@ from itercast.compiled import kernel
 from itercast.compiled.loops import dot
 from itercast.model import Setting
 from itercast.predictions.rows.blocks import Direction, between, moved_mean, plus, repeated
-from itercast.predictions.steering import Steering
+from itercast.predictions.schedule_objective import ScheduleObjective
 from itercast.problems.rows.moments import RowMoments
 from itercast.support.checks import Array
 
@@ -47,13 +47,12 @@ class Job(NamedTuple):
     work: Array
 
 
-class DiagonalSteering(Steering):
+class DiagonalObjective(ScheduleObjective):
     def __init__(self, setting: Setting, moments: RowMoments, first: Array, is_proximal: bool) -> None:
         super().__init__(setting)
         self._moments = moments
         self._first = first
         self._is_proximal = is_proximal
-        self.slope = float(moments.h[0])
         steps = setting.steps
         ends = np.geomspace(1, max(steps / 8, 1), _BLOCKS // 3)
         edges = np.unique(np.concatenate([ends, steps - ends, np.linspace(0, steps, _BLOCKS // 2)]).round().astype(int))
@@ -64,8 +63,8 @@ class DiagonalSteering(Steering):
     def times(self) -> Array:
         return self._times  # type: ignore[no-any-return]
 
-    def final_error(self, lam: Array) -> float:
-        error = _final_error(self._job, lam if len(lam) > 1 else np.full(len(self._counts), lam[0]))
+    def final_value(self, lam: Array) -> float:
+        error = _final_error(self._job, lam)
         return error if error < math.inf else math.inf
 
     @cached_property

@@ -8,9 +8,10 @@ import numpy as np
 
 from itercast.algorithms import SGD, ProxLinear
 from itercast.model import Setting
+from itercast.model.landscape import landscape_of
 from itercast.model.losses import SQUARED
 from itercast.predictions.rows.covariance import Marks, follow
-from itercast.predictions.rows.diagonal import DiagonalSteering
+from itercast.predictions.rows.diagonal import DiagonalObjective
 from itercast.predictions.rows.dynamics import GradientDynamics, ProximalDynamics
 from itercast.predictions.theory import NEVER, Curves, Theory, theory_for
 from itercast.problems import DataProblem
@@ -29,7 +30,7 @@ _BILINEAR_MARGIN = math.log(2)
 
 @theory_for(DataProblem, SGD, ProxLinear)
 class RowsTheory(Theory[Any, Any]):
-    supports = "momentum", "weight_decay"
+    supports = "momentum", "weight_decay", "clip"
     band_source = "the predicted covariance, taking the error as normal"
     has_quick_band = True
     _marks: Marks | None = None
@@ -45,6 +46,12 @@ class RowsTheory(Theory[Any, Any]):
             "validation rows": problem.has_validation,
         }
         return [*super().unsupported(setting), *(name for name, applies in beyond.items() if applies)]
+
+    def covers(cls, setting: Setting) -> bool:
+        """The theory leaves clipping out, so it serves only a guard that these rows all but never set off."""
+        clip = getattr(setting.method, "clip", None)
+        guard = clip and landscape_of(setting.problem).guarding_clip(setting.method.m, setting.start)
+        return clip is None or (guard is not None and clip >= guard)
 
     @property
     def gives_mean(self) -> bool:  # type: ignore[override]
@@ -101,8 +108,8 @@ class RowsTheory(Theory[Any, Any]):
         linear = _PROXIMAL_MARGIN if self.is_proximal else _GRADIENT_MARGIN
         return np.full(len(descent), linear if self.problem.is_linear else _BILINEAR_MARGIN)
 
-    def steering(self) -> DiagonalSteering:
-        return DiagonalSteering(self.setting, self.moments, self.first_error, self.is_proximal)
+    def schedule_objective(self, quantity: str) -> DiagonalObjective:
+        return DiagonalObjective(self.setting, self.moments, self.first_error, self.is_proximal)
 
     def caveats(self) -> list[str]:
         margin = self.margins(np.zeros(1), np.zeros(1))[0]
@@ -123,8 +130,6 @@ class RowsTheory(Theory[Any, Any]):
 
     def plan_notes(self) -> list[str]:
         notes = self.caveats()[: 1 if self.problem.is_linear else 2]
-        least = np.mean(self.moments.residual**2)
-        notes.append(f"The squared error is what the mean squared residual has above its least value, {least:.4g}.")
         if (spread := self.problem.table.unevenness) > _UNEVEN:
             notes.append(
                 f"The largest column is {spread:.2g} times the smallest, and small ones are learned slowly. "
@@ -172,11 +177,11 @@ class RowsTheory(Theory[Any, Any]):
             (X, *Z), targets, weights = training.taken(rows)
             again = DataProblem(X, targets, *Z, loss=SQUARED, weights=weights, pilot=True)
             theory = RowsTheory(self.setting._replace(problem=again))
-            steering = theory.steering()
-            errors.append(steering.final_error(self.setting.schedule[steering.times]))
+            objective = theory.schedule_objective("sq_error")
+            errors.append(objective.final_value(self.setting.schedule[objective.times]))
             shares.append(theory._share_of_limit())
-        steering = self.steering()
-        low, high = np.quantile(errors, [0, 1]) / steering.final_error(self.setting.schedule[steering.times])
+        objective = self.schedule_objective("sq_error")
+        low, high = np.quantile(errors, [0, 1]) / objective.final_value(self.setting.schedule[objective.times])
         note = (
             f"The {len(y):,} rows are a pilot. Over {_RESAMPLES} resamples of them, the plan ends at {low:.2f} to "
             f"{high:.2f} times its promise"

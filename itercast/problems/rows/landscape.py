@@ -6,6 +6,7 @@ import numpy as np
 
 from itercast.model.landscape import Landscape, landscape_of
 from itercast.model.losses import SQUARED
+from itercast.model.problem import Start
 from itercast.problems.rows.problem import DataProblem
 
 # These shares of the stability limit are fitted, and `python -m tools.calibrate_rows` measures them.
@@ -13,6 +14,7 @@ _SAFE_SHARE = 0.95
 _SAFE_SHARE_WITH_UNSEEN_ROWS = 0.35  # This also serves the bilinear model, whose Hessian changes along the run.
 _PROXIMAL_SHARE = 5.0
 _LARGEST_BATCH = 256
+_GUARD_DEVIATIONS = 3  # A pilot's guard lies this many standard deviations above the mean gradient's norm.
 
 
 class RowsLandscape(Landscape[DataProblem]):
@@ -48,6 +50,28 @@ class RowsLandscape(Landscape[DataProblem]):
 
     def largest_batch(self) -> int:
         return _LARGEST_BATCH
+
+    def in_users_terms(self, quantity: str, value: float) -> str | None:
+        if quantity != "sq_error":
+            return None
+        least = self.problem.table.least_loss
+        digits = 3 + int(np.clip(np.log10((least + 1e-300) / (value + 1e-300)), 0, 3))
+        return f"Expected training MSE: {least + value:.{digits}g}. The least possible is {least:.{digits}g}."
+
+    def guarding_clip(self, m: int, start: Start) -> float | None:
+        """For a pilot, return a norm that its batches' gradients all but never reach, at the start or the solution."""
+        problem = self.problem
+        if not problem.pilot or problem.objective.name != "sq_error":
+            return None
+        samples = problem.table.samples
+        theta = problem.first_theta(start)
+        jacobian = problem.jacobian(theta, samples)
+        misfit = problem.output(theta, samples) - samples[-1]
+        largest_misfit = np.maximum(np.abs(misfit), np.abs(problem.table.moments().residual))
+        norms = np.linalg.norm(jacobian, axis=1) * largest_misfit
+        mean = np.linalg.norm(misfit @ jacobian) / len(misfit)
+        bound = mean + _GUARD_DEVIATIONS * np.sqrt(np.mean(norms**2) / m) + norms.max() / m
+        return float(f"{bound:.2g}") or None
 
 
 landscape_of.register(DataProblem, RowsLandscape)

@@ -147,6 +147,10 @@ class DataProblem(AbstractProblem):
         return Sampling(self._table.sizes["rows"], self.shuffle, self.drop_last)
 
     @property
+    def notes(self) -> list[str]:
+        return list(self.table.notes)
+
+    @property
     def dimension(self) -> int:
         return max(self.columns.widths)
 

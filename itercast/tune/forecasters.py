@@ -1,0 +1,167 @@
+"""The forecasters that score a method's schedules by its theory, or by runs that share their random numbers."""
+
+import math
+from abc import abstractmethod
+from collections.abc import Sequence
+from functools import partial
+from statistics import NormalDist
+
+import numpy as np
+
+from itercast.model import Method, Setting
+from itercast.model.method import MAX_LAM
+from itercast.predictions.theory import theory_of
+from itercast.simulate import UnconvergedError
+from itercast.simulate.runs import final_values, seconds_per_trial
+from itercast.support.checks import Array
+from itercast.tune.goal import Goal
+from itercast.tune.schedules import RateAtSteps
+from itercast.tune.search import Forecaster
+
+# Time is counted by formula, for one core, so that a plan is the same on every machine.
+_SEARCH_SECONDS = 8.0
+_LONGEST_RUN_SECONDS = 60.0  # A search needs at least 30 runs, so this is half an hour.
+_USUAL_CANDIDATES = 120
+_FEWEST_CANDIDATES = 30
+_SIDE_BY_SIDE = 8  # The search asks for about this many candidates at a time.
+_FIRST_TRIALS = 2
+_TRIALS_FOR_SCATTER = 8
+_MOST_TRIALS = 48
+_STANDARD_ERROR = 0.06  # Scores share their random numbers, so their differences are far more precise than this.
+_SHARPNESS = 40.0  # The worst of several scenarios is rounded off over scores of 1/40, so that it has a gradient.
+SEARCH_SEED = 1
+
+
+class MethodForecaster(Forecaster):
+    """Scores the schedules of one method by the worst of the goal's scenarios.
+
+    offsets: these are subtracted from the scenarios' scores before the worst is taken.
+    """
+
+    def __init__(self, goal: Goal, method: Method, steps: int) -> None:
+        self.goal = goal
+        self.method = method
+        self.steps = steps
+        self.settings = [scenario.setting(method, steps) for scenario in goal.scenarios]
+        self.offsets = np.zeros(len(self.settings))
+        self.largest_rate = 1 / goal.least_lam(method)
+        self.usual_rate = min(1 / method.usual(goal.problem).schedule(1)[0], self.largest_rate)
+        self.start_size = goal.start_assessment.size
+
+    @abstractmethod
+    def scenario_scores(self, candidates: Sequence[Array]) -> Array:
+        """Return the scores over (scenario, candidate)."""
+
+    def scores(self, candidates: Sequence[Array]) -> Array:
+        scores = self.scenario_scores(candidates)
+        if len(scores) == 1:
+            return np.asarray(scores[0])
+        return np.asarray(np.logaddexp.reduce(_SHARPNESS * (scores - self.offsets[:, None])) / _SHARPNESS)
+
+    def method_with(self, rates: Array) -> Method:
+        """Return the method with a learning rate for each step.
+
+        In a free schedule, the short last batch of an epoch gets a rate in proportion to its size. Each row then
+        counts the same, where otherwise a batch of a single row would take a full step.
+        """
+        sampling = self.goal.problem.sampling
+        if sampling.shuffle and self.goal.schedule == "free" and self.method.batches == 1:
+            sizes = sampling.batch_sizes(self.method.m, np.arange(self.steps))
+            rates = rates * sizes / sizes.max()
+        return self.method.scheduled(np.maximum(_inverse(rates), self.goal.least_lam(self.method)))
+
+
+class TheoryForecaster(MethodForecaster):
+    """Scores schedules by the method's theory."""
+
+    def __init__(self, goal: Goal, method: Method, steps: int) -> None:
+        super().__init__(goal, method, steps)
+        self._objectives = [theory_of(each).schedule_objective(goal.quantity.name) for each in self.settings]
+        self.times = self._objectives[0].times
+        self.has_greedy = self._objectives[0].has_greedy
+
+    def scenario_scores(self, candidates: Sequence[Array]) -> Array:
+        lams = [_inverse(rates) for rates in candidates]
+        return self.goal.score([[each.final_value(lam) for lam in lams] for each in self._objectives])
+
+    def greedy_schedules(self) -> list[RateAtSteps]:
+        return [
+            partial(np.take, 1 / each.greedy(1 / self.largest_rate)) for each in self._objectives if each.has_greedy
+        ]
+
+    def is_slower_than_runs(self) -> bool:
+        """Return whether a few runs would score a schedule more quickly than the theory does."""
+        seconds = self._objectives[0].seconds()
+        return bool(seconds) and seconds > _TRIALS_FOR_SCATTER * _seconds_per_candidate(self.settings[0])
+
+
+class RunsForecaster(MethodForecaster):
+    """Scores schedules by runs. Every candidate gets the same random numbers, and as many trials as its scatter needs.
+
+    seed: fixes those random numbers.
+    fewest_trials: is used where the time allows, however small the scatter.
+    """
+
+    is_noisy = True
+
+    def __init__(
+        self, goal: Goal, method: Method, steps: int, seed: int = SEARCH_SEED, fewest_trials: int = _FIRST_TRIALS
+    ) -> None:
+        super().__init__(goal, method, steps)
+        self.times = np.arange(steps)
+        seconds = sum(map(_seconds_per_candidate, self.settings))
+        if seconds > _LONGEST_RUN_SECONDS:
+            raise ValueError(
+                f"{method.title} has no theory here, so it is tuned by runs, and one run of {steps:,} steps would take "
+                f"about {seconds:,.0f} s. The limit is {_LONGEST_RUN_SECONDS:g} s: tune a shorter run, or on fewer rows"
+            )
+        affordable_runs = _SEARCH_SECONDS / seconds
+        self.most_candidates = int(np.clip(affordable_runs, _FEWEST_CANDIDATES, 2 * _USUAL_CANDIDATES))
+        self._most_trials = int(np.clip(affordable_runs / _USUAL_CANDIDATES, 1, _MOST_TRIALS))
+        self._trials = min(fewest_trials, self._most_trials)
+        self._seed = seed
+
+    def scenario_scores(self, candidates: Sequence[Array]) -> Array:
+        values = self._final_values(candidates, self._trials)
+        with np.errstate(invalid="ignore", over="ignore"):
+            if self.goal.statistic == "mean" and not self.goal.probability:
+                return self.goal.score(values.mean(axis=-1))
+            # The mean score stands for the median, and a normal law for a quantile, since both are smooth in the rates.
+            scores = self.goal.score(values)
+            quantile = scores.mean(axis=-1) + NormalDist().inv_cdf(self.goal.probability or 0.5) * scores.std(axis=-1)
+        return np.asarray(np.fmin(quantile, np.inf))
+
+    def sharpen(self, candidate: Array) -> bool:
+        if self._trials == self._most_trials:
+            return False
+        with np.errstate(invalid="ignore"):
+            scatter = self.goal.score(self._final_values([candidate], _TRIALS_FOR_SCATTER)).std(axis=-1).max()
+        needed = math.ceil(np.fmin((scatter / _STANDARD_ERROR) ** 2, self._most_trials))
+        is_out_of_date: bool = needed > self._trials
+        self._trials = max(needed, self._trials)
+        return is_out_of_date
+
+    def _final_values(self, candidates: Sequence[Array], trials: int) -> Array:
+        """Return the quantity at the end of each run, over (scenario, candidate, trial)."""
+        methods = [self.method_with(rates) for rates in candidates]
+        index = self.goal.problem.quantities.index(self.goal.quantity)
+        return np.array([final_values_or_nan(each, methods, trials, self._seed)[:, index] for each in self.settings])
+
+
+def final_values_or_nan(setting: Setting, methods: Sequence[Method], trials: int, seed: int) -> Array:
+    """Return what `final_values` does. A method whose solver does not converge gets NaN, like one that diverges."""
+    try:
+        return final_values(setting, methods, trials, seed)
+    except UnconvergedError:
+        if len(methods) == 1:
+            return np.full((1, len(setting.problem.quantities), trials), np.nan)
+        return np.concatenate([final_values_or_nan(setting, [method], trials, seed) for method in methods])
+
+
+def _seconds_per_candidate(setting: Setting) -> float:
+    usual = setting._replace(method=setting.method.usual(setting.problem))
+    return seconds_per_trial(usual, methods=_SIDE_BY_SIDE) / _SIDE_BY_SIDE
+
+
+def _inverse(rates: Array) -> Array:
+    return 1 / np.maximum(rates, 1 / MAX_LAM)

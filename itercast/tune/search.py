@@ -1,0 +1,174 @@
+"""The search for a learning rate schedule. It sees only the scores that a forecaster gives its candidates."""
+
+import math
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from functools import partial
+from typing import NamedTuple
+
+import numpy as np
+
+from itercast.model.method import MAX_LAM
+from itercast.support.checks import Array
+from itercast.tune.optimisers import Box, Point, refine, scan
+from itercast.tune.schedules import RateAtSteps, Shape
+
+_PEAK, _HOLD = Shape._fields.index("log_peak"), Shape._fields.index("hold_odds")
+_STRIDE = math.log(2.5)  # The first pass tries peak learning rates that are this far apart.
+_LARGE_START = 4.0  # From a start whose output is more than this many times the truth's, a warm-up is searched for.
+_TOLERANCE = 1e-3  # A round of refinement that gains less than this in the score is the last.
+_SMOOTH_WIDTHS = (0.1,)
+_NOISY_WIDTHS = 0.6, 0.3
+_MOST_ROUNDS = 12
+
+# The search starts from the best of these shapes, each with the best peak for it.
+_CONSTANT = Shape(0, hold_odds=2)
+_LINEAR = Shape(0, hold_odds=-3, power=1)
+_QUADRATIC = Shape(0, hold_odds=-3, power=2)
+_EARLY_INVERSE_TIME = Shape(0, hold_odds=-2.4, inverse_time=2.2)
+_LATE_INVERSE_TIME = Shape(0, hold_odds=-0.4, inverse_time=2.2)
+_GUESSES = {
+    "constant": [_CONSTANT],
+    "simple": [_CONSTANT, _EARLY_INVERSE_TIME, _LATE_INVERSE_TIME],
+    "free": [_LINEAR, _QUADRATIC, _EARLY_INVERSE_TIME, _LATE_INVERSE_TIME, _CONSTANT],
+}
+
+# A free schedule is corrected at these shares of the run. They crowd at the end, where the rate falls fastest.
+_KNOTS = np.array([0, 0.03, 0.12, 0.3, 0.55, 0.78, 0.92, 0.985, 1])
+
+
+class Forecaster(ABC):
+    """Scores candidate schedules for a run of one length, by a theory, by runs, or by a model fitted to logs.
+
+    A score is the logarithm of the expected final value, or something on a like scale. Lower is better.
+    """
+
+    steps: int
+    times: Array  # `scores` takes the learning rates at these steps, which increase.
+    usual_rate: float  # The search starts near this peak.
+    largest_rate: float  # No candidate exceeds this.
+    start_size: float = 1.0  # This is as in `StartAssessment`.
+    is_noisy: bool = False  # Noisy scores can support only the few numbers of a `Shape`.
+    may_rise: bool = True  # Without this, a free schedule never rises after its first step.
+    most_candidates: int = 10**6  # The search cuts its refinement short to stay near this many.
+
+    @abstractmethod
+    def scores(self, candidates: Sequence[Array]) -> Array:
+        """Return the score of each candidate, which holds the learning rates at `times`. It may be infinite."""
+
+    def greedy_schedules(self) -> list[RateAtSteps]:
+        """Return any schedules in which each learning rate is the best for the very next step."""
+        return []
+
+    def sharpen(self, candidate: Array) -> bool:
+        """Make later scores precise enough near this good candidate. Return whether earlier ones are out of date."""
+        return False
+
+
+class Proposal(NamedTuple):
+    """A schedule that the search has found."""
+
+    rates: RateAtSteps
+    score: float
+    shape: Shape | None = None  # It is None for a schedule outside the family.
+
+
+def best_schedule(forecaster: Forecaster, kind: str = "free") -> Proposal:
+    """Find the schedule with the lowest score, of a kind in `SCHEDULES`.
+
+    The search scans the peak learning rate for a few usual shapes, and then refines the best of them. Where scores are
+    smooth, a free schedule is refined at knots along the run. Otherwise the shape's own few numbers are refined.
+    """
+    greedy = forecaster.greedy_schedules() if kind in ("free", "greedy") else []
+    guesses = [_scored(forecaster, rates) for rates in greedy]
+    if kind == "greedy":
+        return guesses[0]
+    if len(guesses) == 1:  # A single greedy schedule is a better start than any usual shape.
+        return _refined_at_knots(forecaster, guesses[0])
+    family = _Family(forecaster, kind)
+    best = family.best_guess()
+    if forecaster.sharpen(family.rates(best.x)(forecaster.times)):
+        best = family.best_guess()
+    if forecaster.is_noisy or kind != "free":
+        return family.proposal(family.refined(best))
+    return _refined_at_knots(forecaster, min([*guesses, family.proposal(best)], key=_score_of))
+
+
+class _Family:
+    """The shapes that a search of one kind may try."""
+
+    def __init__(self, forecaster: Forecaster, kind: str) -> None:
+        self._forecaster = forecaster
+        self._guesses = _GUESSES[kind]
+        self._candidates_tried = 0
+        odds = math.log(forecaster.steps) + 1
+        low = Shape(-math.log(MAX_LAM), -odds)
+        high = Shape(math.log(forecaster.largest_rate), odds, inverse_time=12)
+        if kind == "constant":
+            low, high = (_CONSTANT._replace(log_peak=bound.log_peak) for bound in (low, high))
+        if kind == "free":
+            high = high._replace(power=6)
+        if kind == "free" and forecaster.start_size > _LARGE_START:
+            low, high = low._replace(warmup_odds=-odds), high._replace(warmup_odds=3)
+            self._guesses = [
+                guess._replace(warmup_odds=each) for guess in self._guesses[:4:3] for each in (-2, -0.5, 1)
+            ]
+        self._box = Box(np.array(low), np.array(high))
+
+    def rates(self, x: Array) -> RateAtSteps:
+        """Return the schedule at this point of the search."""
+        return partial(Shape(*x.tolist()).rates, self._forecaster.steps, self._forecaster.start_size)
+
+    def proposal(self, point: Point) -> Proposal:
+        """Return a point of the search as a proposal."""
+        return Proposal(self.rates(point.x), point.score, Shape(*point.x.tolist()))
+
+    def best_guess(self) -> Point:
+        """Return the best of the usual shapes, each with its best peak."""
+        log_peak = math.log(self._forecaster.usual_rate)
+        found: list[Point] = []
+        for guess in self._guesses:
+            x = np.clip(guess._replace(log_peak=log_peak), *self._box)
+            found.append(scan(self._scores, x, _PEAK, _STRIDE, self._box))
+            log_peak = min(found, key=_score_of).x[_PEAK]
+        best = min(found, key=_score_of)
+        return scan(self._scores, best.x, _HOLD, _STRIDE, self._box) if Shape(*best.x).inverse_time else best
+
+    def refined(self, point: Point) -> Point:
+        """Return the best point near this one."""
+        for width in _NOISY_WIDTHS if self._forecaster.is_noisy else _SMOOTH_WIDTHS:
+            affordable = (self._forecaster.most_candidates - self._candidates_tried) // (3 * len(point.x))
+            point = refine(self._scores, point, self._box, width, _TOLERANCE, min(affordable, _MOST_ROUNDS))
+        return point
+
+    def _scores(self, points: Sequence[Array]) -> Array:
+        self._candidates_tried += len(points)
+        return self._forecaster.scores([self.rates(x)(self._forecaster.times) for x in points])
+
+
+def _refined_at_knots(forecaster: Forecaster, first: Proposal) -> Proposal:
+    """Multiply a schedule by the best factor whose logarithm is linear between the knots."""
+    knots = np.unique((_KNOTS * (forecaster.steps - 1)).round().astype(int))
+    first_at_times = first.rates(forecaster.times)
+
+    def corrected(rates: Array, log_factors: Array, at: Array) -> Array:
+        rates = np.minimum(rates * np.exp(np.interp(at, knots, log_factors)), forecaster.largest_rate)
+        return rates if forecaster.may_rise else np.minimum.accumulate(rates)
+
+    def scores(points: Sequence[Array]) -> Array:
+        return forecaster.scores([corrected(first_at_times, x, forecaster.times) for x in points])
+
+    headroom = np.log(forecaster.largest_rate / first.rates(knots))
+    box = Box(np.full(len(knots), -math.log(MAX_LAM)), np.maximum(headroom, 0))
+    best = refine(scores, Point(np.zeros(len(knots)), first.score), box, *_SMOOTH_WIDTHS, _TOLERANCE, _MOST_ROUNDS)
+    if first.score - best.score < _TOLERANCE / 10:  # So small a gain may be an artefact of a quick score.
+        return first
+    return Proposal(lambda at: corrected(first.rates(at), best.x, at), best.score)
+
+
+def _scored(forecaster: Forecaster, rates: RateAtSteps) -> Proposal:
+    return Proposal(rates, float(forecaster.scores([rates(forecaster.times)])[0]))
+
+
+def _score_of(found: Point | Proposal) -> float:
+    return found.score
