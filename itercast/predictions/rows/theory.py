@@ -47,6 +47,7 @@ class RowsTheory(Theory[Any, Any]):
         }
         return [*super().unsupported(setting), *(name for name, applies in beyond.items() if applies)]
 
+    @classmethod
     def covers(cls, setting: Setting) -> bool:
         """The theory leaves clipping out, so it serves only a guard that these rows all but never set off."""
         clip = getattr(setting.method, "clip", None)
