@@ -206,7 +206,7 @@ class Softmax(Loss):
             moves: Array = wrightomega(shifted + c)
             excess = moves.sum(axis=-1, keepdims=True) - step
             if not np.any(excess > _TOLERANCE * step):
-                return z - moves
+                return np.asarray(z - moves)
             c = c - excess / np.sum(moves / (1 + moves), axis=-1, keepdims=True)
         raise UnconvergedError("the proximal map of the softmax loss was not found")
 

@@ -176,7 +176,7 @@ class RowsTheory(Theory[Any, Any]):
         shares = []
         for rows in rng.integers(len(y), size=(_RESAMPLES, len(y))):
             (X, *Z), targets, weights = training.taken(rows)
-            again = DataProblem(X, targets, *Z, loss=SQUARED, weights=weights, pilot=True)
+            again = DataProblem(X, targets, Z[0] if Z else None, loss=SQUARED, weights=weights, pilot=True)
             theory = RowsTheory(self.setting._replace(problem=again))
             objective = theory.schedule_objective("sq_error")
             errors.append(objective.final_value(self.setting.schedule[objective.times]))

@@ -1,4 +1,4 @@
-"""A least-squares problem in the eigenbasis of H = E[aaᵀ], where E is the mean over its rows a."""
+"""A least-squares problem in the eigenbasis of its Hessian H = E[aaᵀ], where E is the mean over its rows a."""
 
 from collections.abc import Iterator
 from functools import cached_property
@@ -9,21 +9,49 @@ import numpy as np
 from itercast.compiled.lanes import padded
 from itercast.support.checks import Array
 
-_BLOCK = 2**17  # numbers that stay in cache
-_NULL = 1e-13  # of the largest singular value of columns of equal size. Below it, a direction is rounding
-_FEW = 24  # directions, up to which all the fourth moments are kept
-_PRECISE = 1e7  # rows × directions², up to which double precision costs little
+_BLOCK = 2**17  # This many numbers stay in the processor's cache.
+_NULL = 1e-13  # With columns of equal size, a singular value below this share of the largest is rounding error.
+_LEAST_FROM_GRAM = 1e-8  # XᵀX gives an eigenvalue down to this share of the largest with eight good digits.
+_FEW_DIRECTIONS = 24  # Up to this many, all the fourth moments are stored.
+_SMALL_WORK = 1e7  # Up to this value of rows × directions², the most precise method costs little.
+_LARGE_WORK = 1e9  # Beyond this value, each pass over the rows takes a tenth of a second or more.
+_SAMPLE_ROWS = 2**14  # Fourth moments from an importance sample of this many rows are within about 1%.
 
 
 class Decomposition(NamedTuple):
-    h: Array  # the eigenvalues that are not zero, largest first
-    basis: Array  # their eigenvectors, as columns
-    solution: Array  # the shortest least-squares solution, in that basis
+    """The Hessian's eigenvalues that are not zero, largest first, with their eigenvectors and the solution."""
+
+    h: Array
+    basis: Array  # The eigenvectors are its columns.
+    solution: Array  # This is the shortest least-squares solution, in that basis.
 
 
 def decompose(X: Array, y: Array) -> Decomposition:
-    """By QR and not from XᵀX, since raw columns can have real directions below 10⁻¹⁰ of the largest."""
-    triangle = np.empty((0, X.shape[1] + 1))
+    """Diagonalise least squares: by XᵀX if the table is large and that is precise enough, and otherwise by QR."""
+    is_large = len(X) >= X.shape[1] and X.size * X.shape[1] > _SMALL_WORK
+    return (is_large and _decomposed_by_gram(X, y)) or _decomposed_by_qr(X, y)
+
+
+def _decomposed_by_gram(X: Array, y: Array) -> Decomposition | None:
+    """Return the decomposition, or None if a direction that is too weak for XᵀX to resolve is not in fact null."""
+    gram = X.T @ X
+    if not gram.any():
+        return None
+    values, vectors = np.linalg.eigh(gram)
+    is_resolved = values > _LEAST_FROM_GRAM * values[-1]
+    smallest_column = np.sqrt(gram.diagonal()[gram.diagonal() > 0].min())
+    if (np.linalg.norm(X @ vectors[:, ~is_resolved], axis=0) > 100 * _NULL * smallest_column).any():
+        return None
+    values = values[is_resolved][::-1]
+    basis = np.ascontiguousarray(vectors[:, is_resolved][:, ::-1])
+    rough = y @ X @ basis / values
+    correction = (y - X @ (basis @ rough)) @ X @ basis / values  # This restores the digits that XᵀX lost.
+    return Decomposition(values / len(X), basis, rough + correction)
+
+
+def _decomposed_by_qr(X: Array, y: Array) -> Decomposition:
+    """Return the decomposition, even where raw columns have real directions below 10⁻¹⁰ of the largest."""
+    triangle: Array = np.empty((0, X.shape[1] + 1))
     for part in _parts(len(X), max(_BLOCK // X.shape[1], 8 * X.shape[1])):
         triangle = np.linalg.qr(np.vstack([triangle, np.column_stack([X[part], y[part]])]), mode="r")  # type: ignore[assignment]
     R = triangle[:, :-1]
@@ -37,41 +65,102 @@ def decompose(X: Array, y: Array) -> Decomposition:
     return Decomposition(sizes**2 / len(X), Vt.T, U.T @ (real.T @ target) / sizes)
 
 
-class RowMoments:
-    """Means over all the rows, since a few long ones can decide whether SGD is stable."""
+class FourthMoments:
+    """Means of products of rows a and their residuals r. `roots` holds the size of each coordinate, for whitening."""
 
-    def __init__(self, X: Array, y: Array) -> None:
-        self.h, self.basis, self.solution = decompose(X, y)
-        self.rows: Array = X @ self.basis
-        self.residual: Array = y - self.rows @ self.solution
-        self.roots = np.sqrt(self.h)
-        self._critical: dict[tuple[int, float], float] = {}
+    def __init__(self, rows: Array, residual: Array, roots: Array) -> None:
+        self.rows = rows
+        self.residual = residual
+        self.roots = roots
 
     def lengths(self, M: Array) -> Array:
-        """aᵀMa for each row."""
+        """Return aᵀMa for each row."""
         white = M * np.outer(self.roots, self.roots)
-        size = np.abs(white).max() + 1e-300
+        size: float = np.abs(white).max() + 1e-300
         matrix = (white / size).astype(self._white.dtype)
-        return size * np.concatenate([np.vecdot(U @ matrix, U) for U, _ in self._blocks()], dtype=float)  # type: ignore[no-any-return]
+        return size * np.concatenate([np.vecdot(U @ matrix, U) for U, _ in self._blocks()], dtype=float)
 
     def weighted(self, weights: Array) -> Array:
-        """E[w·aaᵀ]. Weights that are not negative allow a symmetric product, at half the work, and E[aaᵀ] is known."""
+        """Return E[w·aaᵀ]. Shifting the weights to be positive allows a symmetric product, at half the work."""
         shift = min(weights.min(), 0)
         size = weights.max() - shift + 1e-300
         factors = np.sqrt((weights - shift) / size).astype(self._white.dtype)
         scaled = (U * factors[part, None] for U, part in self._blocks())
         total = sum((U.T @ U).astype(float) for U in scaled)
-        return total * (size / len(weights)) * np.outer(self.roots, self.roots) + shift * np.diag(self.h)  # type: ignore[no-any-return]
+        shifted: Array = total * (size / len(weights)) * np.outer(self.roots, self.roots)
+        return shifted + shift * self._second_moment if shift else shifted
 
     def noise(self, mean: Array, covariance: Array, with_residual: bool = True) -> Array:
-        """E[aaᵀ(r − aᵀe)²] for an error e with this mean and covariance."""
-        if len(self.h) > _FEW:
+        """Return E[aaᵀ(r − aᵀe)²] for an error e with this mean and covariance."""
+        if len(self.roots) > _FEW_DIRECTIONS:
             misfit = self.residual - self.rows @ mean if with_residual else self.rows @ mean
             return self.weighted(misfit**2 + self.lengths(covariance))
         extended = np.append(mean, -1.0 if with_residual else 0.0)
         second = np.outer(extended, extended)
         second[:-1, :-1] += covariance
-        return (self._fourth @ second.ravel()).reshape(covariance.shape)  # type: ignore[no-any-return]
+        noise: Array = self._all_fourth_moments @ second.ravel()
+        return noise.reshape(covariance.shape)
+
+    @cached_property
+    def _second_moment(self) -> Array:
+        return self.rows.T @ self.rows / len(self.rows)
+
+    @cached_property
+    def _white(self) -> Array:
+        """The whitened rows, in single precision unless the table is small."""
+        is_small = self.rows.size * len(self.roots) <= _SMALL_WORK
+        return np.divide(self.rows, self.roots, out=np.empty(self.rows.shape, float if is_small else np.float32))
+
+    @cached_property
+    def _all_fourth_moments(self) -> Array:
+        """E[(a ⊗ a)(z ⊗ z)ᵀ], with z = (a, r)."""
+        d = len(self.roots)
+        left, right = np.triu_indices(d + 1)
+        total = np.zeros((len(left), len(left)))
+        for part in _parts(len(self.rows), max(_BLOCK // len(left), 512)):
+            z = np.vstack([self.rows[part].T, self.residual[part]])
+            products = z[left] * z[right]
+            total += products @ products.T
+        place = np.empty((d + 1, d + 1), int)
+        place[left, right] = place[right, left] = np.arange(len(left))
+        moments: Array = total[np.ix_(place[:-1, :-1].ravel(), place.ravel())]
+        return moments / len(self.rows)
+
+    def _blocks(self) -> Iterator[tuple[Array, slice]]:
+        return ((self._white[part], part) for part in _parts(len(self.rows), max(_BLOCK // len(self.roots), 1024)))
+
+
+class RowMoments(FourthMoments):
+    """The moments of a least-squares problem. Every row counts, since a few long ones can decide if SGD is stable."""
+
+    def __init__(self, X: Array, y: Array) -> None:
+        self.h, self.basis, self.solution = decompose(X, y)
+        rows = X @ self.basis
+        super().__init__(rows, y - rows @ self.solution, np.sqrt(self.h))
+        self._critical: dict[tuple[int, float], float] = {}
+
+    def noise(self, mean: Array, covariance: Array, with_residual: bool = True) -> Array:
+        return FourthMoments.noise(self.sample, mean, covariance, with_residual)
+
+    @cached_property
+    def sample(self) -> FourthMoments:
+        """Rows with the same fourth moments as these. For a long table they are an importance sample of it.
+
+        A row's chance grows with its part in those moments, so each long row and each large residual is surely kept.
+        Scaling a kept row by the fourth root of its weight makes plain means of fourth powers unbiased.
+        """
+        count = len(self.rows)
+        wanted = max(_SAMPLE_ROWS, 10 * len(self.h))
+        if count <= 2 * wanted:
+            return self
+        metrics = np.column_stack([np.full(len(self.h), 1 / self.h[0]), 1 / self.h])
+        blocks = _parts(count, max(_BLOCK // len(self.h), 1))
+        length, leverage = np.concatenate([self.rows[part] ** 2 @ metrics for part in blocks]).T
+        parts = [np.ones(count), length**2, leverage**2, leverage * self.residual**2]
+        chances = np.minimum(wanted * np.mean([part / part.sum() for part in parts if part.any()], axis=0), 1)
+        kept = np.flatnonzero(np.random.default_rng(0).random(count) < chances)
+        scales = (len(kept) / count / chances[kept]) ** 0.25
+        return FourthMoments(self.rows[kept] * scales[:, None], self.residual[kept] * scales, self.roots)
 
     @cached_property
     def padded_rows(self) -> Array:
@@ -81,17 +170,22 @@ class RowMoments:
     @cached_property
     def sandwich(self) -> Array:
         """The variance of each coordinate of the solution, if the rows are a sample."""
-        return (self.residual**2 @ self.rows**2) / self.h**2 / len(self.residual) ** 2  # type: ignore[no-any-return]
+        variances: Array = (self.residual**2 @ self.rows**2) / self.h**2
+        return variances / len(self.residual) ** 2
 
     def critical_lam(self, m: int, momentum: float) -> float:
-        """SGD's second moment stays bounded exactly when λ exceeds this."""
+        """Return the λ above which SGD's second moment stays bounded, and below which it does not."""
         if (m, momentum) not in self._critical:
-            self._critical[m, momentum] = self._top_of_map(m, momentum) / (1 - momentum)
+            self._critical[m, momentum] = self._largest_growth(m, momentum) / (1 - momentum)
         return self._critical[m, momentum]
 
-    def _top_of_map(self, m: int, beta: float) -> float:
-        """Of C ↦ (E[aaᵀ aᵀCa]/m + W∘C)/(hⱼ + hₖ), which is symmetric in √(hⱼ + hₖ)·C."""
-        from scipy.sparse.linalg import LinearOperator, eigsh  # slow to import
+    @cached_property
+    def _second_moment(self) -> Array:
+        return np.diag(self.h)
+
+    def _largest_growth(self, m: int, beta: float) -> float:
+        """Return the top eigenvalue of C ↦ (E[aaᵀ aᵀCa]/m + W∘C)/(hⱼ + hₖ), which is symmetric in √(hⱼ + hₖ)·C."""
+        from scipy.sparse.linalg import LinearOperator, eigsh  # It is slow to import.
 
         h = self.h
         d = len(self.h)
@@ -101,37 +195,19 @@ class RowMoments:
         def image(vector: Array) -> Array:
             C = vector.reshape(d, d) / roots
             C = (C + C.T) / 2
-            return ((self.noise(np.zeros(d), C, with_residual=False) / m + W * C) / roots / h[0]).ravel()  # type: ignore[no-any-return]
+            mapped: Array = self.noise(np.zeros(d), C, with_residual=False) / m + W * C
+            return np.ravel(mapped / roots / h[0])
 
         if d <= 3:
             return float(h[0] * np.linalg.eigvalsh([image(unit) for unit in np.eye(d * d)])[-1])
-        lengths = np.vecdot(self.rows, self.rows)
-        longest = self.rows[np.argmax(lengths)]
+        rows = self.sample.rows
+        lengths = np.vecdot(rows, rows)
+        longest = rows[np.argmax(lengths)]
         guess = np.diag(np.sqrt(h / h[0])) + np.outer(longest, longest) / lengths.max()
         operator = LinearOperator((d * d, d * d), image, dtype=float)
-        return float(h[0] * eigsh(operator, 1, which="LA", v0=guess.ravel(), ncv=min(12, d * d - 1), tol=1e-4)[0][0])
-
-    @cached_property
-    def _white(self) -> Array:
-        is_small = self.rows.size * len(self.h) <= _PRECISE
-        return (self.rows / self.roots).astype(float if is_small else np.float32)
-
-    @cached_property
-    def _fourth(self) -> Array:
-        """E[(a ⊗ a)(z ⊗ z)ᵀ], with z = (a, r)."""
-        d = len(self.h)
-        left, right = np.triu_indices(d + 1)
-        total = np.zeros((len(left), len(left)))
-        for part in _parts(len(self.rows), max(_BLOCK // len(left), 512)):
-            z = np.vstack([self.rows[part].T, self.residual[part]])
-            products = z[left] * z[right]
-            total += products @ products.T
-        place = np.empty((d + 1, d + 1), int)
-        place[left, right] = place[right, left] = np.arange(len(left))
-        return total[np.ix_(place[:-1, :-1].ravel(), place.ravel())] / len(self.rows)  # type: ignore[no-any-return]
-
-    def _blocks(self) -> Iterator[tuple[Array, slice]]:
-        return ((self._white[part], part) for part in _parts(len(self.rows), max(_BLOCK // len(self.h), 1024)))
+        # An eigenvalue's error is about the square of the tolerance, so the looser one still gives three digits.
+        vectors, tolerance = (4, 1e-2) if rows.size * d > _LARGE_WORK else (12, 1e-4)
+        return float(h[0] * eigsh(operator, 1, which="LA", v0=guess.ravel(), ncv=vectors, tol=tolerance)[0][0])
 
 
 def _parts(count: int, size: int) -> Iterator[slice]:

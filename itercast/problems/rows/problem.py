@@ -71,7 +71,7 @@ class DataProblem(AbstractProblem):
     shuffle: bool = opt_in(False)
     drop_last: bool = opt_in(False)
     source: Mapping[str, Any] | None = optional(None)
-    _table: Table | SavedTable = field(default=None, kw_only=True)  # type: ignore[arg-type]
+    _table: Table | SavedTable = field(default=None, kw_only=True)  # type: ignore[assignment]
 
     name = "data"
     title = "a problem on rows"
@@ -293,7 +293,7 @@ class DataProblem(AbstractProblem):
         for name in ("data", "validation"):
             if isinstance(source.get(name), str | Path):
                 source[name] = str(Path(source[name]).resolve())
-        switches = {name: bool(settings[name]) for name in _SWITCHES if name in settings}
+        switches: dict[str, Any] = {name: bool(settings[name]) for name in _SWITCHES if name in settings}
         if settings.get("prepared") and not _overridden(settings, _DECIDING_COLUMNS):
             return cls._from_saved(settings, source, switches)
         if "data" not in source:
@@ -307,7 +307,7 @@ class DataProblem(AbstractProblem):
 
     @classmethod
     def _from_saved(
-        cls, settings: Mapping[str, Any], source: Mapping[str, Any], switches: Mapping[str, bool]
+        cls, settings: Mapping[str, Any], source: Mapping[str, Any], switches: Mapping[str, Any]
     ) -> "DataProblem":
         """Return a saved plan's problem without reading its rows, or that problem on the file that overrides them."""
         intercept, standardise = (switches.get(name, False) for name in ("intercept", "standardise"))

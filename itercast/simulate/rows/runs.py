@@ -94,7 +94,7 @@ class CompiledRuns:
     def advance(self, picks: Array, sizes: Array, first_step: int, is_recorded: Array) -> Array:
         rates = np.array([each[first_step : first_step + len(sizes)] for each in self._rates])
         batches = self._batch(sizes.max()), self._batch(sizes.min())
-        shape = len(picks), np.count_nonzero(is_recorded), *self._trials[0].theta.shape
+        shape = len(picks), int(is_recorded.sum()), *self._trials[0].theta.shape
         iterates = np.empty(shape, self._rows.X.dtype)
         for methods, own_picks, own_iterates in zip(self._trials, picks, iterates, strict=True):
             gradient_steps.take_steps(
@@ -122,7 +122,7 @@ class NumpyRuns:
         self._thetas = np.empty((trials, len(methods), len(theta)), model.X.dtype)
 
     def advance(self, picks: Array, sizes: Array, first_step: int, is_recorded: Array) -> Array:
-        iterates = np.empty((np.count_nonzero(is_recorded), *self._thetas.shape))
+        iterates = np.empty((int(is_recorded.sum()), *self._thetas.shape))
         records = iter(iterates)
         for t, rows in enumerate(np.split(picks, np.cumsum(sizes[:-1]), axis=1)):
             gradients = self._gradients(rows)
@@ -147,7 +147,8 @@ class NumpyRuns:
         targets = y[rows][:, None]
         slopes = loss.gradient(outputs[:, :, 0], targets) if y.ndim == 1 else loss.gradient(outputs.mT, targets).mT
         shares = 1 / m if weights is None else weights[rows][:, None] / m
-        return ((slopes.reshape(trials, -1, m) * shares) @ batch).reshape(self._thetas.shape)
+        gradients: Array = (slopes.reshape(trials, -1, m) * shares) @ batch
+        return gradients.reshape(self._thetas.shape)
 
 
 def _stacked(chains: Sequence[CompiledChain], theta: Array) -> gradient_steps.Methods:
