@@ -203,7 +203,7 @@ class SpectrumTheory(ProjectionTheory):
             return spectrum.Side(frame.groups.values, _noisy_counts(frame), t2, a, b, r=np.empty(len(a)))
 
         own, other = self.frames
-        alphas = float(own.M[0, 0]), float(other.M[0, 0])
+        alphas = float(own.coefficients[0, 0]), float(other.coefficients[0, 0])
         job = spectrum.Job((side(own), side(other)), alphas, self.problem.sigma, lam, m, self.is_proximal, quadrature())
         out = np.full((5, len(lam) + 1), np.nan)
         _require_settled(spectrum.follow(job, out, stop), self.setting)
