@@ -38,9 +38,11 @@ def _decomposed_by_gram(X: Array, y: Array) -> Decomposition | None:
     if not gram.any():
         return None
     values, vectors = np.linalg.eigh(gram)
-    is_resolved = values > _LEAST_FROM_GRAM * values[-1]
-    smallest_column = np.sqrt(gram.diagonal()[gram.diagonal() > 0].min())
-    if (np.linalg.norm(X @ vectors[:, ~is_resolved], axis=0) > 100 * _NULL * smallest_column).any():
+    least = _LEAST_FROM_GRAM * values[-1]
+    is_resolved = values > least
+    has_tiny_column = ((gram.diagonal() > 0) & (gram.diagonal() <= least)).any()
+    unresolved_sizes = np.linalg.norm(X @ vectors[:, ~is_resolved], axis=0)
+    if has_tiny_column or (unresolved_sizes > 10 * _NULL * np.sqrt(values[-1])).any():
         return None
     values = values[is_resolved][::-1]
     basis = np.ascontiguousarray(vectors[:, is_resolved][:, ::-1])
