@@ -8,7 +8,7 @@ from typer import Argument, Option
 from itercast.cli import options as o
 from itercast.cli.output import CSV, Output, print_json
 
-Data = Annotated[Path, Argument(help="A CSV or TSV table, a .npz file, or a folder of .npy files.")]
+Data = Annotated[Path, Argument(help="A CSV, TSV or Parquet table, a .npz file, or a folder of .npy files.")]
 
 
 def fit(
@@ -67,25 +67,22 @@ def apply(
     """Predict y for new rows from a saved fit, matching columns by name."""
     import sys
 
-    import pandas as pd
-
     from itercast.data.reading import read_for_model
-    from itercast.data.writing import write_csv
+    from itercast.data.writing import without_formulas, write_csv
     from itercast.fit import read_fit
 
     Output(as_json, files=[(csv, CSV)], inputs=[saved, data])
     coefficients = read_fit(saved)
     sides = read_for_model(data, coefficients.sides, x=x, z=z, decimal=decimal, encoding=encoding)
-    predicted = coefficients.predict(*sides)
-    table = pd.DataFrame({"predicted": predicted})
+    table = coefficients.prediction_table(*sides)
     if csv:
         write_csv(table, csv)
     if as_json:
-        print_json({"predicted": predicted})
+        print_json(table.to_dict("list"))
     elif csv:
         print(f"{len(table):,} predictions: {csv}")
     else:
-        table.to_csv(sys.stdout, index=False, lineterminator="\n")
+        without_formulas(table).to_csv(sys.stdout, index=False, lineterminator="\n")
 
 
 def _number_or_auto(text: str) -> Any:

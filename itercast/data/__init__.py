@@ -1,4 +1,4 @@
-"""Users' files in, checked arrays out; and files out, whole or not at all."""
+"""Read users' files into checked arrays, and write files either whole or not at all."""
 
 from itercast.data.curves import read_curves
 from itercast.data.reading import Samples, read_rows, read_samples

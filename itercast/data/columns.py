@@ -2,6 +2,7 @@
 
 import csv
 import re
+import unicodedata
 from collections import Counter
 from collections.abc import Sequence
 from fnmatch import fnmatchcase
@@ -11,21 +12,18 @@ Selection: TypeAlias = str | Sequence[str]
 
 
 def pick(header: list[str], role: str, wanted: Selection) -> list[int]:
-    """The columns that `wanted` names, whatever their case.
+    """Return the positions of the columns that `wanted` names, whatever their case. `role` is for messages.
 
     Each item is a name, a pattern with *, or a prefix that a digit or a sign such as _ follows.
     """
-    names = [name.casefold() for name in header]
+    names = [*map(_folded, header)]
     picked = []
-    if isinstance(wanted, str):
-        wanted = [wanted] if wanted.casefold() in names else next(csv.reader([wanted], skipinitialspace=True))
-    for item in wanted:
-        key = item.strip().casefold()
-        found = _matching(names, key, alone=role == "y" or len(wanted) > 1 or key[-1:].isdigit())
+    items = items_of(header, wanted)
+    for item in items:
+        key = _folded(item)
+        found = _matching(names, key, exact_wins=role == "y" or len(items) > 1 or key[-1:].isdigit())
         if not found or not key:
-            shown = ", ".join(map(repr, header[:12])) + (", …" if len(header) > 12 else "") or "no names"
-            hint = ". It is not UTF-8 text, so give its encoding, such as cp1252" if "\ufffd" in shown else ""
-            raise ValueError(f"no column for {role} is named or starts with {item!r}: the header has {shown}{hint}")
+            raise ValueError(f"no column for {role} is named or starts with {item!r}: {_shown(header)}")
         picked += found
     if repeated := [name for name, count in Counter(names[i] for i in picked).items() if count > 1]:
         raise ValueError(f"the column {repeated[0]!r} appears twice in {role}")
@@ -33,23 +31,41 @@ def pick(header: list[str], role: str, wanted: Selection) -> list[int]:
 
 
 def pick_exactly(header: list[str], names: Sequence[str]) -> list[int]:
-    """The column of each name. Case is ignored unless it tells two columns apart."""
+    """Return the position of the column with each name. Case is ignored unless it tells two columns apart."""
     places: dict[str, list[int]] = {}
     for i, name in enumerate(header):
-        places.setdefault(name.casefold(), []).append(i)
+        places.setdefault(_folded(name), []).append(i)
     picked = []
     for name in map(str.strip, names):
-        found = places.get(name.casefold(), [])
+        found = places.get(_folded(name), [])
         found = [i for i in found if header[i] == name] or found
         if len(found) != 1:
-            raise ValueError(f"the fit needs one column named {name!r}, and the header has {len(found) or 'none'}")
+            has = f"the header has {len(found)}" if found else _shown(header)
+            raise ValueError(f"the fit needs one column named {name!r}, and {has}")
         picked += found
     return picked
 
 
-def _matching(names: list[str], key: str, alone: bool) -> list[int]:
-    """With `alone`, a column of just this name shuts out those that only start with it."""
-    if alone and key in names:
+def items_of(header: list[str], wanted: Selection) -> Sequence[str]:
+    """Split a selection at its commas, unless all of it is the name of one column."""
+    if not isinstance(wanted, str):
+        return wanted
+    return [wanted] if _folded(wanted) in map(_folded, header) else next(csv.reader([wanted], skipinitialspace=True))
+
+
+def _folded(name: str) -> str:
+    """Return the form in which names are compared, without regard to case or to how an accent is encoded."""
+    return unicodedata.normalize("NFC", name.strip().casefold())
+
+
+def _shown(header: list[str]) -> str:
+    names = ", ".join(map(repr, header[:12])) + (", …" if len(header) > 12 else "")
+    return f"the header has {names or 'no names'}"
+
+
+def _matching(names: list[str], key: str, exact_wins: bool) -> list[int]:
+    """Return the columns that one item selects. If `exact_wins`, a column of just this name shuts out the others."""
+    if exact_wins and key in names:
         return [i for i, name in enumerate(names) if name == key]
     if "*" in key:
         return [i for i, name in enumerate(names) if fnmatchcase(name, key)]

@@ -1,19 +1,20 @@
-"""Stored runs and theories: curves over steps, for each trial."""
+"""Read stored runs and theories, which are curves over the steps."""
 
 from os import PathLike
-from typing import Any
 
 import numpy as np
 import pandas as pd
 import xarray as xr
 
+from itercast.data.frames import place_of
 from itercast.data.reading import read_rows, reading
 from itercast.data.tables import Table
+from itercast.support.checks import Array
 
 
 def read_curves(
     path: str | PathLike[str], axis: str | None = None, decimal: str | None = None, encoding: str = "utf-8-sig"
-) -> Any:
+) -> Array | xr.Dataset:
     """Read a theory or some runs.
 
     A table has a row for each step of each trial. Its columns are `step`, or else `axis`, the quantities, and for runs
@@ -40,6 +41,7 @@ def read_curves(
 
 
 def _from_table(table: Table, axis: str) -> xr.Dataset:
+    """Arrange a table's columns of numbers over its steps, and over its trials if it has a column for them."""
     columns = {table.label(i).lower(): i for i in table.numeric_columns()}
     trial = [i for i, name in enumerate(table.names) if name.lower() == "trial"]
     columns.pop("trial", None)
@@ -47,10 +49,14 @@ def _from_table(table: Table, axis: str) -> xr.Dataset:
         raise ValueError(f"it needs a column of numbers named {axis!r}, and has {[*columns]}")
     if axis != "step":
         columns.pop("step", None)
-    frame = pd.DataFrame(table.values([*columns.values()]), columns=[*columns], index=table.frame.index)
+    frame = pd.DataFrame(table.numbers_with_gaps([*columns.values()]), table.frame.index, [*columns], float)
+    frame[axis] = table.numbers([columns[axis]])[:, 0]
     if trial:
-        frame["trial"] = pd.factorize(table.frame[trial[0]])[0]
+        labels = table.frame[trial[0]]
+        if labels.hasnans:
+            raise ValueError(f"{place_of(labels, np.argmax(labels.isna()))} names no trial")
+        frame["trial"] = pd.factorize(labels)[0]
     keys = ["trial", axis] if trial else [axis]
     if (twice := frame.duplicated(keys)).any():
-        raise ValueError(f"line {frame.index[np.argmax(twice)]} repeats the {' and '.join(keys)} of an earlier one")
+        raise ValueError(f"{place_of(frame, np.argmax(twice))} repeats the {' and '.join(keys)} of an earlier one")
     return frame.set_index(keys).sort_index().to_xarray()  # type: ignore[no-any-return]

@@ -1,6 +1,6 @@
 """The means and standard deviations of a user's columns. `fit` and `DataProblem` both standardise columns by them."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from typing import NamedTuple, Self
 
 import numpy as np
@@ -33,9 +33,7 @@ class ColumnMoments(NamedTuple):
     @classmethod
     def of(cls, side: str, X: Array) -> Self:
         """Compute the means and standard deviations of a matrix that is in memory."""
-        rows = max(_PIECE // X.shape[1], 512)
-        pieces = (X[first : first + rows] for first in range(0, len(X), rows))
-        return cls.of_pieces(side, pieces, X[:: max(len(X) // 9, 1)], with_covariance=False)
+        return cls.of_pieces(side, blocks_of(X), X[:: max(len(X) // 9, 1)], with_covariance=False)
 
     @classmethod
     def of_pieces(cls, side: str, pieces: Iterable[Array], sample: Array, with_covariance: bool) -> Self:
@@ -44,7 +42,7 @@ class ColumnMoments(NamedTuple):
         The sums are taken about the median of the first rows of `sample`. A large offset, such as that of a Unix time,
         then costs no digits, and a constant column sums to exactly 0.
         """
-        median = np.sort(sample[:9], axis=0)[min(len(sample), 9) // 2]
+        median = np.sort(sample[:9], axis=0)[min(len(sample), 9) // 2].astype(float)
         d = len(median)
         count = 0
         total = np.zeros(d)
@@ -82,6 +80,12 @@ class ColumnMoments(NamedTuple):
         if centred:
             return Standardisation(self.mean, self.std)
         return Standardisation(np.zeros_like(self.mean), self.rms)
+
+
+def blocks_of(X: Array) -> Iterator[Array]:
+    """Yield views of a matrix's rows, in blocks that stay in the processor's cache."""
+    rows = max(_PIECE // X.shape[1], 32)
+    return (X[first : first + rows] for first in range(0, len(X), rows))
 
 
 def refuse_extreme_columns(side: str, columns: Sequence[int]) -> None:

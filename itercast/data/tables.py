@@ -1,210 +1,206 @@
-"""Numbers from CSV and TSV files, as people and spreadsheets save them."""
+"""Take numbers, categories and times from a table in a file. A cell that cannot be used is refused by its place."""
 
 import re
-import warnings
-from collections.abc import Iterable
-from functools import partial
+import unicodedata
+from collections.abc import Collection
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from itercast.data.layout import Layout, find_layout, top_of
-from itercast.support.checks import Array, one_of, require_memory
+from itercast.data.cells import (
+    are_truth_values,
+    as_levels,
+    decimal_mark,
+    holds_numbers,
+    holds_words,
+    level_of,
+    parse_numbers,
+    without_zero_decimals,
+)
+from itercast.data.dates import as_times, holds_times, in_days
+from itercast.data.frames import copy_columns, float_type, place_of, read_parquet
+from itercast.data.text_files import TextFile
+from itercast.support.checks import Array
 
-# Parts are faster, but older pandas silently cuts a row that is too long if it opens one.
-_IN_PARTS = tuple(map(int, pd.__version__.split(".")[:2])) >= (3, 1)
-_AMOUNT = r"\s*[-+−(<>]?\s*[$€£¥]?\s*-?[\d.,' ]*\d(\s*[%$€£¥)])?\s*"
-_GAP = r"n/?a|nan|null|none|#.*|[-?.]*"
+PARQUET = ".parquet", ".pq"
 _TOTALS = re.compile(r"\W*(grand )?(totals?|sum|mean|average)(\W*|\s*[(:].*)", re.IGNORECASE)
+_CATEGORY_ADVICE = " If the column holds categories, name it in --categories."
 
 
 class Table:
-    """A file's cells, without its empty rows. The frame's index holds line numbers, for messages."""
+    """The cells of a CSV, TSV or Parquet file, without its titles, units and empty rows.
 
-    def __init__(self, path: Path, decimal: str | None, encoding: str, header: bool | None) -> None:
-        if decimal is not None:
-            one_of("decimal mark", decimal, [".", ","])
-        require_memory(
-            path.stat().st_size / 2, "reading it", "save the columns as .npy files, which are read in pieces"
-        )
-        self._read = partial(_read, path, decimal, encoding, header)
-        self.layout, frame = self._read()
-        self.names = self.layout.names
-        gaps = frame[self.layout.width // 2].hasnans  # an empty row shows in any one column, which is quicker to search
-        self.frame = frame.dropna(how="all") if gaps else frame
-        self._text = {column: self.frame[column] for column, kind in enumerate(frame.dtypes) if kind.kind not in "iuf"}
-        self._refuse_stray_cells()
+    Columns are given by position. `names` holds the header, and is empty if there is none. `frame` holds the cells, and
+    for a text file its index holds their line numbers. Use it inside `reading`, which names the file in any error.
 
-    def numeric_columns(self) -> list[int]:
-        """Those that hold numbers and, if there is a header, have a name."""
-        named = [i for i, name in enumerate(self.names) if name] if self.names else list(self.frame)
-        return [column for column in named if self._holds_numbers(column)]
+    header: whether the first row holds names even if they look like data. With None, a doubtful row is refused.
+    """
+
+    def __init__(
+        self, path: Path, decimal: str | None = None, encoding: str = "utf-8-sig", header: bool | None = True
+    ) -> None:
+        self._file: TextFile | None = None
+        if path.suffix.lower() in PARQUET:
+            frame = read_parquet(path)
+            self.names = [*map(level_of, frame.columns)]
+            self.frame = frame.set_axis(range(frame.shape[1]), axis=1)
+        else:
+            self._file = TextFile(path, decimal, encoding, header)
+            self.names = self._file.layout.names
+            self.frame = self._file.read()
+        if self.frame.empty:
+            raise ValueError("it has no rows")
+        self._dtypes = [*self.frame.dtypes]
+        self._text = {j: self.frame[j] for j, dtype in enumerate(self._dtypes) if dtype.kind not in "biuf"}
+        self._refuse_totals()
 
     def label(self, column: int) -> str:
-        return self.names[column] if self.names and self.names[column] else f"{column + 1}"
+        """Return a column's name, or its number counting from 1 if it has none."""
+        return self.names[column] if column < len(self.names) and self.names[column] else f"{column + 1}"
 
-    def word_columns(self, columns: list[int]) -> list[int]:
-        return [column for column in columns if column in self._text and is_words(self._text[column])]
+    # What the columns hold.
 
-    def sides(self, groups: list[list[int]], categories: set[int]) -> list[Any]:
-        """A matrix for each group of columns, or a data frame for one that holds some of the categories."""
-        sides: list[Any] = self.numbers(*([column for column in group if column not in categories] for group in groups))
-        used = [column for group in groups for column in group if column in categories]
-        levels = {column: self._levels(column, cells) for column, cells in self._as_written(used).items()}
-        for i, group in enumerate(groups):
-            if categories & {*group}:
-                numbers = iter(sides[i].T)
-                cells = {j: levels[j] if j in categories else next(numbers) for j in group}
-                sides[i] = pd.DataFrame(cells).rename(columns=self.label)
-        return sides
+    def numeric_columns(self) -> list[int]:
+        """Return the columns that hold numbers and, if there is a header, have a name.
 
-    def _as_written(self, columns: list[int]) -> dict[int, pd.Series]:
-        """Codes such as 01 and 1.10 are not the numbers that they look like, so those columns are read again."""
-        cells = {column: self.frame[column] for column in columns}
-        if codes := [column for column in cells if column not in self._text]:
-            text = self._read(as_text=codes)[1].loc[self.frame.index]
-            cells |= {column: text[column].str.replace(r"\.0+\s*$", "", regex=True) for column in codes}
-        return cells
+        Amounts such as 5% or $3 count, so that they are refused by name and not left out.
+        """
+        named = [j for j, name in enumerate(self.names) if name] if self.names else list(self.frame)
+        times = self.time_columns(named)
+        return [j for j in named if j not in times and self._holds_numbers(j)]
 
-    def _levels(self, column: int, cells: pd.Series) -> pd.Categorical:
-        if cells.hasnans:
-            line = cells.index[cells.isna()][0]
-            raise ValueError(f"line {line}, column {self.label(column)!r} is empty. Fill it in or delete the row.")
-        levels = as_levels(cells)
-        distinct = levels.drop_duplicates().astype(str)
-        folded = distinct.str.normalize("NFKC").str.casefold().str.rstrip(".")
-        if folded.duplicated().any() and folded.str.len().max() > 2:  # short codes such as AA and Aa do differ
-            first, second = distinct[folded == folded[folded.duplicated()].iloc[0]].index[:2]
-            raise ValueError(
-                f"column {self.label(column)!r} has {levels[first]!r} on line {first} and {levels[second]!r} on line "
-                f"{second}. Spell them alike, or more differently if they are two levels."
-            )
-        return pd.Categorical(levels)
+    def is_all_numbers(self, column: int) -> bool:
+        """Return whether every filled cell of a column is a number."""
+        return bool(np.count_nonzero(~np.isnan(self.values([column]))) == self.frame[column].count())
 
-    def numbers(self, *groups: list[int]) -> list[Array]:
-        """A matrix for each group of columns."""
-        columns = [column for group in groups for column in group]
+    def time_columns(self, columns: list[int]) -> set[int]:
+        """Return those of these columns that hold dates, times of day or durations."""
+        return {j for j in columns if j in self._text and holds_times(self._text[j])}
+
+    def word_columns(self, columns: list[int]) -> set[int]:
+        """Return those of these columns that hold the levels of a category."""
+        text = (self._text.keys() & columns) - self.time_columns(columns)
+        typed = {j for j in text if isinstance(self._dtypes[j], pd.CategoricalDtype)}
+        return typed | {j for j in text if holds_words(self._text[j]) and not are_truth_values(self._text[j].dropna())}
+
+    # Their contents.
+
+    def select(
+        self, columns: list[int], categories: Collection[int], times: Collection[int], *, can_mark: bool
+    ) -> pd.DataFrame:
+        """Return these columns under their names: the `categories` and the `times` as such, and the rest as numbers.
+
+        `can_mark` says whether the user can still mark a column as a category, so that a refusal may advise it.
+        """
+        typed = self._levels([j for j in columns if j in categories]) if categories else {}
+        if can_mark:
+            for column, levels in typed.items():
+                self._refuse_similar_levels(column, levels)
+        for column in {*times}.intersection(columns) - typed.keys():
+            typed[column] = as_times(self.frame[column], f"column {self.label(column)!r}")
+        numeric = [j for j in columns if j not in typed]
+        frame = pd.DataFrame(self.numbers(numeric, can_mark), self.frame.index, numeric, copy=False)
+        if typed:
+            frame = pd.concat([frame, pd.DataFrame(typed)], axis=1)[columns]
+        frame.columns = [*map(self.label, columns)]
+        return frame
+
+    def numbers(self, columns: list[int], can_mark: bool = False) -> Array:
+        """Return these columns as a matrix, and refuse the first cell that is not a finite number."""
         values = self.values(columns)
-        if not np.isfinite(values).all():
-            bad = np.argwhere(~np.isfinite(values))
-            line = self.frame.index[bad[0, 0]]
-            column = columns[bad[0, 1]]
-            cell = self.frame.at[line, column]
+        if values.size and not np.isfinite([values.min(), values.max()]).all():
+            is_bad = ~np.isfinite(values)
+            row, position = divmod(int(np.argmax(is_bad)), len(columns))
+            cells = self.frame[columns[position]]
+            cell = cells.iloc[row]
             problem = "is empty" if pd.isna(cell) else f"holds {str(cell)[:40]!r}, which is not a finite number"
-            more = f" {len(bad) - 1:,} more cells are like it." if len(bad) > 1 else ""
-            if isinstance(cell, str) and self.frame[column].nunique() <= min(20, len(self.frame) / 5):
-                more += " If the column holds categories, name it in --categories."
-            where = f"line {line}, column {self.label(column)!r}"
-            raise ValueError(f"{where} {problem}. Fill it in or delete the row.{more}")
-        parts = np.split(values, np.cumsum([len(group) for group in groups])[:-1], axis=1)
-        return [np.require(part, requirements=["C", "W"]) for part in parts]
+            message = f"{self._cell(row, columns[position])} {problem}. Fill it in or delete the row."
+            if others := np.count_nonzero(is_bad) - 1:
+                message += f" {others:,} more cells are like it."
+            if can_mark and isinstance(cell, str) and cells.nunique() <= len(cells) / 5:
+                message += _CATEGORY_ADVICE
+            raise ValueError(message)
+        return values
 
-    def _holds_numbers(self, column: int) -> bool:
-        """Amounts such as 5% or $3 count, so that they are refused by name and not left out."""
-        if column not in self._text:
-            return bool(self.frame[column].notna().any())
-        cells = self._text[column]
-        amounts = cells.dropna().astype(str).str.fullmatch(_AMOUNT)
-        return bool(amounts.mean() > 0.5 or _parsed(cells, self.layout.decimal).notna().any())
+    def numbers_with_gaps(self, columns: list[int]) -> Array:
+        """Return these columns as a matrix with NaN for gaps and words, and refuse a mistyped number such as 1.2.3."""
+        values = self.values(columns)
+        for position, column in enumerate(columns):
+            is_unread = np.isnan(values[:, position])
+            if column in self._text and is_unread.mean() <= 0.5:
+                cells = self._text[column].astype(str)
+                if (is_typo := is_unread & cells.str.contains("[0-9]", na=False).to_numpy()).any():
+                    row = np.argmax(is_typo)
+                    raise ValueError(f"{self._cell(row, column)} holds {cells.iloc[row][:40]!r}, which is not a number")
+        return values
+
+    def numbers_with_times(self, columns: list[int]) -> Array:
+        """Return these columns as a matrix, in which dates and times are given in days."""
+        times = self.time_columns(columns)
+        if not times:
+            return self.numbers(columns)
+        frame = self.select(columns, (), times, can_mark=False)
+        parts = [frame.iloc[:, i] for i in range(len(columns))]
+        return np.column_stack([in_days(each) if j in times else each for j, each in zip(columns, parts, strict=True)])
 
     def values(self, columns: list[int]) -> Array:
-        """NaN where a cell is not a number."""
-        frame = self.frame.take(columns, axis=1)
-        for column in self._text.keys() & columns:
-            frame[column] = _parsed(self._text[column], self.layout.decimal)
-        return frame.to_numpy(float)  # type: ignore[no-any-return]
+        """Return these columns as a matrix with NaN where a cell is no number. Columns of float32 keep that type."""
+        values = np.empty((len(self.frame), len(columns)), float_type(self._dtypes[j] for j in columns))
+        plain = [i for i, j in enumerate(columns) if j not in self._text]
+        copy_columns(self.frame, [columns[i] for i in plain], values, plain)
+        for i, j in enumerate(columns):
+            if j in self._text:
+                values[:, i] = parse_numbers(self._text[j], self._decimal_mark(j))
+        return values
 
-    def _refuse_stray_cells(self) -> None:
-        if self.frame.empty:
-            raise ValueError("it has no rows below its header")
-        if 0 < len(self.names) < self.layout.width:
-            beyond = self.frame.iloc[:, len(self.names) :].dropna(how="all")
-            if not beyond.empty:
-                raise ValueError(f"line {beyond.index[0]} has more cells than the header has names")
-        whole_row = f"\n(?:[^\n]*?{re.escape(self.layout.separator)}){{{max(self.layout.width - 2, 1)}}}"
-        for cells in self._text.values():
-            if len(lines := cells.index[cells.astype(str).str.contains(whole_row, na=False)]):
-                raise ValueError(f'a quote mark " on line {lines[0]} is not closed, and swallows the rows below it')
-        for last in (cells.iloc[-1] for cells in self._text.values()):
-            if isinstance(last, str) and _TOTALS.fullmatch(last):
-                raise ValueError(f"line {self.frame.index[-1]} is a row of {last!r}, not a sample: delete it")
+    def _holds_numbers(self, column: int) -> bool:
+        if column in self._text:
+            return holds_numbers(self._text[column], self._decimal_mark(column))
+        return bool(self.frame[column].notna().any())
 
+    def _decimal_mark(self, column: int) -> str:
+        """Return the file's decimal mark, or that of a column of text if the first rows did not show one."""
+        if self._file is None:
+            return "."
+        if self._file.layout.decimal:
+            return self._file.layout.decimal
+        cells = self._text[column]
+        with_commas = cells[cells.str.contains(",", regex=False, na=False)].drop_duplicates()
+        return decimal_mark((cell.strip(), f"line {line}") for line, cell in with_commas.items()) or "."
 
-def as_levels(cells: pd.Series) -> pd.Series:
-    """As text, in which 3 and 3.0 are one level."""
+    def _levels(self, columns: list[int]) -> dict[int, pd.Series]:
+        """Return these columns as categories."""
+        written = {j: self.frame[j] for j in columns}
+        if self._file and (codes := [j for j in columns if j not in self._text]):
+            text = self._file.read_as_text(codes).loc[self.frame.index]
+            for j in codes:
+                written[j] = as_levels(text[j]).map(without_zero_decimals, na_action="ignore")
+        levels = {j: as_levels(cells) for j, cells in written.items()}
+        for j, cells in levels.items():
+            if cells.hasnans:
+                raise ValueError(f"{self._cell(np.argmax(cells.isna()), j)} is empty. Fill it in or delete the row.")
+        return levels
 
-    def text(cell: object) -> str:
-        return str(int(cell) if isinstance(cell, float) and cell.is_integer() else cell).strip()
-
-    return cells.astype(object).map(text, na_action="ignore")
-
-
-def is_words(cells: pd.Series) -> bool:
-    """Whether a column holds categories: words, with no number or amount among them, and not only marks for gaps."""
-    distinct = cells.dropna().drop_duplicates()
-    if not all(isinstance(cell, str) for cell in distinct):
-        return False
-    text = distinct.astype(str).str.strip()
-    numbers = text.str.fullmatch(_AMOUNT) | _parsed(text, ".").notna()
-    if text.str.fullmatch(r"\d+").all() and text.str.match(r"0\d").any():  # codes, by their leading zeros
-        return True
-    return not numbers.any() and not text.str.fullmatch(_GAP, case=False).all()
-
-
-def _read(
-    path: Path, decimal: str | None, encoding: str, header: bool | None, as_text: Iterable[int] = ()
-) -> tuple[Layout, pd.DataFrame]:
-    with (
-        path.open(encoding=encoding, errors="replace") as file,
-        warnings.catch_warnings(action="ignore", category=pd.errors.DtypeWarning),  # `_parsed` takes mixed columns
-    ):
-        layout = find_layout(top_of(file), decimal, header)
-        bare_returns = "\r" in np.ravel(file.newlines or [])
-        file.seek(0)
-        above = [file.readline() for _ in range(layout.first_line)]
-        # Given a path, pandas uses every core. But it skips too far past a CR, or past quotes round a separator.
-        harmless = re.compile(rf'"[^"\t\n{layout.separator}]*"')
-        by_path = not bare_returns and not any('"' in harmless.sub("", line) for line in above)
-        try:
-            frame = pd.read_csv(
-                path.resolve() if by_path else file,
-                skiprows=len(above) * by_path,
-                encoding=encoding,
-                encoding_errors="replace",
-                compression=None,
-                sep=r"\s+" if layout.separator == " " else layout.separator,
-                header=None,
-                names=range(layout.width),
-                dtype=dict.fromkeys(as_text, str) or None,
-                decimal=layout.decimal,
-                skip_blank_lines=False,
-                skipinitialspace=True,
-                keep_default_na=False,
-                na_values=[""],
-                low_memory=_IN_PARTS,
+    def _refuse_similar_levels(self, column: int, levels: pd.Series) -> None:
+        """Refuse two spellings of one word, such as house and House. Short codes such as AA and Aa do differ."""
+        spellings: dict[str, list[str]] = {}
+        for level in levels.unique():
+            spellings.setdefault(unicodedata.normalize("NFKC", level).casefold().rstrip("."), []).append(level)
+        similar = next((each for each in spellings.values() if len(each) > 1), None)
+        if similar and max(map(len, spellings)) > 2:
+            first, second = (f"{level!r} on {place_of(levels, np.argmax(levels == level))}" for level in similar[:2])
+            raise ValueError(
+                f"column {self.label(column)!r} has {first} and {second}. Spell them alike, or more differently if "
+                "they are two levels."
             )
-        except pd.errors.ParserError as error:
-            unseen = len(above) * (not by_path)
-            raise ValueError(re.sub(r"(?<=line )\d+", lambda line: str(int(line[0]) + unseen), str(error))) from None
-    frame.index += layout.first_line + 1
-    return layout, frame
 
+    def _refuse_totals(self) -> None:
+        """Refuse a last row that is labelled Total or the like, unless that is a level which other rows have too."""
+        for cells in self._text.values():
+            last = cells.iloc[-1]
+            if isinstance(last, str) and _TOTALS.fullmatch(last) and (cells == last).sum() == 1 < len(cells):
+                raise ValueError(f"{place_of(cells, len(cells) - 1)} is a row of {last!r}, not a sample: delete it")
 
-def _parsed(cells: pd.Series, mark: str) -> pd.Series:
-    """A column that pandas left as text, in whole or in part. Its digits may be grouped.
-
-    Fortran's 1.0D+01 is 10. A column of nothing but True and False is ones and zeros.
-    """
-    done = cells.map(type).isin([int, float])
-    group = r"[.'\s]" if mark == "," else r"[,'\s]"
-    text = cells.mask(done).astype("string[python]").str.strip().str.replace("−", "-")
-    truth = text.str.lower().map({"true": 1.0, "false": 0.0})
-    if truth.count() == cells.count():
-        return truth.astype(float)
-    text = text.str.replace(r"^([-+]?\d*[.,]\d*|[-+]?\d+(?=.[-+]))[dD]([-+]?\d+)$", r"\1e\2", regex=True)
-    grouped = text.str.fullmatch(rf"[-+]?[1-9]\d{{0,2}}({group}\d{{3}})+({re.escape(mark)}\d*)?", na=False)
-    text = text.mask(grouped, text.str.replace(group, "", regex=True))
-    text = text.str.translate(str.maketrans(",.", ".,")) if mark == "," else text
-    return pd.to_numeric(text, errors="coerce").astype(float).fillna(cells[done].astype(float))
+    def _cell(self, row: int | np.integer, column: int) -> str:
+        return f"{place_of(self.frame, row)}, column {self.label(column)!r}"

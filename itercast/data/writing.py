@@ -55,18 +55,23 @@ def drafts_in(folder: Path) -> Iterator[Path]:
 
 
 def write_csv(frame: pd.DataFrame, path: Path, ours: bool = False) -> None:
-    """With tabs for a name in .tsv. Text that a spreadsheet would run as a formula gets a leading apostrophe.
+    """Write a table that is safe to open in a spreadsheet. A name that ends in .tsv gets tabs."""
+    separator = "\t" if format_of(path, TABLES) == ".tsv" else ","
+    with replacing(path, ours) as draft:
+        without_formulas(frame).to_csv(draft, sep=separator, index=False)
 
-    So does text that has one already, which lets a reader take one off wherever it finds it.
+
+def without_formulas(frame: pd.DataFrame) -> pd.DataFrame:
+    """Put an apostrophe before text that a spreadsheet would run as a formula.
+
+    Text that already starts with one gets another, so that a reader can take one off wherever it finds it.
     """
 
     def as_text(cell: object) -> object:
         return f"'{cell}" if isinstance(cell, str) and cell.lstrip().startswith(("=", "+", "-", "@", "'")) else cell
 
-    separator = "\t" if format_of(path, TABLES) == ".tsv" else ","
     words = frame.select_dtypes(exclude=["number", "bool"]).map(as_text)
-    with replacing(path, ours) as draft:
-        frame.assign(**words).rename(columns=as_text).to_csv(draft, sep=separator, index=False)
+    return frame.assign(**words).rename(columns=as_text)
 
 
 def _pour(draft: Path, stream: Path) -> None:

@@ -2,15 +2,17 @@
 
 from typing import TYPE_CHECKING, Any
 
-from itercast.fit.coefficients import Coefficients, read_fit
+from itercast.fit.coefficients import Coefficients
+from itercast.fit.linear import LinearCoefficients
 from itercast.fit.result import Fit
+from itercast.fit.saved import read_fit
 from itercast.fit.stream import StreamingFit
 from itercast.fit.whole import fit
 
 if TYPE_CHECKING:
     from itercast.fit.regressor import BilinearRegressor as BilinearRegressor
 
-__all__ = ["Coefficients", "Fit", "StreamingFit", "fit", "read_fit"]
+__all__ = ["Coefficients", "Fit", "LinearCoefficients", "StreamingFit", "fit", "read_fit"]
 
 
 def __getattr__(name: str) -> Any:

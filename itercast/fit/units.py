@@ -61,7 +61,9 @@ def units_for(rows: Rows, columns: tuple[Columns, Columns], choices: Choices) ->
     require_memory(3.0 * count * sum(rows.widths), f"a fit with {max(rows.widths):,} columns on a side", "use fewer")
     first = rows.take(rows.numbers(np.arange(count)))
     x, z = (
-        frame_for(rows, side, first[side], columns[side].references(first[side], rows.adds_ones), bool(choices.ridge))
+        frame_for(
+            rows, side, first[side], columns[side].reference_levels(first[side], rows.adds_ones), bool(choices.ridge)
+        )
         for side in (0, 1)
     )
     largest = float(np.max(np.abs(first.y)) or np.max(np.abs(rows.data.y)))

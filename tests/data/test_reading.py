@@ -63,7 +63,7 @@ def test_quotes_in_a_title_never_cost_a_row(tmp_path, separator, title):
         ("1,2,3\n4,5,7\n"[::-1], "the header has '7', '5', '4'"),
         (CLEAN.encode("utf-16"), "give its encoding"),
         (CLEAN.replace(",p,", ',",').replace(",r,", ',",'), "on line 2 is not closed"),
-        ("", "no row of numbers"),
+        ("", "no rows"),
     ],
 )
 def test_a_doubtful_table_is_refused_with_its_cause(tmp_path, text, message):
@@ -162,7 +162,7 @@ def test_a_header_from_numpy_keeps_its_first_column(tmp_path):
 
 def test_rows_are_never_silently_taken_for_names_or_titles_nor_the_reverse(tmp_path):
     (file := tmp_path / "rows.csv").write_text("name,2019,2020,2021\na,5,2,7\nb,1,1,0\n")
-    with pytest.raises(ValueError, match="line 1 rises like years"):
+    with pytest.raises(ValueError, match=r"line 1 is unlike.*--header"):
         read_rows(file)
     assert [len(read_rows(file, header=header)[0]) for header in (True, False)] == [2, 3]
     file.write_text("1.5,NA,NA\n2.5,3,1\n4,5,2\n")

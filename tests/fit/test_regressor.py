@@ -3,10 +3,12 @@ import pickle
 import numpy as np
 import pandas as pd
 import pytest
+from sklearn.exceptions import NotFittedError
 from sklearn.model_selection import GridSearchCV
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 from sklearn.utils.estimator_checks import parametrize_with_checks
+from sklearn.utils.validation import check_is_fitted
 
 from itercast.fit import BilinearRegressor, fit
 
@@ -48,3 +50,29 @@ def test_partial_fit_goes_on_from_fit(table):
     model.partial_fit(X[2500:], y[2500:])
     assert model.score(X, y) > 0.99
     assert (model.result_.rows, model.result_.predicted_error) == (6000, pytest.approx(before * 2500 / 6000, rel=0.3))
+
+
+@pytest.fixture
+def rows():
+    X = np.random.default_rng(0).normal(size=(200, 3))
+    return X, X[:, 0] * X[:, 1]
+
+
+@pytest.mark.parametrize("options", [{"x": ["absent"]}, {"rank": 9}])
+def test_a_failed_fit_leaves_it_unfitted(rows, options):
+    for model in BilinearRegressor(), BilinearRegressor().fit(*rows):
+        with pytest.raises(ValueError, match=r"absent|rank"):
+            model.set_params(**options).fit(*rows)
+        with pytest.raises(NotFittedError):
+            check_is_fitted(model)
+
+
+def test_it_can_be_inspected_after_one_row(rows):
+    model = BilinearRegressor().partial_fit(rows[0][:1], rows[1][:1])
+    assert "predict" in dir(model)
+    assert not hasattr(model, "result_")
+
+
+def test_new_parameters_wait_for_the_next_fit(rows):
+    model = BilinearRegressor(x=[0], z=[1]).fit(*rows)
+    np.testing.assert_allclose(model.set_params(x=[2], z=None).predict(rows[0]), rows[1], atol=1e-9)

@@ -2,6 +2,8 @@
 
 Preparing expands each category into indicators, standardises the columns if that is asked for, and appends a column
 of ones for an intercept. The map is fixed by the rows that a plan is made on, and a saved plan carries it.
+
+Coefficients have a row for each column. If the model has several outputs, they have a column for each output.
 """
 
 from collections.abc import Mapping, Sequence
@@ -9,16 +11,17 @@ from dataclasses import asdict, dataclass, replace
 from typing import Any, Self, TypeAlias
 
 import numpy as np
-from numpy.typing import ArrayLike
+import pandas as pd
 
 from itercast.data.arrays import require_finite
-from itercast.data.encoding import INTERCEPT, Columns
-from itercast.data.scaling import ColumnMoments, Standardisation
+from itercast.data.encoding import INTERCEPT, CoefficientRow, Columns
+from itercast.data.frames import TableLike, as_pandas
+from itercast.data.scaling import ColumnMoments, Standardisation, blocks_of
 from itercast.model.fields import described
 from itercast.problems.starts import Vectors
-from itercast.support.checks import Array, require_memory
+from itercast.support.checks import Array
 
-MOST_COLUMNS = 2000
+MOST_COLUMNS = 8192
 _LARGEST = 1e60  # The fourth power of a larger value could overflow.
 
 UserCoefficients: TypeAlias = Array | tuple[Array, ...]  # This is one array, or (μ, ν) for the bilinear model.
@@ -41,18 +44,15 @@ class PreparedSide:
         """Return the positions of the columns that have no scale, because they were constant in the planned rows."""
         return np.flatnonzero(self.standardisation.scale == 0) if self.standardisation else np.empty(0, int)
 
-    def encode(self, given: ArrayLike) -> Array:
-        """Return a checked copy of the rows as numbers, with indicators in place of categories."""
-        X = self.columns.encode(_as_table(given))
-        side = self.columns.side
-        if X.shape[1] != len(self.columns.names):
-            raise ValueError(f"{side} must have {len(self.columns.names):,} columns, got {X.shape[1]:,}")
-        require_memory(4.0 * X.size, f"{side}, with its working copies,", "plan on a sample of the rows, as a pilot")
-        return checked_values(side, X)
+    def encode(self, given: TableLike) -> Array:
+        """Return a checked copy of the rows as numbers, with indicators for categories and any column of ones."""
+        X = self.columns.encode_copy(_as_table(given), with_ones=self.intercept)
+        _require_moderate(self.columns.side, X)
+        return X
 
     def standardised_on(self, X: Array) -> Self:
         """Take each column's centre and scale from these encoded rows."""
-        moments = ColumnMoments.of(self.columns.side, X)
+        moments = ColumnMoments.of(self.columns.side, X[:, : len(self.columns.names)])
         return replace(self, standardisation=moments.standardisation(centred=self.intercept))
 
     def extended_to(self, X: Array) -> Self:
@@ -74,7 +74,10 @@ class PreparedSide:
         """Refuse encoded rows in which a column without a scale has left its constant value."""
         if self.standardisation:
             unscaled = self.unscaled
-            moved = ~np.isclose(X[:, unscaled], self.standardisation.centre[unscaled], rtol=1e-9, atol=0).all(axis=0)
+            tolerance = 1e-6 if X.dtype == np.float32 else 1e-9
+            moved = ~np.isclose(X[:, unscaled], self.standardisation.centre[unscaled], rtol=tolerance, atol=0).all(
+                axis=0
+            )
             if moved.any():
                 raise ValueError(
                     f"the plan has no scale for {self.listed(unscaled[moved])}, which was constant in the rows that it "
@@ -82,17 +85,21 @@ class PreparedSide:
                 )
 
     def prepare(self, X: Array) -> Array:
-        """Standardise encoded rows, and append the column of ones."""
+        """Standardise encoded rows in place, and return them."""
         if self.standardisation:
-            X = (X - self.standardisation.centre) * self.standardisation.inverse_scale
-        return np.column_stack([X, np.ones(len(X))]) if self.intercept else X
+            centre, inverse_scale = self.standardisation.centre, self.standardisation.inverse_scale
+            for block in blocks_of(X[:, : len(centre)]):
+                block[:] = (block - centre) * inverse_scale
+        return X
 
     def to_original(self, theta: Array) -> Array:
         """Convert coefficients of the prepared columns to those of the user's columns that give the same output."""
         if not self.standardisation:
             return theta
-        slopes = theta[: len(self.columns.names)] * self.standardisation.inverse_scale
-        return np.append(slopes, theta[-1] - slopes @ self.standardisation.centre) if self.intercept else slopes
+        slopes = (theta[: len(self.columns.names)].T * self.standardisation.inverse_scale).T
+        if not self.intercept:
+            return slopes
+        return np.concatenate([slopes, [theta[-1] - self.standardisation.centre @ slopes]])
 
     def to_prepared(self, coefficients: Array) -> Array:
         """Convert coefficients of the user's columns to those of the prepared columns that give the same output."""
@@ -100,7 +107,8 @@ class PreparedSide:
             return coefficients
         centre, scale = self.standardisation
         slopes = coefficients[: len(scale)]
-        return np.append(slopes * scale, coefficients[-1] + slopes @ centre) if self.intercept else slopes * scale
+        scaled = (slopes.T * scale).T
+        return np.concatenate([scaled, [coefficients[-1] + centre @ slopes]]) if self.intercept else scaled
 
     def learned(self, theta: Array, prepared: Array, start: Array) -> tuple[Array, list[str]]:
         """Return the user's coefficients after a run on these prepared rows, and notes on those that it cannot fix.
@@ -120,7 +128,7 @@ class PreparedSide:
         change = self.columns.with_absent_levels_averaged(self.to_original(theta) - start, np.where(is_absent, 0, mean))
         idle = np.flatnonzero(is_idle)
         if self.intercept:
-            change[-1] += change[idle] @ mean[idle]
+            change[-1] += mean[idle] @ change[idle]
         change[idle] = 0
         notes = []
         if is_absent.any():
@@ -158,12 +166,12 @@ class PreparedColumns:
     sides: tuple[PreparedSide, ...]
 
     @classmethod
-    def of(cls, X: ArrayLike, Z: ArrayLike | None, intercept: bool) -> Self:
+    def of(cls, X: TableLike, Z: "TableLike | None", intercept: bool) -> Self:
         """Find the names and levels of the columns. `standardised_on` adds their scales."""
         given = {"X": X} if Z is None else {"X": X, "Z": Z}
         columns = cls(tuple(PreparedSide(Columns.of(side, _as_table(rows)), intercept) for side, rows in given.items()))
-        if sum(columns.widths) > MOST_COLUMNS:
-            raise ValueError(f"a DataProblem takes at most {MOST_COLUMNS:,} columns, got {sum(columns.widths):,}")
+        if (count := sum(len(side.columns.names) for side in columns.sides)) > MOST_COLUMNS:
+            raise ValueError(f"a DataProblem takes at most {MOST_COLUMNS:,} columns, got {count:,}")
         return columns
 
     @property
@@ -173,15 +181,15 @@ class PreparedColumns:
 
     # Rows.
 
-    def transform(self, X: ArrayLike, Z: ArrayLike | None = None) -> list[Array]:
+    def transform(self, X: TableLike, Z: "TableLike | None" = None) -> list[Array]:
         """Return each side's prepared columns for new rows. The map is the same in every call."""
         matrices = self.encode(X, Z)
         for side, matrix in zip(self.sides, matrices, strict=True):
             side.require_scales_for(matrix)
         return self.prepare(matrices)
 
-    def encode(self, X: ArrayLike, Z: ArrayLike | None) -> list[Array]:
-        """Return each side's rows as numbers in the user's units. The methods below take these `matrices`."""
+    def encode(self, X: TableLike, Z: "TableLike | None") -> list[Array]:
+        """Return a copy of each side's rows, in the user's units. The methods below take these `matrices`."""
         given = [X] if Z is None else [X, Z]
         if len(given) != len(self.sides):
             raise ValueError(f"Z must be {'given' if Z is None else 'left out'}, as it was for the plan")
@@ -196,7 +204,7 @@ class PreparedColumns:
         return type(self)(tuple(map(PreparedSide.extended_to, self.sides, matrices)))
 
     def prepare(self, matrices: Sequence[Array]) -> list[Array]:
-        """Standardise each side's rows, and append its column of ones."""
+        """Standardise each side's encoded rows in place, and return them."""
         return [*map(PreparedSide.prepare, self.sides, matrices)]
 
     def notes_on_extension(self, planned: "PreparedColumns") -> list[str]:
@@ -214,28 +222,33 @@ class PreparedColumns:
         """Convert an iterate to coefficients of the user's columns, with any intercept last on each side."""
         return _one_or_pair([*map(PreparedSide.to_original, self.sides, self._split(theta))])
 
-    def prepared_start(self, start: Vectors) -> PreparedStart:
+    def prepared_start(self, start: Vectors, outputs: int = 1) -> PreparedStart:
         """Convert a start in the user's units to coefficients of the prepared columns."""
         given = start.given if isinstance(start, PreparedStart) and start.given else start
         given.require_sizes(self.widths)
-        if given.iterate[0].shape[1] > 1:
-            raise ValueError(f"the iterate must have one column, got {given.iterate[0].shape[1]}")
-        iterate = tuple(side.to_prepared(matrix[:, 0]) for side, matrix in zip(self.sides, given.iterate, strict=True))
+        if (found := given.iterate[0].shape[1]) != outputs:
+            wanted = "one column" if outputs == 1 else f"a column for each of the {outputs} outputs"
+            raise ValueError(f"the iterate must have {wanted}, got {found}")
+        iterate = tuple(map(PreparedSide.to_prepared, self.sides, given.iterate))
         return PreparedStart(iterate, given=given)
 
     def learned(
         self, theta: Array, prepared: Sequence[Array], start: PreparedStart | None
     ) -> tuple[UserCoefficients, list[str]]:
         """Return the user's coefficients after a run on these prepared rows, and notes on those that it cannot fix."""
-        first = np.concatenate(start.given.iterate)[:, 0] if start and start.given else np.zeros_like(theta)
+        first = np.zeros(theta.shape)
+        if start and start.given:
+            first = np.concatenate(start.given.iterate).reshape(theta.shape)
         sides = [*map(PreparedSide.learned, self.sides, self._split(theta), prepared, self._split(first))]
         return _one_or_pair([vector for vector, _ in sides]), [note for _, notes in sides for note in notes]
 
-    def table(self, coefficients: UserCoefficients) -> list[dict[str, str | float | None]]:
-        """Return a row for each of the user's coefficients, in the form that `read_fit` reads."""
+    def table(self, coefficients: UserCoefficients) -> list[CoefficientRow]:
+        """Return a row for each of the user's coefficients for one output, in the form that `read_fit` reads."""
         vectors = coefficients if isinstance(coefficients, tuple) else (coefficients,)
+        has_times = any(side.columns.times for side in self.sides)
         return [
             {"side": side.columns.side, "column": label, "coefficient": float(value), "level": level}
+            | ({"unit": side.columns.unit_of(label)} if has_times else {})
             for side, vector in zip(self.sides, vectors, strict=True)
             for label, level, value in zip(side.labels, [*side.columns.levels, None], vector, strict=False)
         ]
@@ -269,16 +282,25 @@ class PreparedColumns:
 def checked_values(name: str, values: Array) -> Array:
     """Return a checked copy, so that a later change to the user's array cannot make stored moments stale."""
     values = np.array(values, float, order="C")
-    require_finite(name, values)
-    if (largest := max(values.max(), -values.min())) > _LARGEST:
-        raise ValueError(f"{name} holds a value of size {largest:.3g}, over the limit of {_LARGEST:g}: rescale it")
+    _require_moderate(name, values)
     return values
+
+
+def _require_moderate(name: str, values: Array) -> None:
+    """Refuse values that are not finite, or are so large that their moments could overflow."""
+    largest = max(float(values.max()), -float(values.min()))
+    if not largest <= _LARGEST:
+        require_finite(name, values)
+        raise ValueError(f"{name} holds a value of size {largest:.3g}, over the limit of {_LARGEST:g}: rescale it")
 
 
 def _one_or_pair(vectors: list[Array]) -> UserCoefficients:
     return vectors[0] if len(vectors) == 1 else tuple(vectors)
 
 
-def _as_table(given: ArrayLike) -> ArrayLike:
+def _as_table(given: TableLike) -> TableLike:
     """Take a vector as a single column."""
-    return np.reshape(np.asarray(given), (-1, 1)) if np.ndim(given) == 1 else given
+    table = as_pandas(given)
+    if isinstance(table, pd.Series):
+        return table.to_frame(0 if table.name is None else table.name)
+    return np.reshape(table, (-1, 1)) if np.ndim(table) == 1 else table
