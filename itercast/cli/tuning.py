@@ -111,7 +111,8 @@ def train(
     if as_json:
         print_json({"coefficients": table})
     else:
-        shown = [{name: row[name] for name in ("side", "column", "coefficient")} for row in table]
+        names = [name for name in ("output", "side", "column", "coefficient") if name in table[0]]
+        shown = [{name: row[name] for name in names} for row in table]
         print_table(shown, most=24 if save else len(table))
 
 

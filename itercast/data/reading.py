@@ -100,7 +100,7 @@ def read_regression(
         xs = xs or _other_columns(table, ys + zs)
         X, *Z = _infer_sides(table, [xs, zs] if zs else [xs], categories)
         is_marked = bool(categories and ys[0] in pick(table.names, "the categories", categories))
-        as_labels = is_marked or bool(table.word_columns(ys)) or (labels and not table.is_all_numbers(ys[0]))
+        as_labels = is_marked or bool(table.word_columns(ys)) or (labels and table.frame[ys[0]].dtype.kind not in "iuf")
         return X, _target(table, ys, as_labels, can_mark=True), Z[0] if Z else None
 
 

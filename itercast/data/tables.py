@@ -70,10 +70,6 @@ class Table:
         times = self.time_columns(named)
         return [j for j in named if j not in times and self._holds_numbers(j)]
 
-    def is_all_numbers(self, column: int) -> bool:
-        """Return whether every filled cell of a column is a number."""
-        return bool(np.count_nonzero(~np.isnan(self.values([column]))) == self.frame[column].count())
-
     def time_columns(self, columns: list[int]) -> set[int]:
         """Return those of these columns that hold dates, times of day or durations."""
         return {j for j in columns if j in self._text and holds_times(self._text[j])}

@@ -3,19 +3,22 @@
 from pathlib import Path
 from typing import Any
 
+from itercast.data.cells import level_of
+from itercast.data.encoding import CoefficientRow
 from itercast.problems import DataProblem
+from itercast.support.checks import Array
 from itercast.tune.plan import read_plan, stored_settings
 
 
 def planned_rows(plan: Path) -> Path | None:
-    """The file that a plan was made on, if it is still there."""
+    """Return the file that a plan was made on, if it is still there."""
     name = _stored_problem(plan).get("data")
     return Path(name) if name and Path(name).exists() else None
 
 
 def coefficients_from(
     plan: Path, data: Path | None, seed: int, shuffle: bool, **options: str | None
-) -> list[dict[str, Any]]:
+) -> list[CoefficientRow]:
     """Run a saved plan on a file, and return a row for each coefficient. `options` say how to read the file."""
     stored = _stored_problem(plan)
     substitute = None
@@ -29,10 +32,32 @@ def coefficients_from(
     if not substitute and any(found[name] != stored[name] for name in ("rows", "columns")):
         raise ValueError(f"{stored['data']} has changed, and this older plan takes its scales from there: plan again")
     coefficients = setting.run(*setting.problem.read_more(data, **options), rng=seed, shuffle=shuffle)
-    return setting.problem.columns.table(coefficients)
+    return coefficient_table(setting.problem, coefficients)
+
+
+def coefficient_table(problem: DataProblem, coefficients: Array | tuple[Array, ...]) -> list[CoefficientRow]:
+    """Return a row for each of a run's coefficients, in the form that `read_fit` reads.
+
+    A classifier, or a model with several outputs, has a block of rows for each output. They name the output and the
+    loss. The one output of a logistic model is the log-odds of its class against the `reference` class.
+    """
+    targets = problem.targets
+    if isinstance(coefficients, tuple) or (targets.outputs == 1 and not targets.is_classification):
+        return problem.columns.table(coefficients)
+    outputs = [*map(level_of, targets.classes)] or [*targets.names]
+    shared: CoefficientRow = {"loss": targets.loss.name}
+    if len(outputs) > targets.outputs:
+        shared["reference"] = outputs.pop(0)
+    by_output = coefficients.reshape(len(coefficients), -1).T
+    return [
+        row | {"output": output} | shared
+        for output, vector in zip(outputs, by_output, strict=True)
+        for row in problem.columns.table(vector)
+    ]
 
 
 def _stored_problem(plan: Path) -> dict[str, Any]:
+    """Return the description of a saved plan's problem, as JSON held it, and refuse a plan that is not for rows."""
     stored = dict(stored_settings(plan)["problem"])
     if stored.pop("name", None) != DataProblem.name:
         raise ValueError(f"{plan} is not a plan for rows: make one with itercast tune DATA --save")

@@ -299,8 +299,8 @@ def _one_or_pair(vectors: list[Array]) -> UserCoefficients:
 
 
 def _as_table(given: TableLike) -> TableLike:
-    """Take a vector as a single column."""
+    """Take a vector as a single column. A series of text or times keeps its name."""
     table = as_pandas(given)
-    if isinstance(table, pd.Series):
+    if isinstance(table, pd.Series) and table.dtype.kind not in "biuf":
         return table.to_frame(0 if table.name is None else table.name)
-    return np.reshape(table, (-1, 1)) if np.ndim(table) == 1 else table
+    return np.asanyarray(table)[:, None] if np.ndim(table) == 1 else table

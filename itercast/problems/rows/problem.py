@@ -14,7 +14,7 @@ from itercast.algorithms.linear import times
 from itercast.data.reading import read_regression
 from itercast.model import AbstractProblem
 from itercast.model.fields import opt_in, optional
-from itercast.model.losses import SQUARED, Loss, loss_from
+from itercast.model.losses import SQUARED, Logistic, Loss, Softmax, loss_from
 from itercast.model.problem import SQ_ERROR, Quantity, Rng, Samples, Truth
 from itercast.model.sampling import Sampling
 from itercast.problems.rows.measuring import TRAIN_LOSS, VALIDATION_ACCURACY, VALIDATION_LOSS, measured
@@ -233,13 +233,15 @@ class DataProblem(AbstractProblem):
             return None
         if not isinstance(start, Vectors) or start.truth is not None:
             raise ValueError(f"a DataProblem's start is None, or Vectors with an iterate and no truth, got {start!r}")
-        return self.columns.prepared_start(start)
+        return self.columns.prepared_start(start, self.targets.outputs)
 
     def first_theta(self, start: Vectors | None) -> Array:
         """Return the first iterate, as coefficients of the prepared columns."""
         if start is None:
             return np.zeros(self.dimension * self.targets.outputs) if self.is_linear else self._table.spectral_start
-        prepared = start if isinstance(start, PreparedStart) else self.columns.prepared_start(start)
+        prepared = (
+            start if isinstance(start, PreparedStart) else self.columns.prepared_start(start, self.targets.outputs)
+        )
         return np.concatenate(prepared.iterate).T.ravel()
 
     def for_start(self, start: Vectors | None) -> "DataProblem":
@@ -298,8 +300,9 @@ class DataProblem(AbstractProblem):
             return cls._from_saved(settings, source, switches)
         if "data" not in source:
             raise ValueError(NO_ROWS)
-        X, y, Z = read_regression(settings["data"], **{name: source[name] for name in FILE_KEYS if name in source})
         loss = loss_from(settings["loss"]) if "loss" in settings else None
+        options = {name: source[name] for name in FILE_KEYS if name in source}
+        X, y, Z = read_regression(settings["data"], labels=isinstance(loss, Logistic | Softmax), **options)
         validation = source.get("validation")
         if isinstance(validation, str):
             validation = validation_from(PreparedColumns.of(X, Z, False), Targets.of(y, None, loss), source)

@@ -49,7 +49,8 @@ def read_rows_like(columns: PreparedColumns, targets: Targets, source: Mapping[s
     """Read X, y and Z (or None) for these columns, from the file and with the options that `source` gives."""
     options = {name: source[name] for name in FILE_KEYS if name in source and name != "categories"}
     options.setdefault("y", targets.names[0] if len(targets.names) == 1 else list(targets.names))
-    X, *Z, y = read_for_model(source["data"], [side.columns for side in columns.sides], **options)
+    are_words = any(isinstance(label, str | bool) for label in targets.classes)
+    X, *Z, y = read_for_model(source["data"], [side.columns for side in columns.sides], labels=are_words, **options)
     return X, y, Z[0] if Z else None
 
 

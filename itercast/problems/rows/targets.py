@@ -9,7 +9,8 @@ import pandas as pd
 from numpy.typing import ArrayLike
 
 from itercast.data.arrays import real_array
-from itercast.data.tables import as_levels, is_words
+from itercast.data.cells import as_levels, holds_words, level_of
+from itercast.data.frames import as_pandas, place_of
 from itercast.model.losses import SQUARED, Logistic, Loss, Softmax, loss_from
 from itercast.problems.rows.preparation import checked_values
 from itercast.support.checks import Array
@@ -34,6 +35,7 @@ class Targets:
     @classmethod
     def of(cls, y: ArrayLike, validation_y: ArrayLike | None, loss: Loss | None) -> Self:
         """Find the classes, from both sides of a split. Without a loss, text means classes and numbers do not."""
+        y = as_pandas(y)
         frame = _as_frame("y", y)
         has_names = isinstance(y, pd.DataFrame) or isinstance(getattr(y, "name", None), str)
         names = tuple(map(str, frame.columns)) if has_names else _default_names(frame.shape[1])
@@ -67,6 +69,7 @@ class Targets:
 
     def encode(self, y: ArrayLike, name: str = "y") -> Array:
         """Return y as numbers: a vector for a model with one output, and otherwise a matrix. Classes count from 0."""
+        y = as_pandas(y)
         frame = _as_frame(name, y)
         if isinstance(y, pd.DataFrame) and len(self.names) > 1 and set(map(str, y.columns)) == set(self.names):
             frame = frame.rename(columns=str)[list(self.names)]
@@ -100,12 +103,12 @@ class Targets:
         """Match labels to classes by their text, so that 3, 3.0 and "3" are one class wherever they were read from."""
         codes, distinct = pd.factorize(labels)
         _require_no_gap(name, codes < 0)
-        known = pd.Index(as_levels(pd.Series(self.classes, dtype=object)))
-        numbers: Array = known.get_indexer(as_levels(pd.Series(distinct)))[codes]
+        known = pd.Index([*map(level_of, self.classes)])
+        numbers: Array = known.get_indexer([*map(level_of, distinct)])[codes]
         if (numbers < 0).any():
             row = int(np.argmin(numbers))
             raise ValueError(
-                f"{name} holds {_plain(labels.iloc[row])!r} at row {row} (counting from 0), a class that the plan "
+                f"{name} holds {_plain(labels.iloc[row])!r} at {place_of(labels, row)}, a class that the plan "
                 "lacks: plan on rows that include it"
             )
         return numbers
@@ -123,6 +126,7 @@ def _as_frame(name: str, y: ArrayLike) -> pd.DataFrame:
     """Return y with a column for each target."""
     if np.ma.is_masked(y):
         real_array(name, y, np.ndim(y))  # This refuses it, and names the first masked entry.
+    y = as_pandas(y)
     values = y if isinstance(y, pd.Series | pd.DataFrame | pd.Categorical) else np.asarray(y)
     if values.ndim not in (1, 2) or not values.size:
         raise ValueError(f"{name} must be a non-empty vector or matrix, got shape {values.shape}")
@@ -137,7 +141,7 @@ def _is_text(labels: pd.Series) -> bool:
     """Return whether the labels are categories or words, or else a few whole numbers that are all written as text."""
     if labels.dtype.kind != "O":
         return False
-    if isinstance(labels.dtype, pd.CategoricalDtype) or is_words(labels):
+    if isinstance(labels.dtype, pd.CategoricalDtype) or holds_words(labels):
         return True
     is_written = pd.api.types.infer_dtype(labels) == "string"
     return is_written and labels.nunique() <= _FEW_VALUES and bool(labels.str.fullmatch(r"[-+]?\d+").all())
@@ -150,7 +154,7 @@ def _classes_in(sides: Sequence[pd.Series]) -> tuple[Label, ...]:
     try:
         distinct = distinct.sort_values()
     except TypeError:  # Numbers and words cannot be compared, so they are sorted as text.
-        distinct = distinct.sort_values(key=as_levels)
+        distinct = distinct.sort_values(key=lambda labels: labels.map(str))
     rows = sum(map(len, sides))
     if len(distinct) > max(rows // 2, _FEW_VALUES):
         raise ValueError(f"y has {len(distinct):,} different values in {rows:,} rows, too many for labels of classes")
