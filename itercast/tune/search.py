@@ -33,8 +33,8 @@ _GUESSES = {
     "free": [_LINEAR, _QUADRATIC, _EARLY_INVERSE_TIME, _LATE_INVERSE_TIME, _CONSTANT],
 }
 
-# A free schedule is corrected at these shares of the run. They crowd at the end, where the rate falls fastest.
-_KNOTS = np.array([0, 0.03, 0.12, 0.3, 0.55, 0.78, 0.92, 0.985, 1])
+# A free schedule is corrected at these shares of the run. They crowd at both ends, where the rate changes fastest.
+_KNOTS = np.array([0, 0.01, 0.04, 0.1, 0.2, 0.4, 0.65, 0.85, 0.95, 0.99, 1])
 
 
 class Forecaster(ABC):
@@ -148,7 +148,8 @@ class _Family:
 
 def _refined_at_knots(forecaster: Forecaster, first: Proposal) -> Proposal:
     """Multiply a schedule by the best factor whose logarithm is linear between the knots."""
-    knots = np.unique((_KNOTS * (forecaster.steps - 1)).round().astype(int))
+    corner = [first.shape.ramp(forecaster.steps).after] if first.shape else []  # A knot there can smooth it away.
+    knots = np.unique(np.r_[_KNOTS * (forecaster.steps - 1), np.floor(corner)].round().astype(int))
     first_at_times = first.rates(forecaster.times)
 
     def corrected(rates: Array, log_factors: Array, at: Array) -> Array:

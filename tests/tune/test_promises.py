@@ -27,7 +27,7 @@ HARD = {
 
 @pytest.mark.parametrize("case", HARD)
 def test_runs_bear_out_a_plan_from_a_hard_start(case, seed):
-    word, details = outcome(HARD[case], seed)
+    word, details, _ = outcome(HARD[case], seed)
     assert word == "borne out, from pilot runs", details
 
 
