@@ -9,7 +9,9 @@ from itercast.algorithms.gradient_method import GradientMethod
 from itercast.algorithms.transforms import Momentum, ScaleByAdam, Sign, Transform, WeightDecay
 from itercast.model import AbstractProblem
 from itercast.model.fields import optional
+from itercast.model.landscape import landscape_of
 from itercast.model.rates import MAX_LAM
+from itercast.schedules import LARGEST_RATE
 from itercast.support.checks import number
 
 _USUAL_RATE = 1e-3  # This is PyTorch's default for Adam.
@@ -50,7 +52,7 @@ class Adam(GradientMethod):
         return [ScaleByAdam(self.betas, self.eps), *decay]
 
     def usual(self, problem: AbstractProblem) -> Self:
-        return self.with_settings(learning_rate=_USUAL_RATE)
+        return self.with_settings(learning_rate=_usual_rate(problem))
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -84,4 +86,8 @@ class SignSGD(GradientMethod):
         return [*momentum, Sign(), *decay]
 
     def usual(self, problem: AbstractProblem) -> Self:
-        return self.with_settings(learning_rate=_USUAL_RATE)
+        return self.with_settings(learning_rate=_usual_rate(problem))
+
+
+def _usual_rate(problem: AbstractProblem) -> float:
+    return float(np.clip(_USUAL_RATE * landscape_of(problem).coefficient_size(), 1 / MAX_LAM, LARGEST_RATE))

@@ -43,7 +43,7 @@ def compiled_chain(method: GradientMethod) -> CompiledChain | None:
     codes = [_CODES[type(transform)] for transform in chain]
     settings = np.zeros((len(chain), 3))
     for row, transform in zip(settings, chain, strict=True):
-        numbers = np.hstack([[], *vars(transform).values()])
+        numbers = [number for value in vars(transform).values() for number in np.ravel(value)]
         row[: len(numbers)] = numbers
     state_vectors = sum(_STATE_VECTORS.get(code, 0) for code in codes)
     return CompiledChain(np.array(codes, np.int64), settings, method.average or 0.0, state_vectors)

@@ -5,12 +5,14 @@ own subclass with `landscape_of`.
 """
 
 import math
+from collections.abc import Mapping
 from functools import singledispatch
 from typing import Generic, NamedTuple, TypeVar
 
 from itercast.model.problem import AbstractProblem, Start
 
 ProblemType = TypeVar("ProblemType", bound=AbstractProblem, covariant=True)
+USUAL_PRECISION = 0.05  # This suits an error that falls over orders of magnitude.
 
 
 class StartAssessment(NamedTuple):
@@ -28,6 +30,7 @@ class Landscape(Generic[ProblemType]):
     """
 
     remedy = "raise m"  # This is the advice when the safe learning rates lie beyond what itercast can represent.
+    is_judged_by_training_loss = False  # If it is, weight decay can only hurt.
 
     def __init__(self, problem: ProblemType) -> None:
         self.problem = problem
@@ -70,6 +73,22 @@ class Landscape(Generic[ProblemType]):
     def in_users_terms(self, quantity: str, value: float) -> str | None:
         """Return a sentence that gives this final value of a quantity as the loss that users know, if they differ."""
         return None
+
+    def notes_on_outcome(self, quantity: str, values: Mapping[str, float]) -> list[str]:
+        """Return what a plan for this quantity should say, given the final values of all the quantities."""
+        return []
+
+    def precision(self, quantity: str) -> float:
+        """Return the relative standard error to which a plan should know this quantity's final value."""
+        return USUAL_PRECISION
+
+    def negligible_value(self, quantity: str) -> float:
+        """Return the size below which a smaller value of this quantity is of little more use."""
+        return 0.0
+
+    def coefficient_size(self) -> float:
+        """Return roughly how large the solution's coordinates are, which sets the scale of Adam's learning rate."""
+        return 1.0
 
     def guarding_clip(self, m: int, start: Start) -> float | None:
         """Return the gradient norm at which a plan should clip, if it will meet samples unlike the problem's own."""

@@ -84,7 +84,8 @@ class RowOrder:
         epochs_needed = math.ceil((count - len(self._rest_of_epoch)) / rows_per_epoch)
         order = self._rest_of_epoch
         if epochs_needed > 0:
-            epochs = np.tile(np.arange(self._rows, dtype=np.uint32), (epochs_needed, 1))
-            order = np.append(order, self._rng.permuted(epochs, axis=1, out=epochs)[:, :rows_per_epoch])
+            epochs = np.tile(np.arange(self._rows), (epochs_needed, 1))  # NumPy shuffles this type most quickly.
+            self._rng.permuted(epochs, axis=1, out=epochs)
+            order = np.append(order, epochs[:, :rows_per_epoch].astype(np.uint32))
         self._rest_of_epoch = order[count:]
         return order[:count], sizes

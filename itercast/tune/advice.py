@@ -35,6 +35,7 @@ def make_plan(goal: Goal, best: Option, options: list[Option], step_seconds: Ste
         *setting.problem.notes,
         *_outcome_notes(goal, best),
         _evidence_note(goal, forecast),
+        *landscape_of(goal.problem).notes_on_outcome(goal.quantity.name, forecast.others),
         *_range_notes(goal, best, is_theorem=theory is not None and theory.is_theorem),
         *(theory.plan_notes() if theory and not theory.is_theorem else []),
     ]

@@ -9,6 +9,7 @@ import numpy as np
 
 from itercast.algorithms import method_named
 from itercast.model import Method
+from itercast.model.landscape import USUAL_PRECISION
 from itercast.progress import track
 from itercast.support.checks import whole
 from itercast.tune.budget import MOST_STEPS, Budget
@@ -22,7 +23,7 @@ _MOST_SIZES = 16  # A range of batch sizes is tried at no more than this many,
 _MOST_SIZES_WITHOUT_THEOREM = 8  # or at this many where each takes longer to tune.
 _USUAL_LARGEST_BATCH = 256
 _MOST_SETTINGS = 1000
-_TIE = math.log(1.02)  # Among options this close to the best, the one with the fewest steps wins.
+_TIE = 0.4  # Among options within this share of the goal's precision of the best, the one with the fewest steps wins.
 _PATIENCE = 3  # A range is tried from its largest size down, until this many in a row have gained next to nothing.
 
 
@@ -60,14 +61,21 @@ def tune_each(goal: Goal, budget: Budget, methods: list[Method], m: BatchSizes, 
 
 
 def best_of(goal: Goal, options: list[Option], spending: Spending) -> Option:
-    """Return the best option. Among those within 2% of it, that is the one with the fewest steps."""
+    """Return the best option. Among those that are about as good, that is the one with the fewest steps."""
     ranks = [_rank(goal, option, spending) for option in options]
     if min(ranks) == math.inf:
         return min(options, key=lambda option: float(goal.score(option.bound)))
     tied = [
-        (option.steps, rank, option) for option, rank in zip(options, ranks, strict=True) if rank <= min(ranks) + _TIE
+        (option.steps, rank, option)
+        for option, rank in zip(options, ranks, strict=True)
+        if rank <= min(ranks) + _tie(goal)
     ]
     return min(tied, key=lambda each: (*each[:2], float(goal.score(each[2].bound))))[2]
+
+
+def _tie(goal: Goal) -> float:
+    """Return the difference of ranks that does not matter. It is 2% of a cost, or of an error that falls far."""
+    return _TIE * (goal.precision if goal.target is None else USUAL_PRECISION)
 
 
 def _rank(goal: Goal, option: Option, spending: Spending) -> float:
@@ -82,7 +90,7 @@ def _has_levelled_off(goal: Goal, options: list[Option], spending: Spending) -> 
     if len(options) <= _PATIENCE or any(goal.is_at_saddle(option.expected) for option in options[-_PATIENCE:]):
         return False
     ranks = [_rank(goal, option, spending) for option in options]
-    return min(ranks[:-_PATIENCE]) < min(ranks[-_PATIENCE:]) + _TIE / 4
+    return min(ranks[:-_PATIENCE]) < min(ranks[-_PATIENCE:]) + _tie(goal) / 4
 
 
 def _batch_sizes(goal: Goal, budget: Budget, method: Method, m: BatchSizes) -> list[int]:

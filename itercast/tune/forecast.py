@@ -21,6 +21,7 @@ _FEWEST_RUNS = 8
 _FIRST_RUNS = 48  # These show a divergence that strikes one run in twenty, nine times in ten.
 _MOST_RUNS = 3072
 _PRECISION = 0.05  # More runs are made until the standard error of their score is no larger.
+_MOST_RUNS_FOR_A_LOSS = 128  # Up to this many are made for a goal that asks for a finer precision.
 _ALLOWANCE = 1.5  # A probability is raised by this many standard errors, so that chance seldom flatters a plan.
 _CLOSE = 0.15  # A theory's own curve stands while the predicted median differs from it by no more than this share.
 
@@ -125,12 +126,19 @@ def _band_edge(goal: Goal, theory: AnyTheory, curves: Curves) -> float:
 def _from_runs(goal: Goal, setting: Setting, affordable: int, seed: int) -> Forecast:
     """Make more and more runs, until their statistic is precise and it is clear whether they meet the target."""
     most = min(affordable, max(_MOST_RUNS, round(4 / (1 - (goal.probability or 0.5)))))
-    trials = min(_FIRST_RUNS, most)
+    final = final_values_or_nan(setting, [setting.method], min(_FIRST_RUNS, most), seed)[0]
     while True:
-        measured = _summarised(goal, setting, final_values_or_nan(setting, [setting.method], trials, seed)[0])
-        if trials == most or not _needs_more_runs(goal, measured):
+        measured = _summarised(goal, setting, final)
+        count = final.shape[1]
+        if count < most and _needs_more_runs(goal, measured):
+            wanted = min(4 * count, most)
+        else:
+            precise = count * (measured.standard_error / goal.precision) ** 2 if math.isfinite(measured.expected) else 0
+            wanted = int(min(precise, _MOST_RUNS_FOR_A_LOSS, most))
+        if wanted < count + _FEWEST_RUNS:
             return measured
-        trials = min(4 * trials, most)
+        more = final_values_or_nan(setting, [setting.method], wanted - count, seed + 1000 * count)[0]
+        final = np.concatenate([final, more], axis=1)
 
 
 def _summarised(goal: Goal, setting: Setting, final: Array) -> Forecast:

@@ -28,6 +28,9 @@ _FIRST_TRIALS = 2
 _TRIALS_FOR_SCATTER = 8
 _MOST_TRIALS = 48
 _STANDARD_ERROR = 0.06  # Scores share their random numbers, so their differences are far more precise than this.
+_HEAT = 0.25  # Every candidate gets this share of the trials first, which doubles that standard error.
+_HOPELESS = 5 * _STANDARD_ERROR  # A candidate that then scores this much worse than the best is dropped.
+_LATER_SEED = 100  # This is added to the seed for the remaining trials.
 _SHARPNESS = 40.0  # The worst of several scenarios is rounded off over scores of 1/40, so that it has a gradient.
 SEARCH_SEED = 1
 
@@ -44,7 +47,8 @@ class MethodForecaster(Forecaster):
         self.steps = steps
         self.settings = [scenario.setting(method, steps) for scenario in goal.scenarios]
         self.offsets = np.zeros(len(self.settings))
-        self.largest_rate = 1 / goal.least_lam(method)
+        self._least_lam = goal.least_lam(method)
+        self.largest_rate = 1 / self._least_lam
         self.usual_rate = min(1 / method.usual(goal.problem).schedule(1)[0], self.largest_rate)
         self.start_size = goal.start_assessment.size
 
@@ -53,13 +57,16 @@ class MethodForecaster(Forecaster):
         """Return the scores over (scenario, candidate)."""
 
     def scores(self, candidates: Sequence[Array]) -> Array:
-        scores = self.scenario_scores(candidates)
+        return self._worst(self.scenario_scores(candidates))
+
+    def _worst(self, scores: Array) -> Array:
+        """Return each candidate's score in its worst scenario, from the scores over (scenario, candidate)."""
         if len(scores) == 1:
             return np.asarray(scores[0])
         return np.asarray(np.logaddexp.reduce(_SHARPNESS * (scores - self.offsets[:, None])) / _SHARPNESS)
 
-    def method_with(self, rates: Array) -> Method:
-        """Return the method with a learning rate for each step.
+    def method_with(self, rates: Array, weight_decay: float | None = None) -> Method:
+        """Return the method with a learning rate for each step, and with this weight decay if one is given.
 
         In a free schedule, the short last batch of an epoch gets a rate in proportion to its size. Each row then
         counts the same, where otherwise a batch of a single row would take a full step.
@@ -68,7 +75,10 @@ class MethodForecaster(Forecaster):
         if sampling.shuffle and self.goal.schedule == "free" and self.method.batches == 1:
             sizes = sampling.batch_sizes(self.method.m, np.arange(self.steps))
             rates = rates * sizes / sizes.max()
-        return self.method.scheduled(np.maximum(_inverse(rates), self.goal.least_lam(self.method)))
+        lam = np.maximum(_inverse(rates), self._least_lam)
+        if weight_decay is None:
+            return self.method.scheduled(lam)
+        return self.method.with_settings(lam=lam, weight_decay=weight_decay)
 
 
 class TheoryForecaster(MethodForecaster):
@@ -120,9 +130,49 @@ class RunsForecaster(MethodForecaster):
         self._most_trials = int(np.clip(affordable_runs / _USUAL_CANDIDATES, 1, _MOST_TRIALS))
         self._trials = min(fewest_trials, self._most_trials)
         self._seed = seed
+        self._best_in_heat = np.inf
+        self.chooses_decay = goal.chooses_decay
+        # A run that ends at a high rate scatters widely, and a search by a few such runs would only fit their luck.
+        self.ends_at_zero = goal.problem.sampling.rows is not None
 
     def scenario_scores(self, candidates: Sequence[Array]) -> Array:
-        values = self._final_values(candidates, self._trials)
+        return self._raced([self.method_with(rates) for rates in candidates])
+
+    def scores_with_decay(self, candidates: Sequence[Array], decays: Sequence[float]) -> Array:
+        return self._worst(self._raced([*map(self.method_with, candidates, decays)]))
+
+    def sharpen(self, candidate: Array) -> bool:
+        if self._trials == self._most_trials:
+            return False
+        values = self._final_values([self.method_with(candidate)], _TRIALS_FOR_SCATTER, self._seed)
+        with np.errstate(invalid="ignore"):
+            scatter = self.goal.score(values).std(axis=-1).max()
+        needed = math.ceil(np.fmin((scatter / _STANDARD_ERROR) ** 2, self._most_trials))
+        if needed <= self._trials:
+            return False
+        self._trials = needed
+        self._best_in_heat = np.inf
+        return True
+
+    def _raced(self, methods: Sequence[Method]) -> Array:
+        """Return the scores over (scenario, method). A method that is hopeless after a few trials gets no more.
+
+        Every trial runs to its end, since a schedule that decays cannot be judged before then.
+        """
+        in_heat = math.ceil(_HEAT * self._trials)
+        if self._trials < 2 * _FIRST_TRIALS or self.goal.probability:
+            return self._scores_of(self._final_values(methods, self._trials, self._seed))
+        first = self._final_values(methods, in_heat, self._seed)
+        scores = self._scores_of(first)
+        self._best_in_heat = min(self._best_in_heat, self._worst(scores).min())
+        hopeful = np.flatnonzero(self._worst(scores) < self._best_in_heat + _HOPELESS)
+        if hopeful.size:
+            rest = self._final_values([methods[i] for i in hopeful], self._trials - in_heat, self._seed + _LATER_SEED)
+            scores[:, hopeful] = self._scores_of(np.concatenate([first[:, hopeful], rest], axis=-1))
+        return scores
+
+    def _scores_of(self, values: Array) -> Array:
+        """Return the score of the goal's statistic, from final values that have a last axis of trials."""
         with np.errstate(invalid="ignore", over="ignore"):
             if self.goal.statistic == "mean" and not self.goal.probability:
                 return self.goal.score(values.mean(axis=-1))
@@ -131,21 +181,10 @@ class RunsForecaster(MethodForecaster):
             quantile = scores.mean(axis=-1) + NormalDist().inv_cdf(self.goal.probability or 0.5) * scores.std(axis=-1)
         return np.asarray(np.fmin(quantile, np.inf))
 
-    def sharpen(self, candidate: Array) -> bool:
-        if self._trials == self._most_trials:
-            return False
-        with np.errstate(invalid="ignore"):
-            scatter = self.goal.score(self._final_values([candidate], _TRIALS_FOR_SCATTER)).std(axis=-1).max()
-        needed = math.ceil(np.fmin((scatter / _STANDARD_ERROR) ** 2, self._most_trials))
-        is_out_of_date: bool = needed > self._trials
-        self._trials = max(needed, self._trials)
-        return is_out_of_date
-
-    def _final_values(self, candidates: Sequence[Array], trials: int) -> Array:
-        """Return the quantity at the end of each run, over (scenario, candidate, trial)."""
-        methods = [self.method_with(rates) for rates in candidates]
+    def _final_values(self, methods: Sequence[Method], trials: int, seed: int) -> Array:
+        """Return the quantity at the end of each run, over (scenario, method, trial)."""
         index = self.goal.problem.quantities.index(self.goal.quantity)
-        return np.array([final_values_or_nan(each, methods, trials, self._seed)[:, index] for each in self.settings])
+        return np.array([final_values_or_nan(each, methods, trials, seed)[:, index] for each in self.settings])
 
 
 def final_values_or_nan(setting: Setting, methods: Sequence[Method], trials: int, seed: int) -> Array:

@@ -39,6 +39,7 @@ class Goal:
     schedule: one of `SCHEDULES`.
     proven: whether learning rates stay in the safe range.
     target, probability: as for `tune`.
+    chooses_decay: whether the weight decay is searched for together with the schedule.
     """
 
     scenarios: tuple[Scenario, ...]
@@ -47,6 +48,7 @@ class Goal:
     proven: bool
     target: float | None = None
     probability: float | None = None
+    chooses_decay: bool = False
 
     @property
     def problem(self) -> AbstractProblem:
@@ -69,7 +71,13 @@ class Goal:
         if self.quantity.scale == "linear":
             return 1.0
         first = abs(float(self.problem.at_start(self.scenarios[0].start)[self.quantity.name]))
-        return _ROUNDING * (first if _ROUNDING < first < 1 else 1.0)
+        negligible = landscape_of(self.problem).negligible_value(self.quantity.name)
+        return negligible or _ROUNDING * (first if _ROUNDING < first < 1 else 1.0)
+
+    @cached_property
+    def precision(self) -> float:
+        """The standard error to which the score of a plan should be known."""
+        return landscape_of(self.problem).precision(self.quantity.name)
 
     def score(self, values: ArrayLike) -> Array:
         """Return values of the quantity as scores, where lower is better and a difference is a relative change.

@@ -127,7 +127,7 @@ def _has_stalled(tried: dict[int, Shortfall]) -> bool:
 
 def _quickest_forecaster(goal: Goal, method: Method, steps: int) -> MethodForecaster:
     """Return the theory's forecaster if there is a theory and it is the quicker, and otherwise that of runs."""
-    by_theory = TheoryForecaster(goal, method, steps) if goal.theory(method) else None
+    by_theory = TheoryForecaster(goal, method, steps) if goal.theory(method) and not goal.chooses_decay else None
     if goal.schedule == "greedy" and not (by_theory and by_theory.has_greedy):
         raise ValueError(
             "the greedy schedule is known only for rank-one sensing on white features: choose free, simple or constant"
@@ -157,6 +157,8 @@ def _checked_proposal(forecaster: MethodForecaster, proposal: Proposal, seed: in
         method, formula = typed(forecaster.method, proposal.shape.ramp(steps), steps, goal.least_lam(forecaster.method))
     else:
         method, formula = forecaster.method_with(proposal.rates(np.arange(steps))), ""
+    if proposal.weight_decay is not None:
+        method = method.with_settings(weight_decay=proposal.weight_decay)
     return _checked(goal, method, steps, formula, forecaster.offsets, seed)
 
 

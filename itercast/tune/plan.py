@@ -12,6 +12,7 @@ from typing import Any, Literal
 import numpy as np
 import pandas as pd
 import xarray as xr
+from numpy.typing import ArrayLike
 
 from itercast.algorithms import method_named
 from itercast.data.migrations import migrated
@@ -21,11 +22,11 @@ from itercast.model import AbstractProblem, Method, checked_setting
 from itercast.model.problem import Start
 from itercast.problems import DataProblem, problem_named
 from itercast.results import Panel, Result
-from itercast.support.checks import Array
 from itercast.support.seeds import Rng
 from itercast.tune.curves import expected_curves
 from itercast.tune.figures import plan_panels
 from itercast.tune.forecast import Evidence
+from itercast.tune.handover import HandOver
 from itercast.tune.running import PlannedSetting
 
 
@@ -52,7 +53,7 @@ FORMAT = len(MIGRATIONS) + 1
 
 
 @dataclass(frozen=True, kw_only=True, repr=False, eq=False)
-class Plan(Result):
+class Plan(Result, HandOver):
     """Settings to run with. A plan unpacks into the first four arguments of other functions, as in `simulate(*plan)`.
 
     problem, method, start, steps: the setting. The method holds the batch size, the schedule and any other choices.
@@ -94,11 +95,6 @@ class Plan(Result):
         return iter(self.setting)
 
     @property
-    def learning_rates(self) -> Array:
-        """The learning rate of each step. For least squares they are for the loss ½·MSE."""
-        return self.setting.learning_rates
-
-    @property
     def largest_safe_rate(self) -> float:
         """The constant learning rate beyond which the method blows up. It is infinite if there is none."""
         return self.method.largest_rate(self.problem)
@@ -112,17 +108,20 @@ class Plan(Result):
     def panels(self) -> Sequence[Panel]:
         return [*plan_panels(self.setting, self.objective, self.prediction, self.runs), *self.figures]
 
-    def run(self, X: Any, y: Any, Z: Any = None, *, rng: Rng = None, shuffle: bool = False) -> Any:
+    def run(
+        self, X: Any, y: Any, Z: Any = None, *, weights: ArrayLike | None = None, rng: Rng = None, shuffle: bool = False
+    ) -> Any:
         """Carry out a plan for a `DataProblem`, on its own rows or on others with the same columns.
 
-        X, y, Z: as for `DataProblem`.
+        X, y, Z, weights: as for `DataProblem`. The run takes the plan's number of steps, and holds no rows out.
         rng: picks the rows.
         shuffle: go through them in shuffled epochs, and not with replacement.
 
         Returns the coefficients of the columns as they were given, with any intercept last: one array, or (μ, ν).
+        With several outputs or the softmax loss, the array has a column for each.
         A run that diverges is an error, and one that ends far above the promise is logged as a warning.
         """
-        return self.setting.run(X, y, Z, rng=rng, shuffle=shuffle)
+        return self.setting.run(X, y, Z, weights=weights, rng=rng, shuffle=shuffle)
 
     def headline(self) -> dict[str, Any]:
         facts: dict[str, Any] = {"method": self.method.title, "m": self.method.m, "steps": self.steps}

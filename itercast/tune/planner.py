@@ -44,7 +44,7 @@ def tune(
     method: type[Method] | Method | str = ProxLinear,
     search: Mapping[str, Sequence[object]] | None = None,
     momentum: float | Sequence[float] | bool | str | None = None,
-    weight_decay: float | None = None,
+    weight_decay: float | str | None = None,
     sigma_range: Range | None = None,
     overlap_range: Range | None = None,
     proven: bool = True,
@@ -69,7 +69,7 @@ def tune(
     method: a class or its name, or a method whose settings other than m and the learning rate are kept.
     search: lists of values to choose from for other settings of the method, such as `{"clip": [0.5, 1, 2]}`.
     momentum: a number, a list to choose from, or "auto".
-    weight_decay: a number, for a method that takes one.
+    weight_decay: a number, or "auto" to choose it together with the schedule, for a method that takes one.
     sigma_range, overlap_range: (low, high). The plan must hold up wherever σ and the start's overlap lie in them.
     proven: keep m and the learning rate in the proven range, or in the safe range where nothing is proven.
     confirm: also simulate this many trials of the plan, or 1,000 for True, and keep them as `plan.runs`.
@@ -103,7 +103,13 @@ def tune(
         proven=proven,
         target=None if target is None else number("target", target, least_target, 1e100),
         probability=None if probability is None else number("probability", probability, 0.5, 0.9999),
+        chooses_decay=weight_decay == "auto",
     )
+    if goal.chooses_decay and landscape_of(problem).is_judged_by_training_loss:
+        raise ValueError(
+            'weight_decay="auto" needs validation rows, since the training loss is always lowest without decay: give '
+            "the problem validation=0.2 (--validation 0.2)"
+        )
     minimise = minimise or ("seconds" if cost else "samples")
     spending = _spending(minimise, budget)
     trials = 1000 if confirm is True else whole("confirm", confirm or 0, 0)
@@ -126,7 +132,7 @@ def _in_shuffled_epochs(problem: AbstractProblem) -> AbstractProblem:
 def _settings_to_search(
     search: Mapping[str, Sequence[object]] | None,
     momentum: float | Sequence[float] | bool | str | None,
-    weight_decay: float | None,
+    weight_decay: float | str | None,
 ) -> dict[str, Sequence[object]]:
     """Join the arguments `momentum` and `weight_decay` to the other settings that are to be searched."""
     if not isinstance(search, Mapping | None):
@@ -135,7 +141,7 @@ def _settings_to_search(
     if momentum is not None and momentum is not False:
         named["momentum"] = _MOMENTA if momentum is True or str(momentum) == "auto" else np.ravel(momentum).tolist()
     if weight_decay is not None:
-        named["weight_decay"] = [weight_decay]
+        named["weight_decay"] = [0.0 if weight_decay == "auto" else weight_decay]
     if twice := named.keys() & set(search or ()):
         raise ValueError(f"{min(twice)} is given both by itself and in search")
     return {**(search or {}), **named}

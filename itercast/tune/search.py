@@ -14,6 +14,9 @@ from itercast.tune.optimisers import Box, Point, refine, scan
 from itercast.tune.schedules import RateAtSteps, Shape
 
 _PEAK, _HOLD = Shape._fields.index("log_peak"), Shape._fields.index("hold_odds")
+_DECAY = len(Shape._fields)
+_PEAK_FACTORS = 1, 3, 9
+_DECAY_FACTORS = 0.03, 0.15, 0.7, 3
 _STRIDE = math.log(2.5)  # The first pass tries peak learning rates that are this far apart.
 _LARGE_START = 4.0  # From a start whose output is more than this many times the truth's, a warm-up is searched for.
 _TOLERANCE = 1e-3  # A round of refinement that gains less than this in the score is the last.
@@ -50,11 +53,17 @@ class Forecaster(ABC):
     start_size: float = 1.0  # This is as in `StartAssessment`.
     is_noisy: bool = False  # Noisy scores can support only the few numbers of a `Shape`.
     may_rise: bool = True  # Without this, a free schedule never rises after its first step.
+    ends_at_zero: bool = False  # With this, a free schedule falls to zero, over at least the last fifth of the run.
+    chooses_decay: bool = False  # With this, the weight decay is searched for too, by `scores_with_decay`.
     most_candidates: int = 10**6  # The search cuts its refinement short to stay near this many.
 
     @abstractmethod
     def scores(self, candidates: Sequence[Array]) -> Array:
         """Return the score of each candidate, which holds the learning rates at `times`. It may be infinite."""
+
+    def scores_with_decay(self, candidates: Sequence[Array], decays: Sequence[float]) -> Array:
+        """Return the score of each candidate with its own weight decay."""
+        raise NotImplementedError
 
     def greedy_schedules(self) -> list[RateAtSteps]:
         """Return any schedules in which each learning rate is the best for the very next step."""
@@ -71,6 +80,7 @@ class Proposal(NamedTuple):
     rates: RateAtSteps
     score: float
     shape: Shape | None = None  # It is None for a schedule outside the family.
+    weight_decay: float | None = None  # It is None unless the search chose it.
 
 
 def best_schedule(forecaster: Forecaster, kind: str = "free") -> Proposal:
@@ -89,13 +99,15 @@ def best_schedule(forecaster: Forecaster, kind: str = "free") -> Proposal:
     best = family.best_guess()
     if forecaster.sharpen(family.rates(best.x)(forecaster.times)):
         best = family.best_guess()
+    if forecaster.chooses_decay:
+        best = family.with_best_decay(best)
     if forecaster.is_noisy or kind != "free":
         return family.proposal(family.refined(best))
     return _refined_at_knots(forecaster, min([*guesses, family.proposal(best)], key=_score_of))
 
 
 class _Family:
-    """The shapes that a search of one kind may try."""
+    """The shapes that a search of one kind may try. A point holds a `Shape`, and then ln of the weight decay."""
 
     def __init__(self, forecaster: Forecaster, kind: str) -> None:
         self._forecaster = forecaster
@@ -113,26 +125,47 @@ class _Family:
             self._guesses = [
                 guess._replace(warmup_odds=each) for guess in self._guesses[:4:3] for each in (-2, -0.5, 1)
             ]
-        self._box = Box(np.array(low), np.array(high))
+        if kind == "free" and forecaster.ends_at_zero:
+            low, high = low._replace(power=1), high._replace(hold_odds=math.log(4))
+        self._box = Box(np.array([*low, -math.inf]), np.array([*high, -math.inf]))
 
     def rates(self, x: Array) -> RateAtSteps:
         """Return the schedule at this point of the search."""
-        return partial(Shape(*x.tolist()).rates, self._forecaster.steps, self._forecaster.start_size)
+        return partial(_shape_at(x).rates, self._forecaster.steps, self._forecaster.start_size)
 
     def proposal(self, point: Point) -> Proposal:
         """Return a point of the search as a proposal."""
-        return Proposal(self.rates(point.x), point.score, Shape(*point.x.tolist()))
+        decay = float(f"{math.exp(point.x[_DECAY]):.2g}") if self._forecaster.chooses_decay else None
+        return Proposal(self.rates(point.x), point.score, _shape_at(point.x), decay)
 
     def best_guess(self) -> Point:
         """Return the best of the usual shapes, each with its best peak."""
         log_peak = math.log(self._forecaster.usual_rate)
         found: list[Point] = []
         for guess in self._guesses:
-            x = np.clip(guess._replace(log_peak=log_peak), *self._box)
+            x = np.clip([*guess._replace(log_peak=log_peak), -math.inf], *self._box)
             found.append(scan(self._scores, x, _PEAK, _STRIDE, self._box))
             log_peak = min(found, key=_score_of).x[_PEAK]
         best = min(found, key=_score_of)
-        return scan(self._scores, best.x, _HOLD, _STRIDE, self._box) if Shape(*best.x).inverse_time else best
+        return scan(self._scores, best.x, _HOLD, _STRIDE, self._box) if _shape_at(best.x).inverse_time else best
+
+    def with_best_decay(self, point: Point) -> Point:
+        """Try some weight decays, each with this peak and higher ones. If one helps, let `refined` move it too.
+
+        Without decay, the best peak is often a low one that stops short of overfitting. A decay of about one over the
+        sum of those learning rates holds the coefficients back as much, and then a higher peak does no harm.
+        """
+        forecaster = self._forecaster
+        matching = -math.log(self.rates(point.x)(forecaster.times).mean() * forecaster.steps)
+        grid = np.tile(point.x, (len(_PEAK_FACTORS), len(_DECAY_FACTORS), 1))
+        grid[..., _PEAK] = np.minimum(grid[..., _PEAK] + np.log(_PEAK_FACTORS)[:, None], self._box.high[_PEAK])
+        grid[..., _DECAY] = matching + np.log(_DECAY_FACTORS)
+        points = list(grid.reshape(-1, len(point.x)))
+        best = min(map(Point, points, self._scores(points)), key=_score_of)
+        if not best.score < point.score:
+            return point
+        self._box.low[_DECAY], self._box.high[_DECAY] = matching - 10, min(matching + 10, math.log(MAX_LAM) - 1)
+        return best
 
     def refined(self, point: Point) -> Point:
         """Return the best point near this one."""
@@ -143,7 +176,14 @@ class _Family:
 
     def _scores(self, points: Sequence[Array]) -> Array:
         self._candidates_tried += len(points)
-        return self._forecaster.scores([self.rates(x)(self._forecaster.times) for x in points])
+        candidates = [self.rates(x)(self._forecaster.times) for x in points]
+        if self._forecaster.chooses_decay:
+            return self._forecaster.scores_with_decay(candidates, [math.exp(x[_DECAY]) for x in points])
+        return self._forecaster.scores(candidates)
+
+
+def _shape_at(x: Array) -> Shape:
+    return Shape(*x[:_DECAY].tolist())
 
 
 def _refined_at_knots(forecaster: Forecaster, first: Proposal) -> Proposal:

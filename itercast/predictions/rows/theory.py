@@ -20,7 +20,6 @@ from itercast.support.checks import Array
 
 TOLERANCE = 0.1
 _RESAMPLES = 12
-_UNEVEN = 100.0
 
 # Fitted by `python -m tools.calibrate_rows`.
 _GRADIENT_MARGIN = math.log(1.15)
@@ -131,11 +130,6 @@ class RowsTheory(Theory[Any, Any]):
 
     def plan_notes(self) -> list[str]:
         notes = self.caveats()[: 1 if self.problem.is_linear else 2]
-        if (spread := self.problem.table.unevenness) > _UNEVEN:
-            notes.append(
-                f"The largest column is {spread:.2g} times the smallest, and small ones are learned slowly. "
-                "standardise=True (--standardise) usually ends far lower."
-            )
         if not self.is_proximal:
             rate = 1 / self.setting.schedule.min()
             limit = self.method.largest_rate(self.problem)

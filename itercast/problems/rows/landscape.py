@@ -1,12 +1,14 @@
 """The safe learning rates on a user's own table."""
 
 import math
+from collections.abc import Mapping
 
 import numpy as np
 
 from itercast.model.landscape import Landscape, landscape_of
 from itercast.model.losses import SQUARED
-from itercast.model.problem import Start
+from itercast.model.problem import SQ_ERROR, Start
+from itercast.problems.rows.measuring import TRAIN_LOSS, VALIDATION_ACCURACY, VALIDATION_LOSS
 from itercast.problems.rows.problem import DataProblem
 
 # These shares of the stability limit are fitted, and `python -m tools.calibrate_rows` measures them.
@@ -14,6 +16,10 @@ _SAFE_SHARE = 0.95
 _SAFE_SHARE_WITH_UNSEEN_ROWS = 0.35  # This also serves the bilinear model, whose Hessian changes along the run.
 _PROXIMAL_SHARE = 5.0
 _LARGEST_BATCH = 256
+_UNEVEN = 100.0  # Columns whose sizes differ by more than this factor get a note.
+_LOSS_PRECISION = 0.007  # A loss is mostly noise that no run removes, so 2% matters, and this is a third of that.
+_NEGLIGIBLE_CROSS_ENTROPY = 0.01  # The right class then gets a probability of about 99%.
+_SHORT_RUNS = 10  # A linear model trains for far fewer steps than the networks that Adam's usual rate is meant for.
 _GUARD_DEVIATIONS = 3  # A pilot's guard lies this many standard deviations above the mean gradient's norm.
 
 
@@ -25,11 +31,14 @@ class RowsLandscape(Landscape[DataProblem]):
 
     remedy = "the columns are too large or too small, so give standardise=True (--standardise)"
 
+    def __init__(self, problem: DataProblem) -> None:
+        super().__init__(problem)
+        self.is_judged_by_training_loss = not problem.has_validation
+
     def usual_lam(self, m: int) -> float:
         if self._is_least_squares:
             return 4 / self.stability_limit(m, 0.0)
-        (X,) = self.problem.table.training.sides
-        return float(np.einsum("ij,ij->", X, X, dtype=float) / len(X)) or 1.0  # This bounds the Hessian's eigenvalues.
+        return self.problem.table.mean_squared_length  # This bounds the Hessian's eigenvalues.
 
     def default_lam(self, m: int, least_safe: float) -> float:
         return super().default_lam(m, least_safe) if self._is_least_squares else self.usual_lam(m)
@@ -52,24 +61,58 @@ class RowsLandscape(Landscape[DataProblem]):
         return _LARGEST_BATCH
 
     def in_users_terms(self, quantity: str, value: float) -> str | None:
-        if quantity != "sq_error":
+        if quantity != SQ_ERROR.name:
             return None
         least = self.problem.table.least_loss
         digits = 3 + int(np.clip(np.log10((least + 1e-300) / (value + 1e-300)), 0, 3))
         return f"Expected training MSE: {least + value:.{digits}g}. The least possible is {least:.{digits}g}."
 
+    def notes_on_outcome(self, quantity: str, values: Mapping[str, float]) -> list[str]:
+        notes = []
+        if VALIDATION_ACCURACY.name in values and quantity != VALIDATION_ACCURACY.name:
+            notes.append(f"The expected validation accuracy is {values[VALIDATION_ACCURACY.name]:.1%}.")
+        if quantity in (VALIDATION_LOSS.name, VALIDATION_ACCURACY.name):
+            notes.append(
+                "These validation rows chose the plan, so the figure is not a test score, and new rows may do worse."
+            )
+        elif values.get(TRAIN_LOSS.name, math.inf) < self.negligible_value(TRAIN_LOSS.name):
+            notes.append(
+                "The training rows' classes are separable, so their loss falls for ever as the coefficients grow, and "
+                'such a model is overconfident. Give validation= (--validation) and weight_decay="auto" instead.'
+            )
+        if (unevenness := self.problem.table.unevenness) > _UNEVEN:
+            notes.append(
+                f"The largest column is {unevenness:.2g} times the smallest, and small ones are learned slowly. "
+                "standardise=True (--standardise) usually ends far lower."
+            )
+        return notes
+
+    def precision(self, quantity: str) -> float:
+        return super().precision(quantity) if quantity == SQ_ERROR.name else _LOSS_PRECISION
+
+    def negligible_value(self, quantity: str) -> float:
+        return _NEGLIGIBLE_CROSS_ENTROPY if self.problem.targets.is_classification else 0.0
+
+    def coefficient_size(self) -> float:
+        table = self.problem.table
+        entry_size = math.sqrt(table.mean_squared_length / self.problem.dimension)
+        return _SHORT_RUNS * (table.target_rms or 1.0) / entry_size
+
     def guarding_clip(self, m: int, start: Start) -> float | None:
         """For a pilot, return a norm that its batches' gradients all but never reach, at the start or the solution."""
         problem = self.problem
-        if not problem.pilot or problem.objective.name != "sq_error":
+        if not problem.pilot:
             return None
-        samples = problem.table.samples
+        rows = problem.table.training
         theta = problem.first_theta(start)
-        jacobian = problem.jacobian(theta, samples)
-        misfit = problem.output(theta, samples) - samples[-1]
-        largest_misfit = np.maximum(np.abs(misfit), np.abs(problem.table.moments().residual))
-        norms = np.linalg.norm(jacobian, axis=1) * largest_misfit
-        mean = np.linalg.norm(misfit @ jacobian) / len(misfit)
+        slopes = problem.loss_slopes(problem.output(theta, rows.samples), rows.samples, trial_axes=0)
+        slopes = np.linalg.norm(slopes.reshape(len(rows.y), -1), axis=1) * len(rows.y)
+        if problem.objective == SQ_ERROR:
+            roots = 1.0 if rows.weights is None else np.sqrt(rows.weights)
+            slopes = np.maximum(slopes, roots * np.abs(problem.table.moments().residual))
+        features = rows.sides[0] if problem.is_linear else problem.jacobian(theta, rows.samples)
+        norms = np.linalg.norm(features, axis=1) * slopes
+        mean = np.linalg.norm(problem.gradient(theta, rows.samples))
         bound = mean + _GUARD_DEVIATIONS * np.sqrt(np.mean(norms**2) / m) + norms.max() / m
         return float(f"{bound:.2g}") or None
 

@@ -118,7 +118,7 @@ class Table:
         """The training rows' targets."""
         return self.training.y
 
-    @property
+    @cached_property
     def sizes(self) -> dict[str, int]:
         """The numbers of training rows and of columns, and that of validation rows if there are any."""
         sizes = {"rows": len(self.y), "columns": sum(self.columns.widths)}
@@ -140,11 +140,21 @@ class Table:
         """The largest of the training rows' `squared_lengths`."""
         return float(self.training.squared_lengths().max())
 
+    @cached_property
+    def mean_squared_length(self) -> float:
+        """The training rows' mean squared length."""
+        return float(self._column_squares.sum()) or 1.0
+
     @property
     def unevenness(self) -> float:
         """The largest column's root mean square over the smallest's. Columns of zeros do not count."""
-        squares = np.concatenate([np.einsum("ij,ij->j", side, side, dtype=float) for side in self.training.sides])
-        return float(np.sqrt(squares.max() / squares[squares > 0].min()))
+        squares = self._column_squares
+        return float(np.sqrt(squares.max() / squares[squares > 0].min(initial=np.inf)))
+
+    @cached_property
+    def _column_squares(self) -> Array:
+        sums = [np.einsum("ij,ij->j", side, side, dtype=float) for side in self.training.sides]
+        return np.concatenate(sums) / len(self.y)
 
     # Least squares.
 
