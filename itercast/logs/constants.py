@@ -1,0 +1,65 @@
+"""The constants of the fit. They are fitted to public logs, by `python -m tools.calibrate_log_constants`."""
+
+from dataclasses import dataclass
+from math import log
+from typing import NamedTuple
+
+import numpy as np
+
+from itercast.logs.recursion import Parameters
+from itercast.support.checks import Array
+
+
+class Prior(NamedTuple):
+    """A normal distribution of one parameter."""
+
+    mean: float
+    deviation: float
+
+
+PRIORS = Parameters(
+    floor=Prior(-0.6, 2),
+    log_bias=Prior(log(0.5), 2),
+    log_bias_power=Prior(log(0.6), 0.15),
+    log_initial_progress=Prior(log(0.01), 2),
+    progress_power=Prior(1, 0.15),
+    log_saturation=Prior(-3, 1.5),
+    log_noise=Prior(log(0.3), 2),
+    noise_power=Prior(0.8, 0.1),
+    noise_decline=Prior(0, 0.2),
+    spectrum_power=Prior(0.1, 0.04),
+    log_norm_growth=Prior(1.5, 1.5),
+    norm_power=Prior(1, 0.3),
+    log_weight_decay=Prior(-1, 1.5),  # This prior is used only where the user does not give the weight decay.
+)
+
+
+@dataclass(frozen=True)
+class Constants:
+    """The priors, and a description of the recursion's own error along one run, in units of the losses' span."""
+
+    priors: Parameters[Prior] = PRIORS
+    least_error: float = 0.006  # The error's standard deviation at the lowest loss.
+    early_error: float = 0.03  # What is added to that at the highest loss, early in a run.
+    correlation_length: float = 0.3  # The errors at two steps are alike if their logarithms differ by less.
+    run_offset: float = 0.005  # The standard deviation of an error that a whole run shares.
+    independent_share: float = 0.1  # Each point also has an error of its own, with this share of the variance.
+    tempering: float = 2.0  # The logs' evidence is divided by this many times their misfit.
+
+    def error_sizes(self, levels: Array) -> Array:
+        """Return the standard deviation of the error at these losses, where 0 is the lowest and 1 the highest."""
+        return self.least_error + self.early_error * np.maximum(levels, 0) ** 2
+
+    def error_variances(self, levels: Array) -> Array:
+        """Return the diagonal of `error_covariance`."""
+        return (1 + self.independent_share) * self.error_sizes(levels) ** 2 + self.run_offset**2
+
+    def error_covariance(self, steps: Array, levels: Array) -> Array:
+        """Return the covariance of the errors at these steps of one run, which has these losses."""
+        sizes = self.error_sizes(levels)
+        distances = np.abs(np.subtract.outer(np.log(steps), np.log(steps)))
+        correlation = np.exp(-distances / self.correlation_length) + self.independent_share * np.eye(len(steps))
+        return np.outer(sizes, sizes) * correlation + self.run_offset**2
+
+
+CONSTANTS = Constants()

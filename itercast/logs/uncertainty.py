@@ -1,0 +1,54 @@
+"""How far a real run may lie from its predicted curve.
+
+There are four sources: the parameters are uncertain, the recursion has an error of its own, that error drifts beyond
+the longest log, and a logged loss has jitter.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+from scipy.special import ndtri
+
+from itercast.logs.fitting import Fit
+from itercast.logs.rates import Blocks
+from itercast.support.checks import Array
+
+# These two are fitted, so that 90% bands hold the last losses of the calibration's runs.
+PARAMETER_FACTOR = 1.5  # It multiplies the deviation that the parameters' uncertainty gives.
+DRIFT = 0.04  # The drift for each factor of e in length, in units of the misfit times the span.
+
+
+class Curve(NamedTuple):
+    """A predicted loss, with its standard deviation, at some steps."""
+
+    steps: Array
+    losses: Array
+    deviations: Array
+
+    def band(self, probability: float) -> tuple[Array, Array]:
+        """Return the lower and the upper edge of the band that holds this share of runs."""
+        half_width = ndtri((1 + probability) / 2) * self.deviations
+        return self.losses - half_width, self.losses + half_width
+
+
+def predicted_curve(fit: Fit, blocks: Blocks) -> Curve:
+    """Return the loss and its standard deviation at the edges of the blocks."""
+    losses = fit.losses(blocks)
+    own_variance = (fit.misfit * fit.units.span) ** 2 * fit.constants.error_variances(fit.units.levels(losses))
+    variance = np.sum(_shared_errors(fit, blocks) ** 2, axis=0) + own_variance + fit.jitter**2
+    return Curve(blocks.edges, losses, np.sqrt(variance))
+
+
+def error_covariance(fit: Fit, blocks: Blocks, places: Array) -> Array:
+    """Return the covariance of a run's errors, without jitter, at those edges of the blocks that `places` picks."""
+    shared = _shared_errors(fit, blocks)[:, places]
+    levels = fit.units.levels(fit.losses(blocks)[places])
+    own = (fit.misfit * fit.units.span) ** 2 * fit.constants.error_covariance(blocks.edges[places], levels)
+    return shared.T @ shared + own  # type: ignore[no-any-return]
+
+
+def _shared_errors(fit: Fit, blocks: Blocks) -> Array:
+    """Return a row for each independent error that moves the whole curve, at one standard deviation."""
+    beyond_logs = np.log(np.maximum(blocks.edges / fit.units.steps, 1))
+    drift = DRIFT * fit.misfit * fit.units.span * beyond_logs
+    return np.vstack([PARAMETER_FACTOR * fit.sensitivities(blocks), drift])

@@ -1,0 +1,60 @@
+"""Set plans from three short runs against a grid of 12 full runs: `python -m tools.calibrate_networks FOLDER`.
+
+It trains three small networks with PyTorch. The log of every run is kept in the folder, and is not made twice.
+"""
+
+import argparse
+import hashlib
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+import pandas as pd
+import torch
+
+from examples.tune_from_logs import STEPS, NextByte, train_with_rates
+from itercast.schedules import cosine, linear, warmup_stable_decay
+from tools.networks import Classifier, Photograph
+
+WARMUP = 50
+SHAPES = warmup_stable_decay, cosine, linear
+
+
+class Task(NamedTuple):
+    network: type
+    peaks: tuple  # The grid has all four, and the short runs have the largest three.
+    optimizer: dict
+
+
+TASKS = [
+    Task(NextByte, (0.001, 0.003, 0.01, 0.03), {"weight_decay": 0.1}),
+    Task(Classifier, (0.01, 0.03, 0.1, 0.3), {"weight_decay": 5e-5, "momentum": 0.9}),
+    Task(Photograph, (0.001, 0.003, 0.01, 0.03), {"weight_decay": 0.01}),
+]
+
+
+def log_of(network, rates, seed, folder):
+    """Return the log of one run, from the folder if the run has been made before."""
+    file = folder / f"{network.__name__}-{hashlib.sha256(rates.tobytes()).hexdigest()[:12]}-{seed}.csv"
+    if not file.exists():
+        torch.manual_seed(seed)
+        train_with_rates(network(), rates).to_csv(file, index=False)
+    return pd.read_csv(file)
+
+
+def short_runs(task, folder):
+    schedules = [shape(peak, warmup=WARMUP) for shape, peak in zip(SHAPES, task.peaks[1:], strict=True)]
+    return {
+        str(schedule): log_of(task.network, schedule.rates(STEPS // 4), seed, folder)
+        for seed, schedule in enumerate(schedules)
+    }
+
+
+def last_losses(task, rates, seeds, folder):
+    return np.array([log_of(task.network, rates, seed, folder)["val_loss"].iloc[-1] for seed in seeds])
+
+
+def best_of_grid(task, folder):
+    grid = [shape(peak, warmup=WARMUP) for shape in SHAPES for peak in task.peaks]
+    losses = [last_losses(task, schedule.rates(STEPS), [seed], folder)[0] for seed, schedule in enumerate(grid, 10)]
+    return grid[np.nanargmin(losses)]
