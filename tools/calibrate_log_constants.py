@@ -90,14 +90,14 @@ def best_point(points, log_errors, families):
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("folder", type=Path)
-    parser.add_argument("--tries", type=int, default=256)
+    parser.add_argument("--tries", type=int, default=160)
     parser.add_argument("--keep", type=Path, help="A .npy file for the errors of the tries, to be used again.")
     options = parser.parse_args()
-    points = 2 * qmc.Sobol(len(RANGES), rng=0).random(options.tries) - 1
+    points = 2 * qmc.LatinHypercube(len(RANGES), rng=0).random(options.tries) - 1
     if options.keep and options.keep.exists():
         errors = np.load(options.keep)
     else:
-        searched = cases_in(options.folder, 6, seed=1)
+        searched = cases_in(options.folder, 9, seed=1)
         errors = np.array([errors_of(constants_with(values_at(point)), searched) for point in points])
         if options.keep:
             np.save(options.keep, errors)

@@ -8,7 +8,7 @@ import pandas as pd
 
 from itercast.logs.reading import read_logs
 from itercast.logs.runs import Run
-from itercast.logs.screening import DECAYED
+from itercast.logs.screening import has_decay
 
 
 class LogSet(NamedTuple):
@@ -50,8 +50,8 @@ def choices(log_set, folder, count, seed):
     while len(chosen) <= count:
         fitted = [short[i] for i in rng.choice(len(short), len(named), replace=False)]
         peaks = [log.rates.peak for log in fitted]
-        has_decay = any(Run.from_log(log).rates.min() <= DECAYED * log.rates.peak for log in fitted)
-        if has_decay and (log_set.family == "luo" or max(peaks) > 1.2 * min(peaks)):
+        decays = any(has_decay(Run.from_log(log)) for log in fitted)
+        if decays and (log_set.family == "luo" or max(peaks) > 1.2 * min(peaks)):
             chosen.append(fitted)
     return [Choice(fitted, _judged(log_set, logs.values(), fitted)) for fitted in chosen]
 

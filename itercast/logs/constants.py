@@ -28,6 +28,7 @@ PRIORS = Parameters(
     noise_power=Prior(0.8, 0.1),
     noise_decline=Prior(0, 0.2),
     spectrum_power=Prior(0.1, 0.04),
+    log_lasting_noise=Prior(-6, 1.75),
     log_norm_growth=Prior(1.5, 1.5),
     norm_power=Prior(1, 0.3),
     log_weight_decay=Prior(-1, 1.5),  # This prior is used only where the user does not give the weight decay.

@@ -30,6 +30,7 @@ class Parameters(NamedTuple, Generic[Value]):
     noise_power: Value  # The noise level is the effective rate to this power.
     noise_decline: Value  # The noise level falls as the progress to this power.
     spectrum_power: Value  # A curvature's share of the noise is that curvature to this power.
+    log_lasting_noise: Value  # Some noise never relaxes, and adds up with the square of the learning rate.
     log_norm_growth: Value  # How fast the updates lengthen the weights.
     norm_power: Value  # The effective rate is the learning rate over the weights' norm to this power.
     log_weight_decay: Value
@@ -52,10 +53,11 @@ def _fill_loss_curves(
 ) -> None:
     for row in range(len(parameters)):
         floor, log_bias, log_bias_power, log_initial_progress, progress_power, log_saturation = parameters[row, :6]
-        log_noise, noise_power, noise_decline, spectrum_power = parameters[row, 6:10]
-        log_norm_growth, norm_power, log_weight_decay = parameters[row, 10:]
+        log_noise, noise_power, noise_decline, spectrum_power, log_lasting_noise = parameters[row, 6:11]
+        log_norm_growth, norm_power, log_weight_decay = parameters[row, 11:]
         bias_power = exp(log_bias_power)
         saturation = exp(log_saturation)
+        lasting_share = exp(log_lasting_noise)
         norm_growth = exp(log_norm_growth)
         weight_decay = exp(log_weight_decay)
         typical_sq_norm = 1 + norm_growth / (1 + 2 * weight_decay)
@@ -66,6 +68,7 @@ def _fill_loss_curves(
             sum_of_shares += shares[j]
             noises[j] = 0.0
         sq_norm = 1.0
+        lasting_noise = 0.0
         progress = exp(log_initial_progress)
         losses[row, 0] = floor + exp(log_bias - bias_power * log_initial_progress)
 
@@ -89,4 +92,6 @@ def _fill_loss_curves(
             for j in range(len(curvatures)):
                 noises[j] = level + (noises[j] - level) * exp(-curvatures[j] * width * effective_rate)
                 noise += shares[j] * noises[j]
-            losses[row, block + 1] = floor + exp(log_bias - bias_power * log_progress) + noise / sum_of_shares
+            lasting_noise += lasting_share * rate**2 * width
+            bias = exp(log_bias - bias_power * log_progress)
+            losses[row, block + 1] = floor + bias + noise / sum_of_shares + lasting_noise

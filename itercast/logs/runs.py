@@ -12,6 +12,7 @@ from itercast.support.checks import Array
 
 MOST_POINTS = 200
 SKIPPED_SHARE = 0.1  # The recursion does not describe the start of training, so this share of a run is not fitted.
+JITTER_PER_SECOND_DIFFERENCE = 1.48 / 6**0.5  # This holds for the median size of those of normal noise.
 _SPIKE_HEIGHT = 8  # A spike is this many times the jitter above the median of the losses around it.
 
 
@@ -52,7 +53,7 @@ class Run:
         """The standard deviation of the losses about a smooth curve, estimated from their second differences."""
         if len(self.losses) < 3:
             return 0.0
-        return float(1.48 * np.median(np.abs(np.diff(self.losses, 2))) / np.sqrt(6))
+        return float(JITTER_PER_SECOND_DIFFERENCE * np.median(np.abs(np.diff(self.losses, 2))))
 
     def keeping(self, kept: Array) -> Self:
         """Return the run with only the losses that this mask marks."""

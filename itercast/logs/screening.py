@@ -12,7 +12,7 @@ from itercast.logs.runs import SKIPPED_SHARE, Run
 
 FEWEST_LOSSES = 5  # in one log
 FEWEST_LOSSES_IN_ALL = 15
-DECAYED = 0.65  # A run has a decay if its learning rate falls to this share of its peak.
+_DECAYED = 0.65  # A run has a decay if its learning rate falls to this share of its peak.
 
 
 class Upturn(NamedTuple):
@@ -66,12 +66,16 @@ def find_upturn(run: Run) -> Upturn | None:
     return Upturn(round(run.steps[lowest]), is_sudden=bool(largest_jump > rise / 2 > 6 * run.jitter))
 
 
+def has_decay(run: Run) -> bool:
+    return bool(run.rates.min() <= _DECAYED * run.peak)
+
+
 def _failure(log: Log, run: Run, upturn: Upturn | None, all_runs: Sequence[Run]) -> str | None:
     """Say how a run shows that its learning rate was too high, if it does."""
     if log.diverged_at is not None:
         return f"diverged at step {log.diverged_at:,}"
-    if upturn and (upturn.is_sudden or not log.is_validation):
-        return f"diverged after step {upturn.step:,}"
+    if upturn:
+        return f"diverged after step {upturn.step:,}" if upturn.is_sudden or not log.is_validation else None
     gentler = [other for other in all_runs if other.peak < run.peak and len(other.steps) >= FEWEST_LOSSES]
     if gentler and len(run.steps) >= FEWEST_LOSSES:
         middle = len(run.steps) // 2
@@ -125,7 +129,7 @@ def _require_enough(runs: Sequence[Run], notes: Sequence[str]) -> None:
             "the loss does not fall by more than its noise in any log. Check that the right column was read, and log "
             "a validation loss on a fixed set of examples."
         )
-    if not any(run.rates.min() <= DECAYED * run.peak for run in runs):
+    if not any(map(has_decay, runs)):
         longest = max(runs, key=lambda run: run.length)
         raise refusal(
             "no log has a decay of the learning rate in the part that can be fitted, so the logs cannot show what a "
