@@ -1,6 +1,6 @@
 """Plan a network's schedule from three short runs, train with the plan, and check the run against its prediction.
 
-Run `python examples/tune_from_logs.py`. It needs PyTorch, and writes its logs and a page to the folder `tuned/`.
+Run `python -m examples.tune_from_logs` in a clone. It needs PyTorch, and writes its logs and a page to `tuned/`.
 The network predicts the next byte of Python's own standard library, so nothing is downloaded.
 """
 
@@ -12,7 +12,10 @@ import pandas as pd
 import torch
 from torch import nn
 
+from itercast.logs import fit_logs, read_logs
+from itercast.reports import write_report
 from itercast.schedules import cosine, linear, warmup_stable_decay
+from itercast.tune import tune
 
 STEPS = 4000
 WEIGHT_DECAY = 0.1
@@ -79,3 +82,30 @@ def train_with_rates(network, rates):
     factors = [*(rates / optimizer.defaults["lr"]).tolist(), 0.0]
     scheduler = torch.optim.lr_scheduler.LambdaLR(optimizer, factors.__getitem__)
     return train(network, optimizer, scheduler, len(rates))
+
+
+def main():
+    torch.set_num_threads(1)  # So small a network is slower on more.
+    folder = Path("tuned")
+    (folder / "logs").mkdir(parents=True, exist_ok=True)
+    for seed, (name, schedule) in enumerate(SHORT_RUNS.items()):
+        print(f"Training for {STEPS // 4:,} steps with {schedule}")
+        torch.manual_seed(seed)
+        log = train_with_rates(NextByte(), schedule.rates(STEPS // 4))
+        log.to_csv(folder / "logs" / f"{name}.csv", index=False, float_format="%.5g")
+
+    model = fit_logs(read_logs(folder / "logs"), weight_decay=WEIGHT_DECAY)
+    plan = tune(model, steps=STEPS)
+    print(f"\n{plan}\n")
+
+    network = NextByte()
+    optimizer = network.optimizer()
+    log = train(network, optimizer, plan.scheduler(optimizer), plan.steps)
+    log.to_csv(folder / "planned.csv", index=False, float_format="%.5g")
+    verdict = model.check({"planned": log})
+    print(verdict)
+    print("\nReport:", write_report([plan, verdict, model, model.left_out], folder, title="A plan from training logs"))
+
+
+if __name__ == "__main__":
+    main()

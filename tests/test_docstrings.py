@@ -8,7 +8,7 @@ from importlib import import_module
 import matplotlib
 import pytest
 
-MODULES = ["", ".predictions", ".simulate", ".validate", ".tune", ".fit", ".data", ".studies", ".reports"]
+MODULES = ["", ".predictions", ".simulate", ".validate", ".tune", ".fit", ".data", ".studies", ".reports", ".logs"]
 PUBLIC = {
     name: getattr(module, name)
     for module in (import_module(f"itercast{x}") for x in MODULES)

@@ -11,9 +11,12 @@ from typing import NamedTuple
 import numpy as np
 import pandas as pd
 import torch
+from scipy.stats import sem
 
 from examples.tune_from_logs import STEPS, NextByte, train_with_rates
+from itercast.logs import fit_logs
 from itercast.schedules import cosine, linear, warmup_stable_decay
+from itercast.tune import tune
 from tools.networks import Classifier, Photograph
 
 WARMUP = 50
@@ -58,3 +61,29 @@ def best_of_grid(task, folder):
     grid = [shape(peak, warmup=WARMUP) for shape in SHAPES for peak in task.peaks]
     losses = [last_losses(task, schedule.rates(STEPS), [seed], folder)[0] for seed, schedule in enumerate(grid, 10)]
     return grid[np.nanargmin(losses)]
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("folder", type=Path)
+    parser.add_argument("--seeds", type=int, default=8, help="The number of fresh runs of each schedule.")
+    options = parser.parse_args()
+    options.folder.mkdir(parents=True, exist_ok=True)
+    torch.set_num_threads(1)
+    seeds = range(100, 100 + options.seeds)
+    for task in TASKS:
+        plan = tune(fit_logs(short_runs(task, options.folder), **task.optimizer), steps=STEPS)
+        best = best_of_grid(task, options.folder)
+        planned = last_losses(task, plan.learning_rates, seeds, options.folder)
+        searched = last_losses(task, best.rates(STEPS), seeds, options.folder)
+        error = np.hypot(sem(planned), sem(searched))
+        print(
+            f"{task.network.__name__}: {plan.summary}\n  The plan ends at {planned.mean():.4f} ± {sem(planned):.4f}, "
+            f"and the grid's best, {best}, at {searched.mean():.4f} ± {sem(searched):.4f}. "
+            f"The difference is {(planned.mean() - searched.mean()) / error:+.1f} standard errors.",
+            flush=True,
+        )
+
+
+if __name__ == "__main__":
+    main()

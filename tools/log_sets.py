@@ -26,7 +26,11 @@ SETS = [
         "schaipp_124m.csv.gz", "schaipp", 0.1, "linear0.4_0.0005_15000 cos0.1_0.001_15000 linear0.8_0.002_15000", 25_000
     ),
     LogSet(
-        "small_transformer_adamw.csv", "small", 0.1, "wsd_0.001_2000 cos_0.003_2000 linear_0.01_2000 wsd_0.03_2000", 2000
+        "small_transformer_adamw.csv",
+        "small",
+        0.1,
+        "wsd_0.001_2000 cos_0.003_2000 linear_0.01_2000 wsd_0.03_2000",
+        2000,
     ),
     LogSet("small_mlp_sgd.csv", "small", 5e-4, "wsd_0.03_2000 cos_0.1_2000 wsd_0.3_2000", 2000),
 ]

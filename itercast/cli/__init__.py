@@ -7,7 +7,7 @@ from typing import Annotated
 
 import typer
 
-from itercast.cli import checking, curves, fitting, learning, sweeps, tuning
+from itercast.cli import checking, curves, fitting, learning, logs, sweeps, tuning
 from itercast.cli.output import terminal
 from itercast.cli.process import drop_unwritten_output, status_of, take_over_process
 
@@ -34,7 +34,10 @@ for command in (
     sweeps.run,
     sweeps.report,
 ):
-    app.command()(command)
+    if on_logs := logs.COMMANDS.get(command.__name__):
+        app.command(cls=logs.CommandWithLogs)(logs.or_with_logs(command, on_logs))
+    else:
+        app.command()(command)
 
 
 def _print_version(wanted: bool) -> None:

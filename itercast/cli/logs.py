@@ -2,9 +2,8 @@
 
 import inspect
 from collections.abc import Callable
-from dataclasses import dataclass, fields
+from dataclasses import dataclass, fields, replace
 from functools import wraps
-from itertools import takewhile
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
@@ -12,12 +11,11 @@ from typer import Option
 from typer.core import TyperCommand
 
 from itercast.cli import options as o
-from itercast.cli.output import CSV, Output, print_table
+from itercast.cli.output import CSV, Output
 from itercast.cli.process import exit_with
 
 if TYPE_CHECKING:
     from itercast.logs import Log, LogModel
-    from itercast.validate import Verdict
 
 
 def _option(help: str, *names: str, default: str | bool = False, **more: Any) -> Any:
@@ -82,8 +80,8 @@ class LogOptions:
         momentum = None if self.momentum is None else o.numbers("momentum", str(self.momentum))[0]
         return fit_logs(logs, weight_decay=self.weight_decay, momentum=momentum)
 
-    def fitted_model(self, under_way: Path | None = None) -> "LogModel":
-        """Return the saved model or fit one, and save it if that was asked. A run under way may be the only log."""
+    def fitted_model(self) -> "LogModel":
+        """Return the saved model or fit one, and save it if that was asked."""
         from itercast.logs import read_model
 
         if self.model and (self.logs or self.weight_decay is not None or self.momentum is not None):
@@ -141,7 +139,7 @@ def predict(
     band: float | None,
     csv: Path | None,
     as_json: bool,
-    learning_rate: Annotated[str | None, _option("The same as --schedule.")] = None,
+    learning_rate: str | None,
     schedule: Annotated[str | None, _option("The schedule to predict, such as 'cosine(1e-3, warmup=100)'.")] = None,
     out: o.Out = None,
     figures: o.Figures = None,
@@ -169,14 +167,19 @@ def compare(given: LogOptions, runs: Path | None, out: Path | None, figures: str
         model = given.fitted_model()
         verdicts = [model.check(log) for log in given.read([runs]).values()]
     elif given.logs and len(given.logs) > 1 and not given.model:
-        model = LogOptions(**vars(given) | {"logs": given.logs[:-1]}).fitted_model()
+        model = replace(given, logs=given.logs[:-1]).fitted_model()
         verdicts = [model.check(log) for log in given.read(given.logs[-1:]).values()]
     else:
         raise ValueError("give the log of the run to check, as --runs FILE or as the last of --logs")
     status = overall(each.status for each in verdicts)
     data = verdicts[0].to_dict() if len(verdicts) == 1 else {"verdicts": [each.to_dict() for each in verdicts]}
-    output.finish([*verdicts, *([model] if out else [])], "Runs against their predictions", data=data | {"status": status})
+    output.finish(
+        [*verdicts, *([model] if out else [])], "Runs against their predictions", data=data | {"status": status}
+    )
     exit_with(status)
+
+
+COMMANDS: dict[str, Callable[..., None]] = {"tune": tune, "predict": predict, "compare": compare}
 
 
 def or_with_logs(command: Callable[..., Any], on_logs: Callable[..., None]) -> Callable[..., Any]:

@@ -39,7 +39,9 @@ def verdict_on(log: Log, fit: Fit, first_step: float, last_step: float, cautions
             f" At step {run.length:,} it is {run.losses[-1]:.5g}, and the prediction is {curve.losses[last]:.5g} "
             f"(90% band: {low:.5g} to {high:.5g})."
         )
-        table = [{"step": run.length, "loss": run.losses[-1], "predicted": curve.losses[last], "low": low, "high": high}]
+        table = [
+            {"step": run.length, "loss": run.losses[-1], "predicted": curve.losses[last], "low": low, "high": high}
+        ]
     spike_notes = [f"Spikes that passed were not judged: {spikes.sum()}."] if spikes.any() else []
     return Verdict(
         title=f"The run {log.name} against its prediction",

@@ -47,7 +47,10 @@ def curve_series(curve: Curve, first_step: float, label: str = "predicted") -> l
     """Return a predicted curve and its 90% band, from `first_step` on."""
     shown = Curve(*(values[curve.steps >= first_step] for values in curve))
     low, high = shown.band(0.9)
-    return [Series("band", "90% band", shown.steps, low=low, high=high), Series("line", label, shown.steps, shown.losses)]
+    return [
+        Series("band", "90% band", shown.steps, low=low, high=high),
+        Series("line", label, shown.steps, shown.losses),
+    ]
 
 
 def _short(name: str, longest: int = _LONGEST_LABEL) -> str:

@@ -59,6 +59,14 @@ class Fit:
         """Return the predicted loss at each edge of the blocks."""
         return self.units.lowest_loss + self.units.span * self.units.curves(self.parameters[None], blocks)[0]
 
+    def residuals(self, run: Run) -> Array:
+        """Return the run's losses less their predictions."""
+        return run.losses - self.losses(run.blocks)[run.places]  # type: ignore[no-any-return]
+
+    def mean_error(self, runs: Sequence[Run]) -> float:
+        """Return the mean size of these runs' residuals."""
+        return float(np.mean(np.abs(np.concatenate([self.residuals(run) for run in runs]))))
+
     def sensitivities(self, blocks: Blocks) -> Array:
         """Return how much the loss at each edge changes along each of the uncertain directions."""
         rows = np.vstack([self.parameters, self.parameters + _DIFFERENCE * self.directions])

@@ -17,7 +17,9 @@ USUAL_SCHEDULES = {each.__name__: each for each in (cosine, linear, warmup_stabl
 _SCORE_PER_SPAN = 30  # The search stops at gains of 0.001 in the score, which this makes far less than a run's noise.
 _LEAST_PEAK = 1e-4  # of the largest peak allowed
 _DECAY_SHARES = 0.05, 0.9  # The decay of warm-up-stable-decay takes a share of the run within this range.
-_SHARES_OF_RUN = np.concatenate([np.geomspace(1e-4, 0.05, 12), np.linspace(0, 1, 101), 1 - np.geomspace(1e-3, 0.05, 12)])
+_SHARES_OF_RUN = np.concatenate(
+    [np.geomspace(1e-4, 0.05, 12), np.linspace(0, 1, 101), 1 - np.geomspace(1e-3, 0.05, 12)]
+)
 
 
 class Opening(NamedTuple):
@@ -65,7 +67,9 @@ class LogForecaster(Forecaster):
     def best_free(self) -> Candidate:
         """Return the best schedule of any shape."""
         rates = best_schedule(self).rates(self.times)
-        return Candidate(self._last_loss(rates), self._whole_run(self._knots, self._at_knots(rates)), *self._start(rates))
+        return Candidate(
+            self._last_loss(rates), self._whole_run(self._knots, self._at_knots(rates)), *self._start(rates)
+        )
 
     def best_usual(self, name: str) -> Candidate:
         """Return the schedule of this name with its best peak and, if it has one, its best length of decay."""
@@ -86,7 +90,9 @@ class LogForecaster(Forecaster):
         schedule = schedule_with(_typed(peak, self.largest_rate), round(decay, 2))
         rates = self._rates_of(schedule)
         length = self._opening.warmup + self.steps
-        return Candidate(self._last_loss(rates), self._whole_run(*_sampled(schedule, length)), *self._start(rates), schedule)
+        return Candidate(
+            self._last_loss(rates), self._whole_run(*_sampled(schedule, length)), *self._start(rates), schedule
+        )
 
     def _rates_of(self, schedule: Schedule) -> Array:
         return schedule.rates(self._opening.warmup + self.steps, self._opening.warmup + self.times)

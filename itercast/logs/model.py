@@ -4,7 +4,7 @@ import json
 import logging
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass, fields
+from dataclasses import dataclass, fields, replace
 from functools import cached_property
 from os import PathLike
 from pathlib import Path
@@ -20,28 +20,30 @@ from itercast.logs.checking import verdict_on
 from itercast.logs.constants import CONSTANTS
 from itercast.logs.figures import fit_panel, rates_panel
 from itercast.logs.fitting import Fit, fit_runs
-from itercast.logs.left_out import fits_without, left_out_result
+from itercast.logs.left_out import left_out_result, require_one_model
 from itercast.logs.log import Log
+from itercast.logs.plan import LogPlan, make_plan
+from itercast.logs.planning import choose_schedule
 from itercast.logs.rates import LearningRates, RateCurve, rate_curve
 from itercast.logs.reading import Source, read_logs
 from itercast.logs.runs import Run
-from itercast.logs.screening import screen
+from itercast.logs.screening import FEWEST_LOSSES, find_upturn, screen
 from itercast.logs.storage import from_stored, to_stored
 from itercast.logs.uncertainty import Curve, predicted_curve
 from itercast.results import Panel, Result
 from itercast.support.checks import number, probability, require_memory
+from itercast.tune.fitted import FittedModel, Request
 from itercast.validate.verdict import Verdict
 
 MOST_LOGS = 500
 MEASURED_REACH = 4  # The errors were measured on runs of up to this many times the longest log.
-_LARGEST_MISFIT = 2.0  # Logs of one model have given at most 1.3.
 _SAME_RATE = 1.02  # Peaks within this ratio count as equal, since a sparse log misses the top of its warm-up.
 
 logger = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True, kw_only=True, repr=False, eq=False)
-class LogModel(Result):
+class LogModel(Result, FittedModel):
     """A recursion that is fitted to training logs. `fit_logs` makes it, and `tune` plans with it."""
 
     runs: Sequence[Run]  # The parts of the logs that were fitted.
@@ -64,7 +66,9 @@ class LogModel(Result):
         """The step from which the logs were fitted. Before it, a prediction is only a rough guide."""
         return float(min(run.steps[0] for run in self.runs))
 
-    def predict(self, learning_rates: LearningRates, steps: int | None = None, *, band: float | None = 0.9) -> xr.Dataset:
+    def predict(
+        self, learning_rates: LearningRates, steps: int | None = None, *, band: float | None = 0.9
+    ) -> xr.Dataset:
         """Predict the loss curve of a run.
 
         learning_rates: a rate for each step, or else a number or a schedule.
@@ -76,29 +80,63 @@ class LogModel(Result):
         """
         band = None if band is None else probability("band", band)
         rates = rate_curve(learning_rates, steps)
+        curves = self.dataset(rates, band)
+        if curves.attrs["notes"]:
+            logger.warning(curves.attrs["notes"])
+        return curves
+
+    def dataset(self, rates: RateCurve, band: float | None) -> xr.Dataset:
+        """Return what `predict` does, for rates that have been checked."""
         require_memory(6.0 * rates.length, f"a curve of {rates.length:,} steps", "predict a shorter run")
         curve = self.curve(rates)
-        cautions = self.cautions(rates.peak, rates.length)
-        for caution in cautions:
-            logger.warning(caution)
         step = np.arange(rates.length + 1)
         columns = {"loss": curve.losses}
         if band:
             columns["loss_low"], columns["loss_high"] = curve.band(band)
         labels = {"long_name": self.loss_name, "scale": "linear"}
         variables = {name: ("step", np.interp(step, curve.steps, each), labels) for name, each in columns.items()}
-        settings = json.dumps({"band": band, "steps": rates.length, "logs": [run.name for run in self.runs]})
-        attributes = {"settings": settings, "objective": "loss", "notes": " ".join(cautions)}
-        return xr.Dataset(variables, {"step": step}, attributes | {"first_fitted_step": self.first_step})
+        attributes = {
+            "settings": json.dumps({"band": band, "steps": rates.length, "logs": [run.name for run in self.runs]}),
+            "objective": "loss",
+            "notes": " ".join(self.cautions(rates.peak, rates.length)),
+            "first_fitted_step": self.first_step,
+        }
+        return xr.Dataset(variables, {"step": step}, attributes)
 
     def curve(self, rates: RateCurve) -> Curve:
         """Return the predicted loss at a few hundred steps, between which it can be interpolated."""
-        if self.overfits_after is not None and rates.length > self.overfits_after:
+        self.require_no_overfitting(rates.length)
+        return predicted_curve(self.fit, rates.blocks(through=np.geomspace(1, rates.length, 300).round()))
+
+    def require_no_overfitting(self, steps: int) -> None:
+        """Refuse a run that goes past the step at which a log began to overfit."""
+        if self.overfits_after is not None and steps > self.overfits_after:
             raise ValueError(
                 f"the logs show overfitting after step {self.overfits_after:,}, so nothing is predicted for "
-                f"{rates.length:,} steps. Ask for fewer steps, or make new logs with more data or more regularisation."
+                f"{steps:,} steps. Ask for fewer steps, or make new logs with more data or more regularisation."
             )
-        return predicted_curve(self.fit, rates.blocks(through=np.geomspace(1, rates.length, 300).round()))
+
+    def plan(self, request: Request) -> LogPlan:
+        under_way = None if request.resume is None else self.one_log(request.resume)
+        model = self._with_run_under_way(under_way) if under_way else self
+        choice = choose_schedule(model, request, under_way)
+        return make_plan(model, choice, request, under_way.rates.length if under_way else 0)
+
+    def _with_run_under_way(self, log: Log) -> "LogModel":
+        """Return the model refitted with this run's losses too, unless it has them or they are too few."""
+        whole = Run.from_log(log)
+        upturn = find_upturn(whole)
+        if log.diverged_at is not None or upturn:
+            fault = f"its loss turns upwards after step {upturn.step:,}" if upturn else "it has diverged"
+            raise ValueError(f"{log.name} cannot be continued, because {fault}. Give its log up to a sound checkpoint.")
+        run = whole.keeping(whole.steps >= self.first_step)
+        run = run.keeping(~run.spikes())
+        if len(run.steps) < FEWEST_LOSSES or any(np.array_equal(run.losses[-3:], x.losses[-3:]) for x in self.runs):
+            return self
+        runs = [*self.runs, run]
+        fit = fit_runs(runs, self.weight_decay, self.fit.constants)
+        require_one_model(runs, fit, self.weight_decay)
+        return replace(self, runs=runs, fit=fit)
 
     def check(self, log: Source) -> Verdict:
         """Say whether a run follows its prediction, and if it does not, where it left it.
@@ -138,15 +176,19 @@ class LogModel(Result):
                 f"The peak of {peak:.3g} is below {smallest_peak:.3g}, the smallest in the logs. The band was measured "
                 "only for peaks within the range of the logs."
             )
+        return cautions + self.length_cautions(steps)
+
+    def length_cautions(self, steps: int) -> list[str]:
+        """Say if a run of this length lies outside the range in which the model's errors were measured."""
         reach = steps / self.fit.units.steps
         if round(reach, 1) > MEASURED_REACH:
-            cautions.append(
+            return [
                 f"The run is {reach:,.1f} times as long as the longest log. The model's errors were measured only up "
                 f"to {MEASURED_REACH} times, so the band may be too narrow."
-            )
-        elif steps < self.first_step:
-            cautions.append(f"The run ends before step {self.first_step:,.0f}, where the fit starts.")
-        return cautions
+            ]
+        if steps < self.first_step:
+            return [f"The run ends before step {self.first_step:,.0f}, where the fit starts, so this is a rough guide."]
+        return []
 
     @cached_property
     def left_out(self) -> Result:
@@ -209,7 +251,7 @@ def fit_logs(logs: Source, *, weight_decay: float | None = None, momentum: float
         raise ValueError(f"there are {len(read):,} runs, and the limit is {MOST_LOGS}. A handful is enough.")
     runs, diverged_peak, overfits_after, findings = screen(read)
     fit = fit_runs(runs, acting_decay, CONSTANTS)
-    _require_one_model(runs, fit, acting_decay)
+    require_one_model(runs, fit, acting_decay)
 
     first = next(log for log in read if log.name == runs[0].name)
     notes = [*dict.fromkeys(note for log in read for note in log.notes), _decay_note(weight_decay, momentum), *findings]
@@ -217,7 +259,7 @@ def fit_logs(logs: Source, *, weight_decay: float | None = None, momentum: float
         notes.append(f"Nothing is predicted past step {overfits_after:,}.")
     if not first.is_validation:
         notes.append("This seems to be a training loss, which is noisier than a validation loss and hides overfitting.")
-    error = np.mean(np.concatenate([np.abs(fit.losses(run.blocks)[run.places] - run.losses) for run in runs]))
+    error = fit.mean_error(runs)
     return LogModel(
         title="A model fitted to training logs",
         summary=(
@@ -241,22 +283,3 @@ def _decay_note(weight_decay: float | None, momentum: float) -> str:
         return "No weight decay was given, so its effect was estimated from the logs."
     optimiser = f"SGD with a momentum of {momentum:g}" if momentum else "AdamW, or SGD without momentum"
     return f"The weight decay was taken to be {weight_decay:g}, as in {optimiser}."
-
-
-def _require_one_model(runs: Sequence[Run], fit: Fit, weight_decay: float | None) -> None:
-    """Refuse logs that no one recursion follows. Name the odd one, if the others agree without it."""
-    if fit.misfit <= _LARGEST_MISFIT:
-        return
-    cause = f"the fit misses them by {fit.misfit:.1f} times its usual error"
-    if len(runs) == 1:
-        raise ValueError(
-            f"the recursion cannot follow the log {runs[0].name}: {cause}. It cannot show a plateau before a sudden "
-            "fall, or a change of batch size or data. Give runs in which only the learning rate changes."
-        )
-    odd, rest = min(fits_without(runs, fit, weight_decay), key=lambda pair: pair[1].misfit)
-    names = ", ".join(run.name for run in odd)
-    culprit = f" Without {names}, the others agree." if len(runs) > 2 and rest.misfit <= _LARGEST_MISFIT else ""
-    raise ValueError(
-        f"the logs do not seem to belong to one model: {cause}.{culprit} Give runs that share their network, data, "
-        "batch size and optimiser, and differ only in their learning rates and lengths."
-    )

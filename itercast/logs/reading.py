@@ -1,9 +1,9 @@
 """Read training logs as people have them."""
 
-import os
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
+from itertools import takewhile
 from os import PathLike
 from pathlib import Path
 from typing import NamedTuple, TypeAlias
@@ -111,7 +111,7 @@ class _Reader(NamedTuple):
         for file in files:
             with reading(file):
                 found = [*self._runs_in_table(read_table(file, self.decimal, self.encoding), name)]
-            yield from (_Found(name or os.path.abspath(file), run) for _, run in found)  # noqa: PTH100
+            yield from (_Found(name or str(file.resolve()), run) for _, run in found)
 
     def _runs_in_table(self, table: LogTable, name: str) -> Iterator[_Found]:
         return (_Found(name, run) for run in runs_in(table, self.choice))
@@ -160,7 +160,12 @@ def _short_origins(origins: Sequence[str]) -> list[str]:
         if Path(origin).is_absolute()
     }
     distinct = [*{*paths.values()}]
-    shared_start = len(os.path.commonprefix(distinct))
-    shared_end = len(os.path.commonprefix([parts[shared_start:][::-1] for parts in distinct]))
+    shared_start = _shared_length(distinct)
+    shared_end = _shared_length([parts[shared_start:][::-1] for parts in distinct])
     short = {origin: parts[shared_start : len(parts) - shared_end] or parts[-1:] for origin, parts in paths.items()}
     return ["/".join(short.get(origin, [origin])) for origin in origins]
+
+
+def _shared_length(paths: Sequence[Sequence[str]]) -> int:
+    """Return the number of leading parts that all of these paths share."""
+    return len([*takewhile(lambda parts: len({*parts}) == 1, zip(*paths, strict=False))])

@@ -1,6 +1,7 @@
 """The tuner's interface to a model that is fitted to training logs, and the rates of a plan from one."""
 
 from abc import ABC, abstractmethod
+from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import cached_property
 from typing import TYPE_CHECKING, Any, NamedTuple
@@ -24,6 +25,14 @@ class Request(NamedTuple):
     probability: float | None
     schedule: str
     resume: Any  # This is the log of a run that is under way, in any form that the model can read.
+
+    @classmethod
+    def among(cls, arguments: Mapping[str, Any], defaults: Mapping[str, Any]) -> "Request":
+        """Pick the request out of `tune`'s arguments, and refuse any other that differs from its default."""
+        for name in arguments.keys() - {"problem", *cls._fields}:
+            if arguments[name] is not defaults.get(name):
+                raise ValueError(f"{name} does not apply to a model of logs, which takes {', '.join(cls._fields)}")
+        return cls(*(arguments[name] for name in cls._fields))
 
 
 class FittedModel(ABC):

@@ -25,6 +25,7 @@ from itercast.results import Panel, Result
 from itercast.support.seeds import Rng
 from itercast.tune.curves import expected_curves
 from itercast.tune.figures import plan_panels
+from itercast.tune.fitted import PlannedRates
 from itercast.tune.forecast import Evidence
 from itercast.tune.handover import HandOver
 from itercast.tune.running import PlannedSetting
@@ -161,7 +162,7 @@ class Plan(Result, HandOver):
         write_csv(pd.DataFrame(columns), Path(path))
 
 
-def read_plan(path: str | PathLike[str], problem: AbstractProblem | None = None) -> PlannedSetting:
+def read_plan(path: str | PathLike[str], problem: AbstractProblem | None = None) -> PlannedSetting | PlannedRates:
     """Read a plan that `Plan.to_json` or `itercast tune --save` wrote.
 
     path: its file.
@@ -169,7 +170,7 @@ def read_plan(path: str | PathLike[str], problem: AbstractProblem | None = None)
         `run` anywhere. It holds no rows, so to predict or simulate it needs its unchanged file, or this.
 
     Returns its `Setting`, which unpacks into the problem, the method, the start and the steps. It also has the plan's
-    `learning_rates` and `run`.
+    `learning_rates` and `run`. A plan from logs has only `steps`, `learning_rates` and `scheduler`.
 
     >>> from itercast import Problem
     >>> from itercast.tune import tune
@@ -180,6 +181,8 @@ def read_plan(path: str | PathLike[str], problem: AbstractProblem | None = None)
     plan = _stored_plan(path)
     settings = plan["settings"]
     try:
+        if plan.get("evidence") == "logs":
+            return PlannedRates.from_description(**plan["rates"])
         fields = dict(settings["problem"])
         problem = problem or problem_named(fields.pop("name", "sensing")).from_settings(fields)
         fields = dict(settings["method"])
@@ -195,7 +198,10 @@ def read_plan(path: str | PathLike[str], problem: AbstractProblem | None = None)
 
 def stored_settings(path: str | PathLike[str]) -> dict[str, Any]:
     """Return a saved plan's problem, method, start and steps, in JSON's types and today's format."""
-    return dict(_stored_plan(path)["settings"])
+    plan = _stored_plan(path)
+    if plan.get("evidence") == "logs":
+        raise ValueError(f"{path} is a plan from training logs, so it holds learning rates but no problem to run")
+    return dict(plan["settings"])
 
 
 def _stored_plan(path: str | PathLike[str]) -> dict[str, Any]:

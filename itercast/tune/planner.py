@@ -17,6 +17,7 @@ from itercast.support.seeds import Rng, as_seed
 from itercast.tune.advice import confirmed, make_plan
 from itercast.tune.alternatives import BatchSizes, Spending, best_of, methods_from, tune_each
 from itercast.tune.budget import Budget
+from itercast.tune.fitted import FittedModel, Request
 from itercast.tune.goal import Goal, Scenario
 from itercast.tune.plan import Plan
 from itercast.tune.refusals import require_acceptable
@@ -27,7 +28,7 @@ _MOMENTA = 0.0, 0.5, 0.8, 0.9, 0.95, 0.98  # Each remembers gradients about twic
 
 
 def tune(
-    problem: AbstractProblem,
+    problem: AbstractProblem | FittedModel,
     start: Start = None,
     *,
     m: BatchSizes = None,
@@ -50,13 +51,14 @@ def tune(
     proven: bool = True,
     confirm: int = 0,
     rng: Rng = None,
+    resume: object = None,
 ) -> Plan:
     """Choose a learning rate schedule, a batch size and any other settings of a method, for a budget or a target.
 
     Schedules are compared by the method's theory if it has one that is quicker than runs, and otherwise by runs. Fresh
     runs then check the winner, unless the theory is known to hold or runs would take too long. The plan says which.
 
-    problem, start: as for `predict`.
+    problem, start: as for `predict`. A model from `fit_logs` may stand for both, as docs/logs.md describes.
     m: a batch size, or a list or a range to choose from. By default it is chosen from the safe range.
     samples, steps, seconds: a budget. The plan has the best objective within it.
     epochs: a budget of passes through a finite data set, which are shuffled.
@@ -74,6 +76,7 @@ def tune(
     proven: keep m and the learning rate in the proven range, or in the safe range where nothing is proven.
     confirm: also simulate this many trials of the plan, or 1,000 for True, and keep them as `plan.runs`.
     rng: seeds those trials. The plan itself is the same on every call.
+    resume: for a model from `fit_logs`, the log of a run that is under way. The plan is for the rest of it.
 
     Returns a `Plan`.
 
@@ -82,6 +85,10 @@ def tune(
     >>> plan.steps, round(plan.expected, 5), plan.evidence
     (1000, 0.00015, 'theory')
     """
+    if isinstance(problem, FittedModel):
+        return problem.plan(Request.among(locals(), tune.__kwdefaults__ or {}))
+    if resume is not None:
+        raise ValueError("resume needs a model from fit_logs in place of the problem")
     if not isinstance(problem, AbstractProblem):
         raise ValueError(f"tune takes a problem first, such as Problem(200) or a DataProblem, got {problem!r}")
     if epochs is not None:
