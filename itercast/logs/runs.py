@@ -14,6 +14,7 @@ MOST_POINTS = 200
 SKIPPED_SHARE = 0.1  # The recursion does not describe the start of training, so this share of a run is not fitted.
 JITTER_PER_SECOND_DIFFERENCE = 1.48 / 6**0.5  # This holds for the median size of those of normal noise.
 _SPIKE_HEIGHT = 8  # A spike is this many times the jitter above the median of the losses around it.
+_SPIKE_SHARE = 0.05  # It is also this share of the range of the losses, so the top of a smooth hump is none.
 
 
 @dataclass(frozen=True, eq=False)
@@ -62,7 +63,8 @@ class Run:
     def spikes(self) -> Array:
         """Mark the losses that stand far above those on both sides. A steady fall or a lasting jump has none."""
         height = self.losses - median_filter(self.losses, 5, mode="nearest")
-        return height > _SPIKE_HEIGHT * self.jitter  # type: ignore[no-any-return]
+        least_height = _SPIKE_SHARE * np.ptp(self.losses - height) if len(height) else 0
+        return height > max(_SPIKE_HEIGHT * self.jitter, least_height)  # type: ignore[no-any-return]
 
 
 def _thinned(values: Array) -> Array:

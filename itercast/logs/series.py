@@ -4,7 +4,8 @@ import re
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cache
-from typing import NamedTuple
+from itertools import pairwise
+from typing import NamedTuple, TypeAlias
 
 import numpy as np
 import pandas as pd
@@ -16,6 +17,9 @@ from itercast.support.checks import MAX_STEPS, Array
 
 _METRIC_OF_RUN = re.compile(r"(.+) - (.+)")  # Weights & Biases heads a chart's columns in this way.
 _METRIC_NAMES = "tag", "key", "metric"  # A long table has one of these columns, and one named "value".
+
+Rows: TypeAlias = Array | slice
+Metrics: TypeAlias = dict[str, Callable[[], Array]]  # Each function gives a metric's value in each row of one run.
 
 
 class Series(NamedTuple):
@@ -39,28 +43,46 @@ class RunSeries:
     notes: tuple[str, ...]
 
 
-def runs_in(table: LogTable, choice: ColumnChoice) -> Iterator[RunSeries]:
-    """Yield each run of a table, whether runs are told apart by a column, by the headers, or by a return to step 0."""
+def runs_in(table: LogTable, choice: ColumnChoice) -> list[RunSeries]:
+    """Return each run of a table. A column, the headers or a return to the first step may tell them apart."""
     numbers = cache(table.numbers)
     step_name = _step_column(table, choice)
     steps = numbers(step_name)
-    for name, rows in _rows_of_runs(table, steps, choice):
-        for suffix, metrics in _metrics(table, numbers, rows).items():
 
-            def series(metric: str, rows: Array | slice = rows, metrics: Metrics = metrics) -> Series:
-                return _logged(metric, steps[rows], metrics[metric]())
+    def runs_of(name: str, rows: Rows) -> Iterator[RunSeries]:
+        for header, metrics in _metrics(table, numbers, rows).items():
+            picked = _picked_series(metrics, steps[rows], choice)
+            yield RunSeries(" ".join(filter(None, [name, header])), step_name, [*metrics], *picked, table.notes)
 
-            names = [*metrics]
-            losses = columns.named_column(choice.loss, names) if choice.loss else columns.loss_columns(names)
-            rates = columns.named_column(choice.rate, names) if choice.rate else columns.rate_columns(names)
-            loss = _first_filled(losses, series)
-            others = [each for each in columns.loss_columns(names) if not columns.is_validation(each)]
-            training_loss = series(others[0]) if others and loss and loss.name != others[0] else None
-            label = " ".join(filter(None, [name, suffix]))
-            yield RunSeries(label, step_name, names, loss, _first_filled(rates, series), training_loss, table.notes)
+    if run_column := _run_column(table, choice):
+        return [run for name, rows in _rows_by_name(table, run_column) for run in runs_of(name, rows)]
+    if len(stretches := _stretches_from_first_step(steps)) > 1:
+        runs = [run for number, rows in enumerate(stretches, 1) for run in runs_of(f"run {number}", rows)]
+        if all(run.loss and len(run.loss.steps) for run in runs):  # Otherwise each stretch holds one metric.
+            return runs
+    return [*runs_of("", slice(None))]
 
 
-Metrics = dict[str, Callable[[], Array]]
+def is_unordered(falls: int, rows: int) -> bool:
+    """Tell whether the step falls so often that the rows cannot be in the order in which they were written."""
+    return falls > max(rows / 4, 1)
+
+
+def _picked_series(
+    metrics: Metrics, steps: Array, choice: ColumnChoice
+) -> tuple[Series | None, Series | None, Series | None]:
+    """Return the loss, the learning rate, and the training loss if that is not the first."""
+
+    def series(name: str) -> Series:
+        return _logged(name, steps, metrics[name]())
+
+    names = [*metrics]
+    losses = columns.named_column(choice.loss, names) if choice.loss else columns.loss_columns(names)
+    rates = columns.named_column(choice.rate, names) if choice.rate else columns.rate_columns(names)
+    loss = _first_filled(losses, series)
+    training_names = [name for name in losses if not columns.is_validation(name)]
+    has_other = training_names and loss and columns.is_validation(loss.name)
+    return loss, _first_filled(rates, series), series(training_names[0]) if has_other else None
 
 
 def _step_column(table: LogTable, choice: ColumnChoice) -> str:
@@ -71,37 +93,31 @@ def _step_column(table: LogTable, choice: ColumnChoice) -> str:
     raise ValueError(f"no column of {[*table.names]} is named like a step: give step_column or --step-column")
 
 
-def _rows_of_runs(table: LogTable, steps: Array, choice: ColumnChoice) -> Iterator[tuple[str, Array | slice]]:
-    """Yield the name and the rows of each run."""
-    named = [columns.required_column(choice.run, table.names)] if choice.run else columns.run_columns(table.names)
-    if not named or (not choice.run and _metric_column(table) == named[0]):
-        starts = _restarts(steps)
-        ends = [*starts[1:], len(steps)]
-        for number, (start, end) in enumerate(zip(starts, ends, strict=True), 1):
-            yield f"run {number}" if len(starts) > 1 else "", slice(start, end)
-        return
-    cells = table.cells(named[0])
-    codes, labels = pd.factorize(cells.ffill() if cells.hasnans else cells, use_na_sentinel=False)
-    if len(labels) > max(len(codes) / 2, 1):
-        raise ValueError(f"nearly every row has its own {named[0]!r}. A log needs a row for each step of each run")
+def _run_column(table: LogTable, choice: ColumnChoice) -> str | None:
+    if choice.run:
+        return columns.required_column(choice.run, table.names)
+    return next((name for name in columns.run_columns(table.names) if name != _metric_column(table)), None)
+
+
+def _rows_by_name(table: LogTable, run_column: str) -> Iterator[tuple[str, Rows]]:
+    """Yield each run's name and rows. An empty cell repeats the name above it, as in a spreadsheet."""
+    cells = table.cells(run_column)
+    codes, names = pd.factorize(cells.ffill() if cells.hasnans else cells, use_na_sentinel=False)
+    if len(names) > max(len(codes) / 2, 1):
+        raise ValueError(f"nearly every row has its own {run_column!r}. A log needs a row for each step of each run")
     order = None if (codes[1:] >= codes[:-1]).all() else np.argsort(codes, kind="stable")
     ends = np.cumsum(np.bincount(codes)).tolist()
-    for label, start, end in zip(labels, [0, *ends], ends, strict=False):
-        yield str(label), slice(start, end) if order is None else order[start:end]
+    for name, (start, end) in zip(names, pairwise([0, *ends]), strict=True):
+        yield str(name), slice(start, end) if order is None else order[start:end]
 
 
-def _restarts(steps: Array) -> list[int]:
-    """Return the first row of each run, in a table whose runs follow one another without names."""
+def _stretches_from_first_step(steps: Array) -> list[slice]:
+    """Cut the rows wherever the step goes back to its first value."""
     falls = np.flatnonzero(steps[1:] < steps[:-1]) + 1
     if not len(falls) or is_unordered(len(falls), len(steps)):
-        return [0]
-    first_step = steps[np.isfinite(steps)][0]
-    return [0, *falls[steps[falls] <= first_step].tolist()]
-
-
-def is_unordered(falls: int, rows: int) -> bool:
-    """Tell whether the step falls so often that the rows cannot be in the order in which they were written."""
-    return falls > max(rows / 4, 1)
+        return [slice(None)]
+    restarts = falls[steps[falls] <= steps[~np.isnan(steps)][0]]
+    return [slice(start, end) for start, end in pairwise([0, *restarts.tolist(), len(steps)])]
 
 
 def _metric_column(table: LogTable) -> str | None:
@@ -112,7 +128,7 @@ def _metric_column(table: LogTable) -> str | None:
     return next(found, None)
 
 
-def _metrics(table: LogTable, numbers: Callable[[str], Array], rows: Array | slice) -> dict[str, Metrics]:
+def _metrics(table: LogTable, numbers: Callable[[str], Array], rows: Rows) -> dict[str, Metrics]:
     """Return, for each run that the headers name, a function for each metric that gives its value in each row."""
 
     def column(name: str) -> Callable[[], Array]:

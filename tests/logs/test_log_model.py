@@ -1,4 +1,3 @@
-import contextlib
 import json
 from pathlib import Path
 
@@ -25,7 +24,9 @@ def test_without_its_extensions_the_recursion_is_that_of_sgd_with_additive_noise
     for rate in rates:
         noises += CURVATURES * rate * width * (rate - noises)
     expected = 1 / (1 + rates.sum() * width) + noises.mean()
-    assert loss_curves(np.array([plain], float), rates, np.full(len(rates), width))[0, -1] == pytest.approx(expected, 1e-4)
+    assert loss_curves(np.array([plain], float), rates, np.full(len(rates), width))[0, -1] == pytest.approx(
+        expected, 1e-4
+    )
 
 
 @pytest.mark.parametrize("rates", [cosine(2.0, 500).rates(20_000), np.repeat([1, 0.1, 0, 0.5, 0.05], 4000)])
@@ -54,8 +55,8 @@ def test_a_schedule_its_text_and_its_rates_give_one_prediction(model):
 
 def test_the_units_of_a_log_do_not_matter(model, short_runs):
     scaled = [run * [1000, 1e-3, 50] for run in short_runs.values()]
-    loss = fit_logs(scaled, weight_decay=0).predict(linear(4e-4, 20_000), 2_000_000, band=None)["loss"][-1]
-    assert loss / 50 == pytest.approx(model.predict(linear(0.4, 20), 2000)["loss"][-1], abs=5e-4)
+    loss = fit_logs(scaled, weight_decay=0).predict(linear(4e-4, 20_000), 2_000_000, band=None)["loss"].values[-1]
+    assert loss / 50 == pytest.approx(model.predict(linear(0.4, 20), 2000)["loss"].values[-1], abs=5e-4)
 
 
 def test_a_prediction_says_when_it_leaves_the_measured_range(model):
@@ -93,7 +94,7 @@ def test_a_spike_is_set_aside_and_named(model, short_runs):
     spiked.loc[30, "val_loss"] += 1
     other = fit_logs(short_runs | {"cosine": spiked}, weight_decay=0)
     assert any("cosine" in note and "step 600" in note for note in other.notes)
-    assert other.predict(LONG)["loss"][-1] == pytest.approx(model.predict(LONG)["loss"][-1], abs=1e-3)
+    assert other.predict(LONG)["loss"].values[-1] == pytest.approx(model.predict(LONG)["loss"].values[-1], abs=1e-3)
 
 
 @pytest.mark.parametrize("ending", [np.inf, 9.0])
@@ -132,14 +133,16 @@ def test_logs_that_cannot_support_an_answer_are_refused(short_runs, train):
 
 def test_momentum_strengthens_a_weight_decay(short_runs):
     with_momentum = fit_logs(short_runs, weight_decay=1e-4, momentum=0.9)
-    assert with_momentum.fit.parameters == pytest.approx(fit_logs(short_runs, weight_decay=1e-3).fit.parameters, abs=1e-3)
+    assert with_momentum.fit.parameters == pytest.approx(
+        fit_logs(short_runs, weight_decay=1e-3).fit.parameters, abs=1e-3
+    )
 
 
 def test_each_log_is_predicted_without_itself(model, short_runs):
     row = model.left_out.table[0]
     others = fit_logs([short_runs["cosine"], short_runs["linear"]], weight_decay=0)
     assert row["log"] == "wsd"
-    assert row["predicted"] == pytest.approx(others.predict(warmup_stable_decay(0.2, 20), 1000)["loss"][-1], abs=1e-3)
+    assert row["predicted"] == pytest.approx(others.predict(warmup_stable_decay(0.2, 20), 1000)["loss"].values[-1], abs=1e-3)
 
 
 def test_a_saved_model_gives_the_same_answers(model, short_runs, tmp_path):

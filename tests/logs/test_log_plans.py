@@ -45,7 +45,7 @@ def test_a_plan_at_the_edge_names_the_run_to_make_next(train):
 def test_a_target_gives_the_fewest_steps(network_model):
     plan = tune(network_model, target=1.9)
     assert plan.expected <= 1.9 < tune(network_model, steps=int(0.99 * plan.steps)).expected
-    assert tune(network_model, target=1.9, probability=0.95).band[1] == pytest.approx(1.9, abs=1e-3)
+    assert tune(network_model, target=2, probability=0.95).band[1] == pytest.approx(2, abs=1e-3)
     with pytest.raises(ValueError, match=r"no run of up to .* The lowest is"):
         tune(network_model, target=1.0)
 

@@ -120,10 +120,11 @@ def test_a_spreadsheet_has_a_title_and_decimal_commas():
         CLEAN.sample(frac=1, random_state=0),
         CLEAN.set_index("step"),
         CLEAN.melt("step", var_name="key"),
+        pd.concat([CLEAN[["step", "lr"]], CLEAN[["step", "val_loss"]]]),
         CLEAN.astype(str),
         pd.concat([CLEAN[:8].assign(val_loss=np.where(STEPS[:8] > 40, 9, LOSSES[:8])), CLEAN[5:]]),
     ],
-    ids=["descending", "shuffled", "indexed", "long", "text", "resumed"],
+    ids=["descending", "shuffled", "indexed", "long", "stacked", "text", "resumed"],
 )
 def test_other_arrangements_give_the_same_log(changed):
     assert_clean(one(changed))
