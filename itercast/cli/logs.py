@@ -152,7 +152,7 @@ def predict(
     if [schedule, learning_rate, plan].count(None) != 2:
         raise ValueError("give one run to predict: --schedule 'cosine(1e-3, warmup=100)' with --steps, or else --plan")
     model = given.fitted_model()
-    rates = read_plan(plan).learning_rates if plan else schedule or learning_rate
+    rates = read_plan(plan).learning_rates if plan else str(schedule or learning_rate)
     result = prediction_result(model, rates, steps, 0.9 if band is None else band)
     if csv:
         write_csv(result.curves.to_dataframe().reset_index(), csv)

@@ -73,7 +73,7 @@ def _last_written(series: Series) -> Series:
     name, steps, values = series
     if (steps[1:] > steps[:-1]).all():
         return series
-    if is_unordered(np.count_nonzero(steps[1:] < steps[:-1]), len(steps)):
+    if is_unordered(int(np.count_nonzero(steps[1:] < steps[:-1])), len(steps)):
         order = np.argsort(steps, kind="stable")
         steps, values = steps[order], values[order]
     least_later_step = np.append(np.minimum.accumulate(steps[::-1])[-2::-1], np.inf)
@@ -141,7 +141,7 @@ def _divergence(loss: Series, training_loss: Series | None, rate: Series | None)
             tail = finite[-1] + 1 if len(finite) else 0
             marks_gaps = len(finite) < 0.8 * tail  # Some exports write NaN in every row that has no loss.
             if not marks_gaps:
-                return round(series.steps[tail])
+                return int(series.steps[tail])
     # pandas writes NaN as an empty cell, so a divergence may show only as rates that go on after the losses stop.
     finite_steps = loss.steps[np.abs(loss.values) < _LARGEST_LOSS] if len(loss.steps) < 10**4 else loss.steps
     last_loss = finite_steps[-1] if len(finite_steps) else 0
@@ -149,5 +149,5 @@ def _divergence(loss: Series, training_loss: Series | None, rate: Series | None)
         return None
     later = rate.steps[np.searchsorted(rate.steps, last_loss, side="right") :]
     if len(later) >= 3 and later[-1] - last_loss >= 3 * np.diff(finite_steps, prepend=0).max(initial=0):
-        return round(later[0])
+        return int(later[0])
     return None

@@ -44,7 +44,7 @@ def verdict_on(log: Log, fit: Fit, first_step: float, last_step: float, cautions
         ]
     spike_notes = [f"Spikes that passed were not judged: {spikes.sum()}."] if spikes.any() else []
     return Verdict(
-        title=f"The run {log.name} against its prediction",
+        title=f"The log “{log.name}” against its prediction",
         summary=summary,
         status=status,
         trials=1,

@@ -49,7 +49,7 @@ class Constants:
 
     def error_sizes(self, levels: Array) -> Array:
         """Return the standard deviation of the error at these losses, where 0 is the lowest and 1 the highest."""
-        return self.least_error + self.early_error * np.maximum(levels, 0) ** 2
+        return self.least_error + self.early_error * levels.clip(min=0) ** 2
 
     def error_variances(self, levels: Array) -> Array:
         """Return the diagonal of `error_covariance`."""
@@ -60,7 +60,7 @@ class Constants:
         sizes = self.error_sizes(levels)
         distances = np.abs(np.subtract.outer(np.log(steps), np.log(steps)))
         correlation = np.exp(-distances / self.correlation_length) + self.independent_share * np.eye(len(steps))
-        return np.outer(sizes, sizes) * correlation + self.run_offset**2
+        return np.asarray(np.outer(sizes, sizes) * correlation + self.run_offset**2)
 
 
 CONSTANTS = Constants()

@@ -34,10 +34,8 @@ class _Finding(NamedTuple):
 def find_departure(fit: Fit, run: Run) -> Departure | None:
     """Return the fault that best explains the run's residuals, or None if the run follows its prediction."""
     residuals = _Residuals(fit, run)
-    findings = [*residuals.jumps(), *residuals.wrong_rates()]
-    if findings:
-        return max(findings, key=lambda finding: finding.evidence).departure
-    return residuals.wrong_level()
+    findings = [*residuals.jumps(), *residuals.wrong_rates(), *residuals.wrong_level()]
+    return max(findings, key=lambda finding: finding.evidence).departure if findings else None
 
 
 class _Residuals:
@@ -54,7 +52,7 @@ class _Residuals:
         self.whitened = self.whiten(self.values)
 
     def whiten(self, values: Array) -> Array:
-        return solve_triangular(self._cholesky, values, lower=True)  # type: ignore[no-any-return]
+        return np.asarray(solve_triangular(self._cholesky, values, lower=True))
 
     def jumps(self) -> list[_Finding]:
         """Look for a step at which the loss jumps, and stays there for at least three points."""
@@ -89,20 +87,22 @@ class _Residuals:
                     findings.append(_Finding(evidence, Departure("loss", step, self._largest_from(step), message)))
         return findings
 
-    def wrong_level(self) -> Departure | None:
+    def wrong_level(self) -> list[_Finding]:
         """Look for a step from which the loss stays far outside the band until the end."""
         scores = self.values / self.deviations
         side = np.sign(scores[-1])
         is_inside = side * scores <= _DEVIATIONS_OF_LEVEL
         if is_inside[-2:].any():
-            return None
+            return []
         first = np.flatnonzero(is_inside)[-1] + 1 if is_inside.any() else 0
         step = round(self.run.steps[first])
         message = (
             f"From step {step:,}, the loss stays more than {_DEVIATIONS_OF_LEVEL} standard deviations "
             f"{'above' if side > 0 else 'below'} its prediction."
         )
-        return Departure("loss", step, self._largest_from(step), message)
+        offset = self.whiten(np.ones(len(scores)))
+        evidence = (self.whitened @ offset) ** 2 / (offset @ offset) / 2
+        return [_Finding(evidence, Departure("loss", step, self._largest_from(step), message))]
 
     def _largest_from(self, step: int) -> float:
         """Return the residual of the largest size from this step on."""
@@ -112,4 +112,4 @@ class _Residuals:
 def _local_jitter(values: Array) -> Array:
     """Return the jitter around each value. It is larger where the learning rate is."""
     differences = np.pad(np.abs(np.diff(values, 2)), 1, mode="edge")
-    return JITTER_PER_SECOND_DIFFERENCE * median_filter(differences, 15, mode="reflect")  # type: ignore[no-any-return]
+    return np.asarray(JITTER_PER_SECOND_DIFFERENCE * median_filter(differences, 15, mode="reflect"))

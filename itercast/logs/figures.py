@@ -45,7 +45,7 @@ def run_panel(
 
 def curve_series(curve: Curve, first_step: float, label: str = "predicted") -> list[Series]:
     """Return a predicted curve and its 90% band, from `first_step` on."""
-    shown = Curve(*(values[curve.steps >= first_step] for values in curve))
+    shown = curve.since(first_step)
     low, high = shown.band(0.9)
     return [
         Series("band", "90% band", shown.steps, low=low, high=high),

@@ -57,11 +57,12 @@ class Fit:
 
     def losses(self, blocks: Blocks) -> Array:
         """Return the predicted loss at each edge of the blocks."""
-        return self.units.lowest_loss + self.units.span * self.units.curves(self.parameters[None], blocks)[0]
+        levels: Array = self.units.curves(self.parameters[None], blocks)[0]
+        return self.units.lowest_loss + self.units.span * levels
 
     def residuals(self, run: Run) -> Array:
         """Return the run's losses less their predictions."""
-        return run.losses - self.losses(run.blocks)[run.places]  # type: ignore[no-any-return]
+        return run.losses - self.losses(run.blocks)[run.places]
 
     def mean_error(self, runs: Sequence[Run]) -> float:
         """Return the mean size of these runs' residuals."""
@@ -71,7 +72,7 @@ class Fit:
         """Return how much the loss at each edge changes along each of the uncertain directions."""
         rows = np.vstack([self.parameters, self.parameters + _DIFFERENCE * self.directions])
         curves = self.units.curves(rows, blocks)
-        return self.units.span * (curves[1:] - curves[0]) / _DIFFERENCE  # type: ignore[no-any-return]
+        return np.asarray(self.units.span * (curves[1:] - curves[0]) / _DIFFERENCE)
 
 
 def span_of(losses: Array) -> float:
@@ -127,7 +128,7 @@ def group_means(count: int) -> Array:
     """Return the matrix that averages this many values in at most 40 groups of neighbours."""
     groups = min(count, _MOST_GROUPS)
     members = np.arange(count) * groups // count == np.arange(groups)[:, None]
-    return members / members.sum(axis=1, keepdims=True)  # type: ignore[no-any-return]
+    return np.asarray(members / members.sum(axis=1, keepdims=True))
 
 
 def _whitener(run: Run, units: Units, constants: Constants) -> Array:
@@ -138,4 +139,4 @@ def _whitener(run: Run, units: Units, constants: Constants) -> Array:
     means = group_means(len(run.steps))
     covariance = constants.error_covariance(means @ run.steps, means @ units.levels(run.losses))
     covariance += (run.jitter / units.span) ** 2 * means @ means.T
-    return solve_triangular(np.linalg.cholesky(covariance), means, lower=True)  # type: ignore[no-any-return]
+    return np.asarray(solve_triangular(np.linalg.cholesky(covariance), means, lower=True))

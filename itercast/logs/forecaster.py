@@ -80,7 +80,7 @@ class LogForecaster(Forecaster):
 
         def schedule_with(peak: float, decay: float) -> Schedule:
             more = {"decay": decay} if has_decay_length else {}
-            return USUAL_SCHEDULES[name](peak, self._opening.warmup, **more)  # type: ignore[operator,no-any-return]
+            return USUAL_SCHEDULES[name](peak, self._opening.warmup, **more)
 
         def scores(points: Sequence[Array]) -> Array:
             return self.scores([self._rates_of(schedule_with(*np.exp(x).tolist())) for x in points])

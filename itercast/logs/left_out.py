@@ -3,6 +3,7 @@
 from collections.abc import Iterator, Sequence
 
 import numpy as np
+import pandas as pd
 
 from itercast.logs.figures import run_panel
 from itercast.logs.fitting import Fit, fit_runs
@@ -67,8 +68,9 @@ def left_out_result(runs: Sequence[Run], fit: Fit, weight_decay: float | None, l
             panels.append(run_panel(f"{run.name}, left out", run, curve, run.steps[0], loss_name))
     if not rows:
         return Result(title=title, summary="There is only one log, so none can be left out. A second would test it.")
-    error = sum(abs(row["last loss"] - row["predicted"]) for row in rows) / len(rows)  # type: ignore[operator]
-    held = sum(row["low"] <= row["last loss"] <= row["high"] for row in rows)  # type: ignore[operator,misc]
+    frame = pd.DataFrame(rows)
+    error = (frame["last loss"] - frame["predicted"]).abs().mean()
+    held = frame["last loss"].between(frame["low"], frame["high"]).sum()
     summary = (
         f"When a log is left out of the fit, its last loss is predicted with a mean error of {error:.2g}. "
         f"The 90% band, from low to high, holds {held} of the {len(rows)}."

@@ -193,8 +193,8 @@ def _panels(model: "LogModel", choice: Choice, curve: Curve, usual_curves: dict[
     rates = [Series("line", "the plan", choice.best.rates.steps, choice.best.rates.rates)]
     for group, (name, candidate) in enumerate(choice.usual.items(), 1):
         label = name.replace("_", "–").replace("warmup", "warm-up")
-        is_shown = usual_curves[name].steps >= first_step
-        losses.append(Series("theory", label, *(each[is_shown] for each in usual_curves[name][:2]), group=group))
+        shown = usual_curves[name].since(first_step)
+        losses.append(Series("theory", label, shown.steps, shown.losses, group=group))
         rates.append(Series("theory", label, candidate.rates.steps, candidate.rates.rates, group=group))
     return [
         Panel("the predicted loss", "step", model.loss_name, losses),

@@ -62,14 +62,14 @@ class RateCurve:
             return np.empty(0)
         count = min(int(change[-1] / (self.peak * _CHANGE_PER_BLOCK)), _MOST_BLOCKS_FOR_CHANGES)
         levels = change[-1] * (np.arange(count) + 0.5) / max(count, 1)
-        return np.round(np.interp(levels, change, self.steps))
+        return np.asarray(np.interp(levels, change, self.steps)).round()
 
     def _integral(self, steps: Array) -> Array:
         """Return the sum of the learning rate from step 0 to each of these steps."""
         areas = np.diff(self.steps) * (self.rates[1:] + self.rates[:-1]) / 2
         before = np.searchsorted(self.steps, steps, side="right") - 1
         rest = (steps - self.steps[before]) * (self.rates[before] + np.interp(steps, self.steps, self.rates)) / 2
-        return np.concatenate([[0], np.cumsum(areas)])[before] + rest  # type: ignore[no-any-return]
+        return np.asarray(np.concatenate([[0], np.cumsum(areas)])[before] + rest)
 
 
 def rate_curve(learning_rates: LearningRates, steps: int | None) -> RateCurve:

@@ -64,7 +64,7 @@ class Run:
         """Mark the losses that stand far above those on both sides. A steady fall or a lasting jump has none."""
         height = self.losses - median_filter(self.losses, 5, mode="nearest")
         least_height = _SPIKE_SHARE * np.ptp(self.losses - height) if len(height) else 0
-        return height > max(_SPIKE_HEIGHT * self.jitter, least_height)  # type: ignore[no-any-return]
+        return np.asarray(height > max(_SPIKE_HEIGHT * self.jitter, least_height))
 
 
 def _thinned(values: Array) -> Array:
@@ -74,4 +74,4 @@ def _thinned(values: Array) -> Array:
         return values.astype(float)
     left_over = len(values) % size
     medians = np.median(values[left_over:].reshape(-1, size), axis=1)
-    return np.append(np.median(values[:left_over]), medians) if left_over else medians  # type: ignore[no-any-return]
+    return np.append(np.median(values[:left_over]), medians) if left_over else medians

@@ -67,7 +67,8 @@ def find_upturn(run: Run) -> Upturn | None:
 
 
 def has_decay(run: Run) -> bool:
-    return bool(run.rates.min() <= _DECAYED * run.peak)
+    """Tell whether two losses or more follow a decay. One would not do: many logs end with a rate of 0."""
+    return bool(np.count_nonzero(run.rates <= _DECAYED * run.peak) >= 2)
 
 
 def _failure(log: Log, run: Run, upturn: Upturn | None, all_runs: Sequence[Run]) -> str | None:

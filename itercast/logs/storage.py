@@ -21,7 +21,7 @@ FORMAT = 1
 def to_stored(fields: dict[str, Any]) -> dict[str, Any]:
     """Turn a model's fields into JSON's types."""
     runs = [asdict(run) for run in fields["runs"]]
-    return plain({"kind": KIND, "format": FORMAT, **fields, "runs": runs, "fit": asdict(fields["fit"])})  # type: ignore[no-any-return]
+    return dict(plain({"kind": KIND, "format": FORMAT, **fields, "runs": runs, "fit": asdict(fields["fit"])}))
 
 
 def from_stored(stored: dict[str, Any]) -> dict[str, Any]:
@@ -43,14 +43,14 @@ def _run(name: str, steps: Any, losses: Any, blocks: Any, peak: float, warmup: i
 
 def _fit(units: Any, parameters: Any, directions: Any, misfit: float, jitter: float, constants: dict[str, Any]) -> Fit:
     count = len(Parameters._fields)
-    priors = Parameters(*(Prior(*prior) for prior in constants["priors"]))
+    priors = Parameters(*(Prior(*prior) for prior in constants.pop("priors")))
     return Fit(
         Units(*_numbers(units).tolist()),
         _numbers(parameters).reshape(count),
         _numbers(directions).reshape(-1, count),
         float(misfit),
         float(jitter),
-        Constants(**constants | {"priors": priors}),
+        Constants(priors, **constants),
     )
 
 

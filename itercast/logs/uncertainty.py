@@ -25,6 +25,10 @@ class Curve(NamedTuple):
     losses: Array
     deviations: Array
 
+    def since(self, step: float) -> "Curve":
+        """Return the part of the curve from this step on."""
+        return Curve(*(values[self.steps >= step] for values in self))
+
     def band(self, probability: float) -> tuple[Array, Array]:
         """Return the lower and the upper edge of the band that holds this share of runs."""
         half_width = ndtri((1 + probability) / 2) * self.deviations
@@ -44,7 +48,7 @@ def error_covariance(fit: Fit, blocks: Blocks, places: Array) -> Array:
     shared = _shared_errors(fit, blocks)[:, places]
     levels = fit.units.levels(fit.losses(blocks)[places])
     own = (fit.misfit * fit.units.span) ** 2 * fit.constants.error_covariance(blocks.edges[places], levels)
-    return shared.T @ shared + own  # type: ignore[no-any-return]
+    return np.asarray(shared.T @ shared + own)
 
 
 def _shared_errors(fit: Fit, blocks: Blocks) -> Array:

@@ -8,6 +8,7 @@ from itercast.data.encoding import CoefficientRow
 from itercast.problems import DataProblem
 from itercast.support.checks import Array
 from itercast.tune.plan import read_plan, stored_settings
+from itercast.tune.running import PlannedSetting
 
 
 def planned_rows(plan: Path) -> Path | None:
@@ -27,6 +28,7 @@ def coefficients_from(
         given = {name: value for name, value in options.items() if value is not None}
         substitute = DataProblem.from_settings(stored | given | {"data": data})
     setting = read_plan(plan, substitute)
+    assert isinstance(setting, PlannedSetting)  # `stored_settings` has refused a plan from logs.
     assert isinstance(setting.problem, DataProblem)
     found = setting.problem.settings()
     if not substitute and any(found[name] != stored[name] for name in ("rows", "columns")):

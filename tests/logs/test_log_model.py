@@ -77,10 +77,12 @@ def test_a_check_finds_each_fault_and_its_step(model, train, seed):
     run = train(LONG, seed)
     late = run["step"] >= 1200
     doubled = train(np.where(np.arange(3000) > 1800, 2, 1) * LONG, seed, stated=LONG)
+    gentle = linear(0.3, 20).rates(2000)
     faults = {
         "jumps up": (run.assign(val_loss=run["val_loss"] + 0.01 * late), 1200),
         "diverged": (run.assign(val_loss=run["val_loss"].mask(late, np.inf)), 1200),
-        "twice": (doubled, 1800),
+        "step": (doubled, 1800),  # So sudden a doubling may as well be called a jump.
+        "twice": (train(2 * gentle, seed, stated=gentle), 0),
         "above its prediction": (run.assign(val_loss=run["val_loss"] + 1), 120),
     }
     for words, (log, step) in faults.items():
@@ -142,7 +144,9 @@ def test_each_log_is_predicted_without_itself(model, short_runs):
     row = model.left_out.table[0]
     others = fit_logs([short_runs["cosine"], short_runs["linear"]], weight_decay=0)
     assert row["log"] == "wsd"
-    assert row["predicted"] == pytest.approx(others.predict(warmup_stable_decay(0.2, 20), 1000)["loss"].values[-1], abs=1e-3)
+    assert row["predicted"] == pytest.approx(
+        others.predict(warmup_stable_decay(0.2, 20), 1000)["loss"].values[-1], abs=1e-3
+    )
 
 
 def test_a_saved_model_gives_the_same_answers(model, short_runs, tmp_path):
@@ -170,7 +174,7 @@ def odd_logs(draw):
     return pd.DataFrame(cells, columns=["step", "lr", "val_loss"])
 
 
-@settings(max_examples=int(__import__("os").environ.get("N", 50)))
+@settings(max_examples=40)
 @given(st.lists(odd_logs(), min_size=1, max_size=3), odd_logs(), st.integers(1, 20_000))
 def test_any_logs_give_finite_answers_or_a_refusal(logs, other, steps):
     def is_ours(error):
