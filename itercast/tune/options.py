@@ -179,7 +179,6 @@ def _after_contradiction(forecaster: MethodForecaster, proposal: Proposal, optio
     searched = forecaster.scenario_scores([rates])[:, 0] if len(goal.scenarios) > 1 else [proposal.score]
     failed = [each for each, score in zip(option.forecasts, searched, strict=True) if _contradicts(goal, each, score)]
     if any(each.runs is not None for each in failed):
-        goal = replace(goal, schedule="free") if goal.schedule == "greedy" else goal  # Runs know no greedy schedule.
         return RunsForecaster(goal, method, steps, _CHECK_SEEDS[0], _TRIALS_AFTER_SURPRISE)
     if any(not each.is_unchecked and float(goal.score(each.predicted)) > proposal.score + _SURPRISE for each in failed):
         cautious = TheoryForecaster(goal, method, steps)
@@ -192,7 +191,7 @@ def _contradicts(goal: Goal, checked: Forecast, searched_score: float) -> bool:
     """Return whether runs diverge, stay at a saddle or end clearly worse than the search had found."""
     allowed = _SURPRISE + 2 * min(checked.standard_error, _SURPRISE)
     is_stuck = goal.is_at_saddle(checked.predicted) or goal.is_at_saddle(checked.expected)
-    return is_stuck or _typical_score(goal, checked) > searched_score + allowed
+    return is_stuck or not _typical_score(goal, checked) < searched_score + allowed
 
 
 def _typical_score(goal: Goal, checked: Forecast) -> float:

@@ -91,10 +91,11 @@ def best_schedule(forecaster: Forecaster, kind: str = "free") -> Proposal:
     """
     greedy = forecaster.greedy_schedules() if kind in ("free", "greedy") else []
     guesses = [_scored(forecaster, rates) for rates in greedy]
-    if kind == "greedy":
+    if kind == "greedy" and guesses:
         return guesses[0]
     if len(guesses) == 1:  # A single greedy schedule is a better start than any usual shape.
         return _refined_at_knots(forecaster, guesses[0])
+    kind = "free" if kind == "greedy" else kind  # Runs that overrule a theory know no greedy schedule.
     family = _Family(forecaster, kind)
     best = family.best_guess()
     if forecaster.sharpen(family.rates(best.x)(forecaster.times)):

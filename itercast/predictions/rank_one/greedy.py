@@ -27,7 +27,8 @@ class RankOneObjective(MergedSteps):
     is_quick = True
 
     def __init__(self, setting: Setting, equations: Equations) -> None:
-        super().__init__(setting, self._error_after_blocks, _LEAST_MERGED_LAM, _FEWEST_BLOCKS)
+        curvature = max(*setting.start.norms, 1) ** 2
+        super().__init__(setting, self._error_after_blocks, _LEAST_MERGED_LAM * curvature, _FEWEST_BLOCKS)
         self._equations = equations
         self._course = course_of(setting, np.empty(0), np.empty((5, 0)))
 
