@@ -1,8 +1,9 @@
-"""Theory: recursions, fluctuations and bounds. No mean that is predicted here rests on a random number."""
+"""Theory: recursions, fluctuations and bounds. Where a mean is found by sampling, its seed is fixed."""
 
 from itercast.predictions.curves import predict
 from itercast.predictions.projections.random_start import escape_steps
 from itercast.predictions.rank_one.theory import one_step_spread
+from itercast.predictions.reuse import theory as _reuse  # noqa: F401
 from itercast.predictions.rows import theory as _rows  # noqa: F401 (each family registers its theories)
 from itercast.predictions.theory import Recursion, Theory, theory_for
 

@@ -86,6 +86,10 @@ class Theory(Server[ProblemType, MethodType], ABC):
         """What a plan that ends in this setting should say."""
         return self.caveats()
 
+    def too_long(self) -> str | None:
+        """Return why the run is longer than this theory can follow, if it is. `curves` then raises ValueError."""
+        return None
+
     def too_small(self) -> str | None:
         """Why the default margin cannot support an agreement at this size, if it cannot."""
         return None
@@ -166,8 +170,9 @@ def theory_for(problem: type[AbstractProblem], *methods: type[Method]) -> Callab
 
 
 def has_theory(setting: Setting) -> bool:
-    """Return whether some theory serves this setting."""
-    return THEORIES.find(setting) is not None
+    """Return whether some theory serves this setting, and can follow a run of its length."""
+    kind = THEORIES.find(setting)
+    return kind is not None and kind(setting).too_long() is None
 
 
 def theory_of(setting: Setting) -> AnyTheory:

@@ -7,7 +7,9 @@ import numpy as np
 
 from itercast.problems.gaussian import GaussianProblem
 
-_DATA_SETS = 100  # The longest row is taken as the longest in so many data sets, since each trial draws its own.
+# The longest row is taken as the longest in so many data sets. This is fitted: on sensing and phase retrieval, runs
+# began to diverge at 1.2 to 2 times the limit that it gives.
+_DATA_SETS = 5
 
 
 def lam_with_reuse(problem: GaussianProblem, m: int, momentum: float, fresh_lam: Callable[[float], float]) -> float:
@@ -27,7 +29,7 @@ def lam_with_reuse(problem: GaussianProblem, m: int, momentum: float, fresh_lam:
 
     longest = _longest_row(problem, problem.n)
     remembered = math.exp(-problem.n * mean / longest * (1 - share))
-    per_visit = longest / size * (share / (1 + momentum) + (1 - share) / (1 - momentum))
+    per_visit = longest / size * (share + (1 - share) / (1 - momentum))
     return max(of_all_rows, (top / (1 + momentum) + remembered * per_visit) / 2)
 
 

@@ -30,6 +30,8 @@ class DenseEngine(Sampler[AbstractProblem, Method]):
     def seconds(self) -> float:
         small, large = sorted((self.method.m, self.problem.numbers_per_sample(self.setting.start)))
         batch = 1e-9 * (500 + small * large * (2 + 0.03 * small) + small**2 * (4 + 0.03 * small))
+        if own_data := self.problem.numbers_per_trial():  # Then few trials fit in a block, to share NumPy's overhead.
+            return float(self.method.batches * batch + 3 * _OVERHEAD + 2e-9 * own_data / max(self.steps, 1))
         return float(self.method.batches * batch + (0 if self._in_blocks else _OVERHEAD))
 
     def numbers(self) -> float:

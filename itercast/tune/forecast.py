@@ -8,7 +8,7 @@ from typing import Literal, NamedTuple
 import numpy as np
 
 from itercast.model import Setting
-from itercast.predictions.theory import AnyTheory, Curves, Scatter, theory_of
+from itercast.predictions.theory import AnyTheory, Curves, Scatter, has_theory, theory_of
 from itercast.simulate.runs import seconds_per_trial
 from itercast.support.checks import Array
 from itercast.tune.forecasters import final_values_or_nan
@@ -60,7 +60,7 @@ class Forecast(NamedTuple):
 def forecast(goal: Goal, setting: Setting, seed: int) -> Forecast:
     """Return where runs of a setting will end. Fresh runs check a theory unless its scatter is known to be small."""
     affordable = int(_CHECK_SECONDS / seconds_per_trial(setting))
-    if goal.theory(setting.method.scheduled(1.0)) is None:
+    if goal.theory(setting.method.scheduled(1.0)) is None or not has_theory(setting):
         return _from_runs(goal, setting, max(affordable, _FEWEST_RUNS), seed)
     theory = theory_of(setting)
     curves = theory.curves()

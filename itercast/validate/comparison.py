@@ -90,7 +90,8 @@ def compare(
     margin = None if margin is None else number("margin", margin, 1e-9, 100)
     error_rate = probability("error_rate", error_rate)
     if theory is None:
-        theory_of(setting)  # so that a pair with none is refused before any run
+        if reason := theory_of(setting).too_long():  # This or a missing theory is refused before any run.
+            raise ValueError(reason)
     else:
         _check_theory(theory, setting)
     lab = Lab(as_seed(rng), workers)

@@ -92,8 +92,8 @@ class ReuseSampler(Sampler[GaussianProblem, MethodType], ABC):
     def _run(self, theta: Array, data: DataSet, rng: np.random.Generator, kept: Array, stop: Array) -> Array:
         """Run one trial from θ, and return its quantities over (quantity, kept step)."""
         *features, y = map(np.ascontiguousarray, data.samples)
-        second_view = features[1] if len(features) > 1 else np.empty((len(y), 0))
-        take_steps = self.stepper(steps.Rows((features[0], second_view), y, self.problem.compiled), theta.copy())
+        second_side = features[1] if len(features) > 1 else np.empty((len(y), 0))
+        take_steps = self.stepper(steps.Rows((features[0], second_side), y, self.problem.compiled), theta.copy())
         order = RowOrder(self.problem.sampling, self.method.m, rng)
         lam = self.setting.schedule
 
@@ -108,7 +108,7 @@ class ReuseSampler(Sampler[GaussianProblem, MethodType], ABC):
             is_kept = np.zeros(end - first + 1, bool)
             is_kept[recorded - first] = True
             iterates[: int(is_kept[0])] = theta  # Only step 0 can be recorded before a stretch begins.
-            rows, sizes = order.take(end - first)
+            rows, sizes = self._next_batches(order, end - first)
             take_steps(steps.Stretch(first, rows, sizes, 1 / lam[first:end], is_kept[1:], iterates[int(is_kept[0]) :]))
             if len(recorded):
                 with np.errstate(all="ignore"):  # An overflow is a result here.
@@ -116,6 +116,12 @@ class ReuseSampler(Sampler[GaussianProblem, MethodType], ABC):
                 values[:, done : done + len(recorded)] = stacked_quantities(self.problem, measured, "measure")
             first, done = end, done + len(recorded)
         return values
+
+    def _next_batches(self, order: RowOrder, count: int) -> tuple[Array, Array]:
+        """Return what `order.take` does. A full batch is left in order, which is quicker and changes no step."""
+        if not self._is_full_batch:
+            return order.take(count)
+        return np.tile(np.arange(self._largest_batch, dtype=np.uint32), count), np.full(count, self._largest_batch)
 
     def _room(self, rows: int) -> steps.Linearisation:
         shape = len(self.problem.spectra), 1, rows
@@ -126,12 +132,16 @@ class ReuseSampler(Sampler[GaussianProblem, MethodType], ABC):
         require_memory(workers * self.numbers(), what, "lower n or d, or use fewer workers")
 
     @property
+    def _is_full_batch(self) -> bool:
+        return self.problem.shuffle and self._largest_batch == self.problem.n
+
+    @property
     def _largest_batch(self) -> int:
         return min(self.method.m, self.problem.n or 0) if self.problem.shuffle else self.method.m
 
     @property
     def _weights(self) -> int:
-        return sum(view.d for view in self.problem.spectra)
+        return sum(side.d for side in self.problem.spectra)
 
 
 @sampler_for(Problem, SGD, Adam, SignSGD)
@@ -158,7 +168,8 @@ class ProximalReuseSampler(ReuseSampler[ProxLinear]):
     def stepper(self, data: steps.Rows, theta: Array) -> Stepper:
         room = self._room(self._largest_batch)
         squared_norms = np.array([np.vecdot(features, features) for features in data.features])
-        dual = steps.Dual(squared_norms, np.zeros(self._largest_batch), np.zeros(self._largest_batch))
+        residuals, leverages = np.zeros((2, self._largest_batch))
+        dual = steps.Dual(squared_norms, residuals, leverages, self._is_full_batch)
 
         def take_steps(stretch: steps.Stretch) -> None:
             if not steps.proximal_steps(data, stretch, self.method.weight_decay, theta, room, dual):

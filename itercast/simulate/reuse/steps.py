@@ -3,6 +3,7 @@
 Rows are read where they lie, a few at a time, so that each is still in the cache when its gradient is added.
 """
 
+import math
 from typing import NamedTuple
 
 from itercast.algorithms.compiled_chain import CompiledChain, descend
@@ -15,14 +16,15 @@ from itercast.problems.targets import fill_loss_slopes
 from itercast.support.checks import Array
 
 CHUNK = 16  # A gradient is summed over so many rows at a time.
-_TOLERANCE = 1e-6  # A proximal step is solved once a sweep changes its dual variables by less than this share.
+_TOLERANCE = 1e-5  # A proximal step is solved once a sweep changes its dual variables by less than this share.
 _MOST_SWEEPS = 1000
+_SCRAMBLER = 2654435761  # Multiples of this prime scatter evenly.
 
 
 class Rows(NamedTuple):
-    """A trial's samples. θ holds the weights of the first view, and then those of the second."""
+    """A trial's samples. θ holds the weights of the first side, and then those of the second."""
 
-    features: tuple[Array, Array]  # The second has no columns if the model has one view.
+    features: tuple[Array, Array]  # The second has no columns if the model has one side.
     y: Array
     model: CompiledModel
 
@@ -41,18 +43,19 @@ class Stretch(NamedTuple):
 class Linearisation(NamedTuple):
     """Room for the model's output and its gradient on some rows."""
 
-    u: Array  # (view, 1, row): these are the projections on the iterate.
+    u: Array  # (side, 1, row): these are the projections on the iterate.
     y: Array
     output: Array
-    slopes: Array  # (view, 1, row)
+    slopes: Array  # (side, 1, row)
 
 
 class Dual(NamedTuple):
     """Room for the dual problem of a proximal step."""
 
-    squared_norms: Array  # (view, row of the data set)
+    squared_norms: Array  # (side, row of the data set)
     residuals: Array  # These are the dual variables, which end as −ℓ′ at each linearised output.
     leverages: Array  # A unit of a row's dual variable moves its own output so far.
+    is_full_batch: bool  # Then every step has the same rows in the same order, and begins from the last solution.
 
 
 @kernel
@@ -101,19 +104,26 @@ def proximal_steps(
 @inner
 def _solve_dual(data: Rows, rows: Array, reach: float, theta: Array, work: Linearisation, dual: Dual) -> bool:
     """Move θ to the end of a proximal step, by coordinate ascent on its dual. Each row moves θ by reach·v·∇output."""
-    views = len(work.u)
+    sides = len(work.u)
     rounding = 0.0
     for i in range(len(rows)):
-        dual.residuals[i] = dual.leverages[i] = 0.0
+        dual.leverages[i] = 0.0
+        if dual.is_full_batch:
+            _add_jacobian_row(data, rows[i], reach * dual.residuals[i], work.slopes, i, theta)
+        else:
+            dual.residuals[i] = 0.0
         rounding += (1e-14 * work.y[i]) ** 2
-        for view in range(views):
-            dual.leverages[i] += reach * work.slopes[view, 0, i] ** 2 * dual.squared_norms[view, rows[i]]
-    for _ in range(_MOST_SWEEPS):
+        for side in range(sides):
+            dual.leverages[i] += reach * work.slopes[side, 0, i] ** 2 * dual.squared_norms[side, rows[i]]
+    for sweep in range(_MOST_SWEEPS):
         changes = 0.0
-        for i in range(len(rows)):
+        stride = _stride(sweep, len(rows))
+        i = 0
+        for _ in range(len(rows)):
+            i += stride if i + stride < len(rows) else stride - len(rows)
             output = work.output[i]
-            for view in range(views):
-                output += work.slopes[view, 0, i] * (_projection(data, rows[i], view, theta) - work.u[view, 0, i])
+            for side in range(sides):
+                output += work.slopes[side, 0, i] * (_projection(data, rows[i], side, theta) - work.u[side, 0, i])
             change = _dual_change(data.model.loss, output, work.y[i], dual.residuals[i], dual.leverages[i])
             dual.residuals[i] += change
             changes += change**2
@@ -124,28 +134,37 @@ def _solve_dual(data: Rows, rows: Array, reach: float, theta: Array, work: Linea
 
 
 @inner
+def _stride(sweep: int, count: int) -> int:
+    """Return a stride that visits all of so many rows. Sweeps converge far faster if each takes another order."""
+    stride = 1 + sweep * _SCRAMBLER % count
+    while math.gcd(stride, count) > 1:
+        stride += 1
+    return stride % count
+
+
+@inner
 def _linearise(data: Rows, rows: Array, theta: Array, work: Linearisation) -> None:
-    for view in range(len(work.u)):
+    for side in range(len(work.u)):
         for i in range(len(rows)):
-            work.u[view, 0, i] = _projection(data, rows[i], view, theta)
+            work.u[side, 0, i] = _projection(data, rows[i], side, theta)
     for i in range(len(rows)):
         work.y[i] = data.y[rows[i]]
     evaluate(data.model.link, work.u, 0, 1, work.output, work.slopes)
 
 
 @inline
-def _projection(data: Rows, row: int, view: int, theta: Array) -> float:
-    features = data.features[view][row]
-    return dot(features, theta[view * data.features[0].shape[1] :], len(features))
+def _projection(data: Rows, row: int, side: int, theta: Array) -> float:
+    features = data.features[side][row]
+    return dot(features, theta[side * data.features[0].shape[1] :], len(features))
 
 
 @inline
 def _add_jacobian_row(data: Rows, row: int, factor: float, slopes: Array, i: int, out: Array) -> None:
     """Add a multiple of the gradient in θ of one row's output, whose slopes are in column i."""
-    for view in range(len(slopes)):
-        features = data.features[view][row]
-        first = view * data.features[0].shape[1]
-        add_multiple(factor * slopes[view, 0, i], features, out[first : first + len(features)])
+    for side in range(len(slopes)):
+        features = data.features[side][row]
+        first = side * data.features[0].shape[1]
+        add_multiple(factor * slopes[side, 0, i], features, out[first : first + len(features)])
 
 
 @inline

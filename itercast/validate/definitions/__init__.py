@@ -1,5 +1,5 @@
 """The built-in claims."""
 
-from itercast.validate.definitions import convergence, eigenvectors, fluctuations, models, tracking
+from itercast.validate.definitions import convergence, eigenvectors, fluctuations, models, reuse, tracking
 
-MODULES = tracking, models, fluctuations, convergence, eigenvectors  # in the report's order
+MODULES = tracking, models, reuse, fluctuations, convergence, eigenvectors  # in the report's order
