@@ -8,7 +8,7 @@ import numpy as np
 
 from itercast.model import Method, SteppedMethod
 from itercast.model.fields import field_names, given_fields
-from itercast.model.landscape import landscape_of
+from itercast.model.landscape import USUAL_PRECISION, landscape_of
 from itercast.model.method import values_in_words
 from itercast.model.setting import start_in_words
 from itercast.predictions.theory import has_theory, theory_of
@@ -19,6 +19,7 @@ from itercast.tune.forecast import Forecast
 from itercast.tune.goal import Goal
 from itercast.tune.options import Option
 from itercast.tune.plan import Plan
+from itercast.tune.savings import savings_notes
 
 StepSeconds = Callable[[Method], float] | None
 
@@ -36,13 +37,14 @@ def make_plan(goal: Goal, best: Option, options: list[Option], step_seconds: Ste
         *_outcome_notes(goal, best),
         _evidence_note(goal, forecast),
         *landscape_of(goal.problem).notes_on_outcome(goal.quantity.name, forecast.others),
+        *savings_notes(goal, best),
         *_range_notes(goal, best, is_theorem=theory is not None and theory.is_theorem),
         *(theory.plan_notes() if theory and not theory.is_theorem else []),
     ]
     asked = {"schedule": goal.schedule, "target": goal.target, "probability": goal.probability}
     return Plan(
         title="The plan",
-        summary=f"{_instructions(best, seconds)} {_expectation(goal, forecast.expected, limit)}",
+        summary=f"{_instructions(goal, best, seconds)} {_expectation(goal, forecast.expected, limit)}",
         notes=notes,
         problem=setting.problem,
         method=best.method,
@@ -79,13 +81,13 @@ def confirmed(plan: Plan, goal: Goal, trials: int, seed: int) -> Plan:
     return replace(plan, runs=runs, notes=[*plan.notes, note], settings={**plan.settings, "seed": seed})
 
 
-def _instructions(option: Option, seconds: float | None) -> str:
+def _instructions(goal: Goal, option: Option, seconds: float | None) -> str:
     """Say how to run the method: its batch size, its length, its other settings and its learning rate."""
     method = option.method
     time = f", about {seconds:.2g} s" if seconds else ""
     others = {name: value for name, value in given_fields(method).items() if name not in field_names(SteppedMethod)}
     how = "".join(f", {name.replace('_', ' ')} {_briefly(value)}" for name, value in others.items())
-    length = f"{option.steps:,} steps ({option.samples:,} samples{time})"
+    length = f"{_length(goal, option)} ({option.samples:,} samples{time})"
     run = f"Run {method.title} for {length}, with a batch size of m = {method.m:,}{how}."
     if not method.has_schedule:
         return run
@@ -96,11 +98,20 @@ def _instructions(option: Option, seconds: float | None) -> str:
     return f"{run} The learning rate goes {values_in_words(1 / lam)}{inverse}."
 
 
+def _length(goal: Goal, option: Option) -> str:
+    """Give the number of steps, and that of shuffled epochs if it is whole."""
+    sampling = goal.problem.sampling
+    epochs, further = divmod(option.steps * option.method.batches, len(sampling.epoch(option.method.m)))
+    in_epochs = f" in {epochs:,} shuffled epoch{'s' * (epochs > 1)}" if sampling.shuffle and not further else ""
+    return f"{option.steps:,} steps{in_epochs}"
+
+
 def _expectation(goal: Goal, expected: float, limit: float) -> str:
     """Say where runs are expected to end."""
     typical = "the mean over runs" if goal.statistic == "mean" else "the median run"
     ratio = f", which is {expected / limit:.2f} times the Cramér–Rao limit" if expected > 0.95 * limit > 0 else ""
-    plain = f"Expected {goal.quantity.label}: {expected:.3g} ({typical}){ratio}."
+    digits = 3 if goal.precision >= USUAL_PRECISION else 4
+    plain = f"Expected {goal.quantity.label}: {expected:.{digits}g} ({typical}){ratio}."
     in_users_terms = landscape_of(goal.problem).in_users_terms(goal.quantity.name, expected)
     return f"{in_users_terms} {plain}" if in_users_terms else plain
 

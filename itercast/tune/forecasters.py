@@ -9,6 +9,7 @@ from statistics import NormalDist
 import numpy as np
 
 from itercast.model import Method, Setting
+from itercast.model.landscape import USUAL_PRECISION
 from itercast.model.method import MAX_LAM
 from itercast.predictions.theory import theory_of
 from itercast.simulate import UnconvergedError
@@ -28,6 +29,8 @@ _FIRST_TRIALS = 2
 _TRIALS_FOR_SCATTER = 8
 _MOST_TRIALS = 48
 _STANDARD_ERROR = 0.06  # Scores share their random numbers, so their differences are far more precise than this.
+_NOISE_IN_GAINS = 0.5  # A gain of less than this share of the standard error is as likely to be luck.
+_CAUTION = 0.3  # A peak that is e times as high has to gain this share of the goal's precision.
 _HEAT = 0.25  # Every candidate gets this share of the trials first, which doubles that standard error.
 _HOPELESS = 5 * _STANDARD_ERROR  # A candidate that then scores this much worse than the best is dropped.
 _LATER_SEED = 100  # This is added to the seed for the remaining trials.
@@ -115,7 +118,7 @@ class RunsForecaster(MethodForecaster):
     is_noisy = True
 
     def __init__(
-        self, goal: Goal, method: Method, steps: int, seed: int = SEARCH_SEED, fewest_trials: int = _FIRST_TRIALS
+        self, goal: Goal, method: Method, steps: int, seed: int = SEARCH_SEED, fewest_trials: int | None = None
     ) -> None:
         super().__init__(goal, method, steps)
         self.times = np.arange(steps)
@@ -128,9 +131,8 @@ class RunsForecaster(MethodForecaster):
         affordable_runs = _SEARCH_SECONDS / seconds
         self.most_candidates = int(np.clip(affordable_runs, _FEWEST_CANDIDATES, 2 * _USUAL_CANDIDATES))
         self._most_trials = int(np.clip(affordable_runs / _USUAL_CANDIDATES, 1, _MOST_TRIALS))
-        self._trials = min(fewest_trials, self._most_trials)
-        self._seed = seed
-        self._best_in_heat = np.inf
+        self._seeks_small_gains = goal.precision < USUAL_PRECISION  # Runs then scatter little, as a rule.
+        self._use(min(fewest_trials or (1 if self._seeks_small_gains else _FIRST_TRIALS), self._most_trials), seed)
         self.chooses_decay = goal.chooses_decay
         # A run that ends at a high rate scatters widely, and a search by a few such runs would only fit their luck.
         self.ends_at_zero = goal.problem.sampling.rows is not None
@@ -138,8 +140,11 @@ class RunsForecaster(MethodForecaster):
     def scenario_scores(self, candidates: Sequence[Array]) -> Array:
         return self._raced([self.method_with(rates) for rates in candidates])
 
+    def scores(self, candidates: Sequence[Array]) -> Array:
+        return super().scores(candidates) + self._caution(candidates)
+
     def scores_with_decay(self, candidates: Sequence[Array], decays: Sequence[float]) -> Array:
-        return self._worst(self._raced([*map(self.method_with, candidates, decays)]))
+        return self._worst(self._raced([*map(self.method_with, candidates, decays)])) + self._caution(candidates)
 
     def sharpen(self, candidate: Array) -> bool:
         if self._trials == self._most_trials:
@@ -148,11 +153,29 @@ class RunsForecaster(MethodForecaster):
         with np.errstate(invalid="ignore"):
             scatter = self.goal.score(values).std(axis=-1).max()
         needed = math.ceil(np.fmin((scatter / _STANDARD_ERROR) ** 2, self._most_trials))
-        if needed <= self._trials:
+        needed = max(needed, _FIRST_TRIALS if scatter > self.goal.precision else 1)
+        is_out_of_date = needed > self._trials
+        if is_out_of_date:
+            self._use(needed, self._seed)
+        self.tolerance = max(self.tolerance, _NOISE_IN_GAINS * np.fmin(scatter / self._trials**0.5, _STANDARD_ERROR))
+        return is_out_of_date
+
+    def renew(self) -> bool:
+        if self._most_trials == 1:
             return False
-        self._trials = needed
-        self._best_in_heat = np.inf
+        self._use(max(self._trials, _TRIALS_FOR_SCATTER), self._seed + 2 * _LATER_SEED)
         return True
+
+    def _caution(self, candidates: Sequence[Array]) -> Array:
+        """Return a small penalty on high peaks, whose rare bad runs a few trials do not show. It only breaks ties."""
+        peaks = np.array([rates.max() for rates in candidates])
+        return _CAUTION * self.goal.precision * np.log(peaks / self.usual_rate) * self._seeks_small_gains
+
+    def _use(self, trials: int, seed: int) -> None:
+        """Score by so many trials with this seed from now on."""
+        self._trials = trials
+        self._seed = seed
+        self._best_in_heat = np.inf
 
     def _raced(self, methods: Sequence[Method]) -> Array:
         """Return the scores over (scenario, method). A method that is hopeless after a few trials gets no more.

@@ -71,8 +71,12 @@ class Goal:
         if self.quantity.scale == "linear":
             return 1.0
         first = abs(float(self.problem.at_start(self.scenarios[0].start)[self.quantity.name]))
-        negligible = landscape_of(self.problem).negligible_value(self.quantity.name)
-        return negligible or _ROUNDING * (first if _ROUNDING < first < 1 else 1.0)
+        return _ROUNDING * (first if _ROUNDING < first < 1 else 1.0)
+
+    @cached_property
+    def negligible(self) -> float:
+        """The size below which a smaller value is of little more use, so that scores level off. It is usually 0."""
+        return landscape_of(self.problem).negligible_value(self.quantity.name)
 
     @cached_property
     def precision(self) -> float:
@@ -85,7 +89,8 @@ class Goal:
         The inverse hyperbolic sine is a logarithm for large values, and is defined for every value. NaN scores worst.
         """
         with np.errstate(over="ignore"):
-            scores = np.arcsinh(np.asarray(values, float) / self.resolution)
+            sizes = np.hypot(values, self.negligible) if self.negligible else np.asarray(values, float)
+            scores = np.arcsinh(sizes / self.resolution)
         return np.where(np.isfinite(scores), -scores if self.quantity.maximise else scores, np.inf)
 
     def shortfall(self, value: float) -> float:

@@ -78,7 +78,10 @@ def _warmup_rates(peak: float, length: float, start_size: float, at: Array) -> A
     In a product of two factors the Hessian grows with the output's size P, so the rate must be 1/(cP). Then ln P falls
     by 2/c in a step, while noise makes the two factors unequal, with a variance of about P²/c⁴ that no later step
     undoes. Taking c in proportion to √P leaves the least of it. A constant is added to c, which keeps the rate stable.
+    From a start that is not too large, the warm-up is the usual straight line.
     """
+    if start_size <= 1:
+        return peak * (at + 1) / (length + 1)
     size = np.geomspace(start_size, 1, 200)
     constant = min(2 / peak, 2 * length / math.log(start_size))
     time_by_constant = constant / 2 * np.log(start_size / size)

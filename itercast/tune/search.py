@@ -30,6 +30,7 @@ _LINEAR = Shape(0, hold_odds=-3, power=1)
 _QUADRATIC = Shape(0, hold_odds=-3, power=2)
 _EARLY_INVERSE_TIME = Shape(0, hold_odds=-2.4, inverse_time=2.2)
 _LATE_INVERSE_TIME = Shape(0, hold_odds=-0.4, inverse_time=2.2)
+_WARMED_UP = Shape(0, hold_odds=-1.5, power=1, warmup_odds=-2)
 _GUESSES = {
     "constant": [_CONSTANT],
     "simple": [_CONSTANT, _EARLY_INVERSE_TIME, _LATE_INVERSE_TIME],
@@ -55,6 +56,7 @@ class Forecaster(ABC):
     may_rise: bool = True  # Without this, a free schedule never rises after its first step.
     ends_at_zero: bool = False  # With this, a free schedule falls to zero, over at least the last fifth of the run.
     chooses_decay: bool = False  # With this, the weight decay is searched for too, by `scores_with_decay`.
+    tolerance: float = _TOLERANCE  # A round of refinement that gains less than this is the last.
     most_candidates: int = 10**6  # The search cuts its refinement short to stay near this many.
 
     @abstractmethod
@@ -71,6 +73,10 @@ class Forecaster(ABC):
 
     def sharpen(self, candidate: Array) -> bool:
         """Make later scores precise enough near this good candidate. Return whether earlier ones are out of date."""
+        return False
+
+    def renew(self) -> bool:
+        """Give later scores fresh random numbers, for a last choice among a few candidates. Return whether it did."""
         return False
 
 
@@ -97,13 +103,12 @@ def best_schedule(forecaster: Forecaster, kind: str = "free") -> Proposal:
         return _refined_at_knots(forecaster, guesses[0])
     kind = "free" if kind == "greedy" else kind  # Runs that overrule a theory know no greedy schedule.
     family = _Family(forecaster, kind)
-    best = family.best_guess()
+    best = family.best_guess(math.log(forecaster.usual_rate))
     if forecaster.sharpen(family.rates(best.x)(forecaster.times)):
-        best = family.best_guess()
-    if forecaster.chooses_decay:
-        best = family.with_best_decay(best)
+        best = family.best_guess(best.x[_PEAK])
     if forecaster.is_noisy or kind != "free":
-        return family.proposal(family.refined(best))
+        with_decay = family.with_best_decay(best) if forecaster.chooses_decay else best
+        return family.proposal(family.last_choice([best, with_decay, family.refined(with_decay)]))
     return _refined_at_knots(forecaster, min([*guesses, family.proposal(best)], key=_score_of))
 
 
@@ -128,7 +133,10 @@ class _Family:
             ]
         if kind == "free" and forecaster.ends_at_zero:
             low, high = low._replace(power=1), high._replace(hold_odds=math.log(4))
-        self._box = Box(np.array([*low, -math.inf]), np.array([*high, -math.inf]))
+        if kind == "free" and forecaster.ends_at_zero and forecaster.start_size <= 1:
+            high = high._replace(warmup_odds=0)
+            self._guesses = [_LINEAR, _CONSTANT, _WARMED_UP, _EARLY_INVERSE_TIME]
+        self._box = Box(np.array([*low, -math.inf]), np.array([*high, math.log(MAX_LAM) - 1]))
 
     def rates(self, x: Array) -> RateAtSteps:
         """Return the schedule at this point of the search."""
@@ -139,9 +147,8 @@ class _Family:
         decay = float(f"{math.exp(point.x[_DECAY]):.2g}") if self._forecaster.chooses_decay else None
         return Proposal(self.rates(point.x), point.score, _shape_at(point.x), decay)
 
-    def best_guess(self) -> Point:
-        """Return the best of the usual shapes, each with its best peak."""
-        log_peak = math.log(self._forecaster.usual_rate)
+    def best_guess(self, log_peak: float) -> Point:
+        """Return the best of the usual shapes, each with its best peak, which is sought from this one."""
         found: list[Point] = []
         for guess in self._guesses:
             x = np.clip([*guess._replace(log_peak=log_peak), -math.inf], *self._box)
@@ -151,7 +158,7 @@ class _Family:
         return scan(self._scores, best.x, _HOLD, _STRIDE, self._box) if _shape_at(best.x).inverse_time else best
 
     def with_best_decay(self, point: Point) -> Point:
-        """Try some weight decays, each with this peak and higher ones. If one helps, let `refined` move it too.
+        """Try some weight decays, each with this peak and with higher ones, and return the best point.
 
         Without decay, the best peak is often a low one that stops short of overfitting. A decay of about one over the
         sum of those learning rates holds the coefficients back as much, and then a higher peak does no harm.
@@ -162,18 +169,23 @@ class _Family:
         grid[..., _PEAK] = np.minimum(grid[..., _PEAK] + np.log(_PEAK_FACTORS)[:, None], self._box.high[_PEAK])
         grid[..., _DECAY] = matching + np.log(_DECAY_FACTORS)
         points = list(grid.reshape(-1, len(point.x)))
-        best = min(map(Point, points, self._scores(points)), key=_score_of)
-        if not best.score < point.score:
-            return point
-        self._box.low[_DECAY], self._box.high[_DECAY] = matching - 10, min(matching + 10, math.log(MAX_LAM) - 1)
-        return best
+        return min(point, *map(Point, points, self._scores(points)), key=_score_of)
 
     def refined(self, point: Point) -> Point:
-        """Return the best point near this one."""
+        """Return the best point near this one. If it has no warm-up or no weight decay, that stays so."""
+        is_finite = np.isfinite(point.x)
+        box = Box(*(np.where(is_finite, bound, point.x) for bound in self._box))
         for width in _NOISY_WIDTHS if self._forecaster.is_noisy else _SMOOTH_WIDTHS:
             affordable = (self._forecaster.most_candidates - self._candidates_tried) // (3 * len(point.x))
-            point = refine(self._scores, point, self._box, width, _TOLERANCE, min(affordable, _MOST_ROUNDS))
+            point = refine(self._scores, point, box, width, self._forecaster.tolerance, min(affordable, _MOST_ROUNDS))
         return point
+
+    def last_choice(self, stages: list[Point]) -> Point:
+        """Return the best of the points that the search went through, since a later one may only have had more luck."""
+        distinct = list({point.score: point.x for point in stages}.values())
+        if len(distinct) == 1 or not self._forecaster.renew():
+            return stages[-1]
+        return min(map(Point, distinct, self._scores(distinct)), key=_score_of)
 
     def _scores(self, points: Sequence[Array]) -> Array:
         self._candidates_tried += len(points)

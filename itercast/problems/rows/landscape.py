@@ -91,7 +91,8 @@ class RowsLandscape(Landscape[DataProblem]):
         return super().precision(quantity) if quantity == SQ_ERROR.name else _LOSS_PRECISION
 
     def negligible_value(self, quantity: str) -> float:
-        return _NEGLIGIBLE_CROSS_ENTROPY if self.problem.targets.is_classification else 0.0
+        is_cross_entropy = self.problem.targets.is_classification and quantity != VALIDATION_ACCURACY.name
+        return _NEGLIGIBLE_CROSS_ENTROPY if is_cross_entropy else 0.0
 
     def coefficient_size(self) -> float:
         table = self.problem.table
