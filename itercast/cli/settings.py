@@ -42,13 +42,14 @@ class ProblemOptions:
     rank: Annotated[int | None, _whole("Problem", "Of the truth, in matrix sensing.", default="1")] = None
     iterate_rank: Annotated[int | None, _whole("Problem", "Of the iterate, if it differs.")] = None
     link: Annotated[str | None, _of("Problem", "identity, square, erf, tanh, relu or a formula, as in u^3 - u.")] = None
-    loss: Annotated[str | None, _of("Problem", "squared, huber, absolute or logistic.")] = None
+    loss: Annotated[str | None, _of("Problem", "squared, huber, absolute, logistic or softmax.")] = None
     units: Annotated[int | None, _whole("Problem", "The number of links that are summed.")] = None
     outliers: Annotated[float | None, _of("Problem", "The share of gross outliers in y.")] = None
-    data: Annotated[Path | None, _of("Rows", "Least squares on this table, .npz file or folder.")] = None
+    data: Annotated[Path | None, _of("Rows", "A linear model of this table, .npz file or folder.")] = None
     y: Annotated[str | None, _of("Rows", "The column to explain.", "--y", default="y")] = None
     x: Annotated[str | None, _of("Rows", "The columns of X, as for fit.", "--x", default="all the others")] = None
     z: Annotated[str | None, _of("Rows", "The columns of Z, for the bilinear model.", "--z")] = None
+    validation: Annotated[str | None, _of("Rows", "A share of the rows to hold out, or a file of such rows.")] = None
     intercept: Annotated[bool | None, _of("Rows", "Add a column of ones.", "--intercept")] = None
     standardise: Annotated[bool | None, _of("Rows", "Centre and scale the columns.", "--standardise")] = None
     pilot: Annotated[bool | None, _of("Rows", "The rows are a sample of a larger stream.", "--pilot")] = None
@@ -68,6 +69,7 @@ class ProblemOptions:
         """Those that are read."""
         stored = self._stored.get("problem", {}).get("data")
         names = [name for name in (self.spectrum, self.spectrum_tilde, stored) if name and Path(name).exists()]
+        names += [self.validation] if self.validation and Path(self.validation).exists() else []
         return [self.data, *map(Path, names), *(self.load or [])]
 
     @cached_property
@@ -188,7 +190,7 @@ def _parsed(name: str, value: Any) -> Any:
     """Turn the text of an option into the value that the library takes."""
     if name == "data":
         return str(value)
-    if value is None or name not in ("start", "spectrum", "spectrum_tilde", *_RATES):
+    if value is None or name not in ("start", "spectrum", "spectrum_tilde", "validation", *_RATES):
         return value
     if name == "lam":
         return _one_or_all(numbers(name, value))

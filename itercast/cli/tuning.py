@@ -8,23 +8,32 @@ from typer import Argument, Option
 
 from itercast.cli import options as o
 from itercast.cli.output import CSV, Output, print_json, print_table
-from itercast.cli.settings import ProblemOptions, with_options
+from itercast.cli.settings import METHOD_NAMES, ProblemOptions, with_options
+
+_USUAL_EPOCHS = 10
 
 
 @with_options
 def tune(
     given: ProblemOptions,
-    table: Annotated[Path | None, Argument(metavar="[DATA]", help="Tune least squares on these rows.")] = None,
-    method: Annotated[str | None, Option(help="prox_linear, sgd or alt_min.", show_default="sgd for rows")] = None,
+    table: Annotated[Path | None, Argument(metavar="[DATA]", help="Tune a linear model of these rows.")] = None,
+    method: Annotated[str | None, Option(help=METHOD_NAMES, show_default="sgd or adam for rows")] = None,
     momentum: Annotated[str | None, Option(help="For SGD: a number, a list with commas, or auto.")] = None,
-    weight_decay: Annotated[float | None, Option(help="For SGD and prox-linear.")] = None,
-    m: Annotated[
-        str | None, Option("--m", help="Batch size, a list 8,32,128 or a range 8:128.", show_default="any")
+    weight_decay: Annotated[str | None, Option(help="A number, or auto to choose it by the validation rows.")] = None,
+    search: Annotated[
+        list[str] | None, Option(help="NAME=a,b,c: values of another setting to choose from, as in clip=1,2,4.")
     ] = None,
-    samples: Annotated[int | None, o.counted(help="Budget of samples. With no budget and no target, 100d.")] = None,
+    objective: Annotated[str | None, Option(help="The quantity to improve.", show_default="the problem's own")] = None,
+    m: Annotated[
+        str | None,
+        Option("--m", "--batch-size", help="Batch size, a list 8,32,128 or a range 8:128.", show_default="any"),
+    ] = None,
+    samples: Annotated[int | None, o.counted(help="Budget of samples. With no budget, 100d or 10 epochs.")] = None,
     steps: Annotated[int | None, o.counted(help="Budget of steps.")] = None,
+    epochs: Annotated[int | None, o.counted(help="Budget of shuffled passes through the rows.")] = None,
+    drop_last: Annotated[bool, Option("--drop-last", help="Leave out the short last batch of each epoch.")] = False,
     seconds: Annotated[float | None, Option(help="Budget of time.")] = None,
-    target: Annotated[float | None, Option(help="Squared error to reach as cheaply as possible.")] = None,
+    target: Annotated[float | None, Option(help="A value of the objective to reach as cheaply as possible.")] = None,
     probability: Annotated[float | None, Option(help="Reach the target with this probability.")] = None,
     minimise: Annotated[
         str | None, Option(help="What a target should cost least in: samples, steps or seconds.")
@@ -44,17 +53,21 @@ def tune(
     figures: o.Figures = None,
     as_json: o.Json = False,
 ) -> None:
-    """Choose λ and m for a budget or a target, without running the method."""
+    """Choose the learning rate schedule and the batch size for a budget or a target."""
     from numpy.polynomial import Polynomial
 
     from itercast import tune as library
+    from itercast.model.landscape import landscape_of
 
     given = replace(given, data=table or given.data)
     output = Output(as_json, out, figures, [(save, [".json"]), (csv, CSV)], given.files)
     problem = given.built_problem
-    method = method or ("sgd" if given.data or momentum else "prox_linear")
-    if samples is None and steps is None and seconds is None and target is None:
-        samples = 100 * problem.dimension
+    if drop_last:
+        problem = problem.with_settings(shuffle=True, drop_last=True)
+    usual = landscape_of(problem).usual_method
+    method = method or ("sgd" if momentum or (given.data and usual == "prox_linear") else usual)
+    if all(each is None for each in (samples, steps, epochs, seconds, target)):
+        samples, epochs = (None, _USUAL_EPOCHS) if usual == "adam" else (100 * problem.dimension, None)
     ranges = {"sigma_range": sigma_range, "overlap_range": overlap_range}
     extra: dict[str, Any] = {name: o.numbers(name.replace("_", "-"), text) for name, text in ranges.items() if text}
     extra |= {"cost": Polynomial(o.numbers("cost", cost))} if cost else {}
@@ -64,12 +77,16 @@ def tune(
         m=_batch_sizes(m),
         samples=samples,
         steps=steps,
+        epochs=epochs,
+        objective=objective,
         seconds=seconds,
         target=target,
         probability=probability,
         minimise=minimise,
         schedule=schedule,
-        method=given.method_of(method, 1, weight_decay=weight_decay),
+        method=given.method_of(method, 1),
+        search=_values_to_search(search or []),
+        weight_decay=_weight_decay(weight_decay),
         momentum=momentum if momentum in (None, "auto") else o.numbers("momentum", momentum or ""),
         proven=proven,
         confirm=confirm,
@@ -132,6 +149,22 @@ def methods(
     output = Output(as_json, out, figures)
     result = compare_methods(given.built_problem, given.built_start, m=m, samples=samples, rng=seed)
     output.finish([result], "Three methods", result.settings["seed"] if seed is None else None)
+
+
+def _weight_decay(text: str | None) -> float | str | None:
+    if text is None or text == "auto":
+        return text
+    try:
+        return float(text)
+    except ValueError:
+        raise ValueError(f"--weight-decay takes a number or auto, got {text!r}") from None
+
+
+def _values_to_search(words: list[str]) -> dict[str, list[float]]:
+    pairs = [word.partition("=") for word in words]
+    if not all(name and values for name, _, values in pairs):
+        raise ValueError(f"--search takes NAME=a,b,c, got {words}")
+    return {name.replace("-", "_"): o.numbers("search", values) for name, _, values in pairs}
 
 
 def _batch_sizes(text: str | None) -> Any:

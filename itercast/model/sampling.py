@@ -5,6 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from itercast.compiled import kernel
 from itercast.support.checks import Array
 
 
@@ -84,8 +85,18 @@ class RowOrder:
         epochs_needed = math.ceil((count - len(self._rest_of_epoch)) / rows_per_epoch)
         order = self._rest_of_epoch
         if epochs_needed > 0:
-            epochs = np.tile(np.arange(self._rows), (epochs_needed, 1))  # NumPy shuffles this type most quickly.
-            self._rng.permuted(epochs, axis=1, out=epochs)
-            order = np.append(order, epochs[:, :rows_per_epoch].astype(np.uint32))
+            epochs = np.empty((epochs_needed, self._rows), np.uint32)
+            _fill_with_permutations(self._rng.random(epochs.shape), epochs)
+            order = np.append(order, epochs[:, :rows_per_epoch])
         self._rest_of_epoch = order[count:]
         return order[:count], sizes
+
+
+@kernel
+def _fill_with_permutations(uniform: Array, epochs: Array) -> None:
+    """Make each row a random permutation, by Fisher and Yates's shuffle. NumPy's takes three times as long."""
+    for epoch in range(len(epochs)):
+        for row in range(epochs.shape[1]):
+            place = int(uniform[epoch, row] * (row + 1))
+            epochs[epoch, row] = epochs[epoch, place]
+            epochs[epoch, place] = row

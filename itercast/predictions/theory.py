@@ -78,6 +78,10 @@ class Theory(Server[ProblemType, MethodType], ABC):
         """Return the final value of this quantity as a function of the schedule. Override it with a quicker way."""
         return ScheduleObjective(self.setting, lambda setting: float(type(self)(setting).curves()[quantity][-1]))
 
+    def quick_final_means(self) -> Mapping[str, float] | None:
+        """Return the runs' mean of each quantity at the end, if `curves` is slow and a close shortcut is known."""
+        return None
+
     def caveats(self) -> list[str]:
         """What results should say of this setting."""
         return []

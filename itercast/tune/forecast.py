@@ -63,6 +63,9 @@ def forecast(goal: Goal, setting: Setting, seed: int) -> Forecast:
     if goal.theory(setting.method.scheduled(1.0)) is None or not has_theory(setting):
         return _from_runs(goal, setting, max(affordable, _FEWEST_RUNS), seed)
     theory = theory_of(setting)
+    if goal.statistic == "mean" and not goal.probability and (means := theory.quick_final_means()):
+        mean = means[goal.quantity.name]
+        return Forecast(mean, mean, "theory", mean, others=means)
     curves = theory.curves()
     ends = {name: float(curve[-1]) for name, curve in curves.items()}
     predicted = ends[goal.quantity.name]

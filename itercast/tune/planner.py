@@ -7,7 +7,6 @@ from typing import TypeAlias
 
 import numpy as np
 
-from itercast.algorithms import ProxLinear
 from itercast.model import AbstractProblem, Method
 from itercast.model.fields import field_names
 from itercast.model.landscape import landscape_of
@@ -42,7 +41,7 @@ def tune(
     cost: Callable[[int], float] | None = None,
     objective: str | None = None,
     schedule: str = "free",
-    method: type[Method] | Method | str = ProxLinear,
+    method: type[Method] | Method | str | None = None,
     search: Mapping[str, Sequence[object]] | None = None,
     momentum: float | Sequence[float] | bool | str | None = None,
     weight_decay: float | str | None = None,
@@ -69,6 +68,7 @@ def tune(
     objective: the name of the quantity to improve. By default it is the problem's own, such as `sq_error`.
     schedule: "free", "simple" (constant, then falling as 1/t), "constant" or "greedy".
     method: a class or its name, or a method whose settings other than m and the learning rate are kept.
+        By default it is prox-linear, or Adam for a classifier or for rows with a validation loss.
     search: lists of values to choose from for other settings of the method, such as `{"clip": [0.5, 1, 2]}`.
     momentum: a number, a list to choose from, or "auto".
     weight_decay: a number, or "auto" to choose it together with the schedule, for a method that takes one.
@@ -95,6 +95,7 @@ def tune(
         problem = _in_shuffled_epochs(problem)
     scenarios = _scenarios(problem, problem.checked_start(start), objective, sigma_range, overlap_range)
     problem, start = scenarios[0]
+    method = method or ("sgd" if momentum else landscape_of(problem).usual_method)
     methods = methods_from(method, _settings_to_search(search, momentum, weight_decay))
     budget = Budget(problem, start, samples, steps, epochs, seconds, cost)
     if not budget.is_given and target is None:

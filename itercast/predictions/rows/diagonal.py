@@ -48,14 +48,16 @@ class Job(NamedTuple):
 
 
 class DiagonalObjective(ScheduleObjective):
-    def __init__(self, setting: Setting, moments: RowMoments, first: Array, is_proximal: bool) -> None:
+    def __init__(
+        self, setting: Setting, moments: RowMoments, first: Array, is_proximal: bool, blocks: int = _BLOCKS
+    ) -> None:
         super().__init__(setting)
         self._moments = moments
         self._first = first
         self._is_proximal = is_proximal
         steps = setting.steps
-        ends = np.geomspace(1, max(steps / 8, 1), _BLOCKS // 3)
-        edges = np.unique(np.concatenate([ends, steps - ends, np.linspace(0, steps, _BLOCKS // 2)]).round().astype(int))
+        ends = np.geomspace(1, max(steps / 8, 1), blocks // 3)
+        edges = np.unique(np.concatenate([ends, steps - ends, np.linspace(0, steps, blocks // 2)]).round().astype(int))
         self._counts = np.diff(edges)
         self._times = edges[:-1] + self._counts // 2
 

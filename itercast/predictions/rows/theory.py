@@ -20,6 +20,9 @@ from itercast.support.checks import Array
 
 TOLERANCE = 0.1
 _RESAMPLES = 12
+_SLOW_WORK = 2e7  # From this value of rows × directions², the whole recursion takes a second or more.
+_LONG_RUN = 500  # After this many samples for each direction, the covariances between directions matter little.
+_FINE_BLOCKS = 1024
 
 # Fitted by `python -m tools.calibrate_rows`.
 _GRADIENT_MARGIN = math.log(1.15)
@@ -111,6 +114,17 @@ class RowsTheory(Theory[Any, Any]):
     def schedule_objective(self, quantity: str) -> DiagonalObjective:
         return DiagonalObjective(self.setting, self.moments, self.first_error, self.is_proximal)
 
+    def quick_final_means(self) -> dict[str, float] | None:
+        """For a long run on a large table, return the end of the recursion that carries only each variance."""
+        moments = self.moments
+        rows = moments.rows if self.is_proximal else moments.sample.rows
+        is_long = self.setting.samples >= _LONG_RUN * len(moments.h)
+        if not (self.problem.is_linear and is_long and rows.size * len(moments.h) >= _SLOW_WORK):
+            return None
+        recursion = DiagonalObjective(self.setting, moments, self.first_error, self.is_proximal, _FINE_BLOCKS)
+        error = recursion.final_value(self.setting.schedule[recursion.times])
+        return {"train_loss": error + self.problem.table.least_loss, "sq_error": error}
+
     def caveats(self) -> list[str]:
         margin = self.margins(np.zeros(1), np.zeros(1))[0]
         notes = [f"On real rows, expect the runs' mean at {math.exp(-margin):.2f} to {math.exp(margin):.2f} of this."]
@@ -135,7 +149,7 @@ class RowsTheory(Theory[Any, Any]):
             limit = self.method.largest_rate(self.problem)
             notes.append(
                 f"The largest safe learning rate is {limit:.3g}, and the plan's largest is {rate:.3g}. Both are for "
-                "the loss ½·MSE: halve them for a plain mean squared error."
+                "the loss ½·MSE. plan.optimizer and plan.scheduler convert them, and any weight decay, for MSELoss."
             )
         return [*notes, self._sureness()] if self.problem.pilot else notes
 

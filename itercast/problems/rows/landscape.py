@@ -34,6 +34,8 @@ class RowsLandscape(Landscape[DataProblem]):
     def __init__(self, problem: DataProblem) -> None:
         super().__init__(problem)
         self.is_judged_by_training_loss = not problem.has_validation
+        if problem.objective != SQ_ERROR:
+            self.usual_method = "adam"
 
     def usual_lam(self, m: int) -> float:
         if self._is_least_squares:

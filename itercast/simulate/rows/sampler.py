@@ -17,7 +17,7 @@ from itercast.simulate.sampler import Sampler, Trials, Work, sampler_for, stacke
 from itercast.support.checks import Array, require_memory
 from itercast.support.parallel import in_threads, one_blas_thread
 
-_BLOCK_SECONDS = 0.003  # Trials run in blocks that take about this long, which hides Python's share of the time.
+_BLOCK_SECONDS = 0.01  # Trials run in blocks that take about this long, which hides Python's share of the time.
 _MOST_TRIALS = 64
 _MOST_METHODS = 32  # More methods than this gain nothing by sharing a batch,
 _CACHED_NUMBERS = 2**19  # and fewer do if their state would not stay in the processor's cache.
