@@ -18,6 +18,7 @@ _AMOUNT = re.compile(r"[-+−(<>]?\s*[$€£¥₹]?\s*-?[\d.,' \u00a0\u202f]*\d(
 _GAP = re.compile(r"(?i:n/?a|n\.[ad]\.?|<na>|nan|nat|null|none|missing|unknown|[-+]?inf)|#[A-Z/0]+[!?]?|\\N|[-–—?.*#]*")
 _FLOAT = re.compile(r"[-+]?((\d+\.?\d*|\.\d+)(e[-+]?\d+)?|inf(inity)?)", re.IGNORECASE)
 _FORTRAN = re.compile(r"([-+]?\d*[.,]\d*|[-+]?\d+(?=.[-+]))[dD]([-+]?\d+)")
+_SIGNS = str.maketrans("−－．", "--.")
 _TRUTH = {"true": 1.0, "false": 0.0}
 _GROUP_MARKS = {".": r"[,'\s]", ",": r"[.'\s]"}  # These may separate the thousands, for each decimal mark.
 _GROUPED = {
@@ -85,7 +86,7 @@ def decimal_mark(cells: Iterable[tuple[str, str]]) -> str | None:
 
 def parse_number(cell: str, mark: str) -> float:
     """Read a number whose digits may be grouped, or Fortran's 1.0D+01. Return NaN if the cell is no number."""
-    text = cell.strip().replace("−", "-")
+    text = cell.strip().translate(_SIGNS)
     if len(text) > _LONGEST_NUMBER:
         return np.nan
     if mark == "." and _FLOAT.fullmatch(text):

@@ -39,8 +39,8 @@ def top_of(file: Iterable[str]) -> list[str]:
 def find_layout(lines: list[str], decimal: str | None, has_header: bool | None) -> Layout:
     """Find the layout from a file's first lines. `find_parts` says what `has_header` decides."""
     text = "".join(lines)
-    if "\0" in text:
-        raise ValueError("it holds zero bytes. If it is text, give its encoding with --encoding, such as utf-16-le")
+    if line := next((number for number, each in enumerate(lines, 1) if "\0" in each), None):
+        raise ValueError(f"line {line} holds a zero byte. If the file is UTF-16 text, give --encoding utf-16-le")
     splits = {each: _split(lines, each) for each in SEPARATORS if each in text or each == SEPARATORS[0]}
     separator = max(splits, key=lambda each: _fitness(splits[each], each))
     if not splits[separator]:

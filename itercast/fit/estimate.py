@@ -65,7 +65,9 @@ def estimate(data: Batch, columns: tuple[Columns, Columns], choices: Choices) ->
     if not by_steps:
         return job.by_solver()
     stepped = job.by_steps()
-    return stepped if choices.lam or not _in_doubt(stepped) else job.by_solver(stepped.theta)
+    has_second_component = stepped.findings is not None and "component" in stepped.findings.misfits
+    is_final = choices.lam or not (_in_doubt(stepped) or has_second_component)
+    return stepped if is_final else job.by_solver(stepped.theta)
 
 
 def assess(
@@ -121,7 +123,7 @@ class _Job:
             best = min(best, solve(model, data, start), key=lambda each: each.loss)
         ordinary = not far and is_ordinary(model, model.balanced(best.theta), sample, self.rng)
         result = self._assessed(model, best.theta, data, sample, far, ordinary) if ordinary else None
-        if result is None or _in_doubt(result):
+        if result is None or _in_doubt(result) or _may_be_saddle(result):
             best = min(best, *self._restarted(model, data, sample), key=lambda each: each.loss)
             best = solve(model, data, best.theta)
             result = self._assessed(model, best.theta, data, sample, far)
@@ -224,13 +226,21 @@ class _Job:
 
 
 def _in_doubt(result: Estimate) -> bool:
-    """Whether it may be short of the least-squares solution, or at a saddle or a local minimum."""
+    """Return whether a result may be short of the least-squares solution, or at a local minimum."""
     findings = result.findings
     if findings is None or result.concerns or not result.ordinary:
         return True
-    return "component" in findings.misfits or (
-        findings.gap > findings.error_sum / result.fitted and not result.model.ridge
-    )
+    return findings.gap > findings.error_sum / result.fitted and not result.model.ridge
+
+
+def _may_be_saddle(result: Estimate) -> bool:
+    """Return whether the residuals hold a term that is stronger than the weakest fitted component.
+
+    For independent white sides the least-squares solution takes the strongest terms, and the loss has no other minimum.
+    """
+    misfits = result.findings.misfits if result.findings else {}
+    U, V = result.model.factors(result.theta)
+    return bool(max(misfits.get("component", 0), misfits.get("main effects", 0)) > (U[-1] @ U[-1]) * (V[-1] @ V[-1]))
 
 
 def _require_rows(data: Batch, choices: Choices) -> None:

@@ -6,7 +6,7 @@ from dataclasses import replace
 import numpy as np
 
 from itercast.algorithms.bilinear import Block, Data, Model, Solution, solve, spectral_start
-from itercast.algorithms.bilinear.solver import white_metric
+from itercast.algorithms.bilinear.solver import white_preconditioner
 from itercast.algorithms.bilinear.start import add_component
 from itercast.fit.choices import MOST_RANK, Choices
 from itercast.support.checks import Array
@@ -24,15 +24,15 @@ def held_out_residuals(model: Model, solution: Solution, data: Data, sample: Blo
     """Those of each fold, once the solution has moved to fit the other rows alone."""
     residuals = []
     for held in map(sample.part, folds):
-        theta = solve(model, data.without(held), solution.theta, 3e-3, solution.metric, most=100).theta
+        theta = solve(model, data.without(held), solution.theta, 3e-3, solution.preconditioner, most_passes=100).theta
         residuals.append(held.residual(*model.factors(theta)))
     return np.concatenate(residuals)
 
 
 def quick_residuals(model: Model, theta: Array, held: Block, count: int) -> Array:
     """The same for many ordinary rows, where one Newton step takes the held rows' pull out of θ."""
-    slope = Data.of(held).loss_and_slope(model, theta)[1]
-    return held.residual(*model.factors(theta - white_metric(model, theta)(slope / (count - len(held.y)))))
+    gradient_of_rest = -Data.of(held).loss_and_gradient(model, theta)[1] / (count - len(held.y))
+    return held.residual(*model.factors(theta + white_preconditioner(model, theta).newton_step(gradient_of_rest)))
 
 
 def linear_residuals(sample: Block, folds: list[slice], ridge: float) -> Array:
@@ -85,7 +85,9 @@ def _best_ridge(
         thetas = []
         for i, fold in enumerate(folds):
             start = starts[i] if starts else spectral_start(each, _outside(sample, fold), rng).theta
-            thetas.append(each.balanced(solve(each, data.without(sample.part(fold)), start, 0.01, most=200).theta))
+            thetas.append(
+                each.balanced(solve(each, data.without(sample.part(fold)), start, 0.01, most_passes=200).theta)
+            )
             losses.append(sample.part(fold).residual(*each.factors(thetas[-1])) ** 2)
         tried.append((each, np.concatenate(losses), thetas))
     return min(tried, key=lambda each: each[1].mean())

@@ -12,7 +12,7 @@ import numpy as np
 
 from itercast.algorithms import Batch
 from itercast.algorithms.bilinear import Block, Data, Model, Prior, solve
-from itercast.algorithms.bilinear.solver import MOST_DENSE, metric_of
+from itercast.algorithms.bilinear.solver import MOST_DENSE, damped_preconditioner
 from itercast.data.encoding import Columns
 from itercast.fit.choices import Choices
 from itercast.fit.coefficients import Coefficients
@@ -161,12 +161,12 @@ class Live:
         weight = kept * self.weight + data.count
         added = data.gram(self.model, self.theta) + np.diag(self.model.penalty * data.count)
         information = kept * self.information + added
-        # The quadratic is flat along the gauge, where a long move would still change the fit. So pin that down.
-        gauge = self.model.gauge(self.theta)
-        pin = weight * self.model.curvature(self.theta).max() * gauge.T @ gauge
+        # The quadratic is flat along the invariant, where a long move would still change the fit. So pin that down.
+        invariant = self.model.invariant_directions(self.theta)
+        pin = weight * self.model.curvature(self.theta).max() * invariant.T @ invariant
         prior = Prior(self.theta, kept * self.information + pin, kept * self.weight)
-        metric = metric_of(self.model, self.theta, (information + pin) / weight, damping=1e-8)
-        theta = solve(self.model, data, self.theta, 0.01, metric, prior, most=50).theta
+        preconditioner = damped_preconditioner(self.model, self.theta, (information + pin) / weight, damping=1e-8)
+        theta = solve(self.model, data, self.theta, 0.01, preconditioner, prior, most_passes=50).theta
         squared_weight = kept**2 * self.squared_weight + data.count
         return replace(self, theta=theta, information=information, weight=weight, squared_weight=squared_weight)
 
@@ -180,7 +180,7 @@ class Live:
         padded = (
             np.pad(each, ((0, 0), (0, width - each.shape[1]))) for each, width in zip(marks, units.widths, strict=True)
         )
-        old = np.flatnonzero(model.gather(*padded))
+        old = np.flatnonzero(model.flatten(*padded))
         theta = np.zeros(model.size)
         information = None
         theta[old] = self.theta

@@ -36,7 +36,7 @@ class Jacobian:
         """Σ wJ, for each row of weights."""
         weights = weights[:, None].astype(self.scale.dtype)
         sums = _product(weights * self.Q, self.rows.x.T), _product(weights * self.P, self.rows.z.T)
-        return self.model.gather(*sums) * self.scale  # type: ignore[no-any-return]
+        return self.model.flatten(*sums) * self.scale  # type: ignore[no-any-return]
 
 
 def is_ordinary(model: Model, theta: Array, sample: Block, rng: np.random.Generator) -> bool:
@@ -44,7 +44,7 @@ def is_ordinary(model: Model, theta: Array, sample: Block, rng: np.random.Genera
     if model.most_rank <= model.rank:
         return False
     directions = rng.standard_normal((1 + 200 // model.size, model.size))
-    directions = (directions - model.within(model.spans(theta), directions)).astype(sample.x.dtype)
+    directions = (directions - model.project_on_spans(model.spans(theta), directions)).astype(sample.x.dtype)
     J = Jacobian(model, theta, sample)
     excess = np.sum((J.transposed(J.times(directions)) - directions) ** 2) / np.sum(directions**2)
     return bool(excess < 0.05 + 3 * (model.size + 10) / len(sample.y))
@@ -74,9 +74,12 @@ def probe(model: Model, theta: Array, sample: Block, count: int, fitted: float, 
 
     misfits = {}
     if size**2 > NOISELESS:
-        misfits = _linear_misfits(model, sample, residual, output) | _further_component(
-            model, theta, sample, residual, rng
-        )
+        misfits = _linear_misfits(sample, residual, output)
+        spans = model.spans(theta)
+        if model.offset and "main effects" in misfits:  # A main effect is a product with the constant coordinate.
+            x_span, z_span = (np.linalg.qr(np.hstack([span, np.eye(len(span), 1)])).Q for span in spans)
+            spans = x_span, z_span
+        misfits |= _further_component(spans, sample, residual, rng)
         if stands_out(k * drift / (chance_drift * _SLACK**2 + 1e-300), k):
             misfits["drift"] = (drift - chance_drift) / n
     misfits = {name: size**2 * value for name, value in misfits.items() if value > error_sum / fitted}
@@ -104,7 +107,7 @@ def _inverse_forms(J: Jacobian, weights: Array) -> Array:
     return forms
 
 
-def _linear_misfits(model: Model, sample: Block, residual: Array, output: Array) -> dict[str, float]:
+def _linear_misfits(sample: Block, residual: Array, output: Array) -> dict[str, float]:
     bent = output / (math.sqrt(np.mean(output**2)) + 1e-30)
     centred = residual - residual.mean()
     groups = [
@@ -124,13 +127,13 @@ def _linear_misfits(model: Model, sample: Block, residual: Array, output: Array)
 
 
 def _further_component(
-    model: Model, theta: Array, sample: Block, residual: Array, rng: np.random.Generator
+    spans: tuple[Array, Array], sample: Block, residual: Array, rng: np.random.Generator
 ) -> dict[str, float]:
     """Found in four fifths of the rows and tested on the rest."""
     rest = sample._replace(y=residual)
     cut = 4 * len(residual) // 5
     pair = top_pair(rest.part(slice(cut)), rng)
     # The parts along the fitted components are only θ's own error.
-    u, v = (own - span @ (own @ span) for own, span in zip(pair, model.spans(theta), strict=True))
+    u, v = (own - span @ (own @ span) for own, span in zip(pair, spans, strict=True))
     slope, score = rest.part(slice(cut, None)).regress_on(u, v)
     return {"component": slope**2 * (u @ u) * (v @ v)} if stands_out(max(score, 0) ** 2, 1) else {}

@@ -54,8 +54,8 @@ def coefficients_of(model: Model, theta: Array, units: Units, columns: tuple[Col
 
 def standard_errors_of(model: Model, theta: Array, units: Units, covariance: Covariance) -> StandardErrors:
     """Those of μ and ν hold the two to the same RMS, as `model.balanced` does."""
-    gauge = model.gauge(theta)
-    free = covariance.unidentified - covariance.unidentified @ gauge.T @ gauge
+    invariant = model.invariant_directions(theta)
+    free = covariance.unidentified - covariance.unidentified @ invariant.T @ invariant
     # A coefficient is not identified if it moves with a direction that the output does not see.
     weight = 100 * np.linalg.norm(covariance.root) / (np.linalg.norm(covariance.unidentified) + 1e-300)
     at = _restored(model, units, theta[None])

@@ -63,7 +63,7 @@ class Rows:
         batch = Batch(*(picked(array, rows) for array in self.data))
         for name, block in zip(Batch._fields, batch, strict=True):
             require_finite(name, block, rows)
-        return self._completed(batch)
+        return with_ones(batch) if self.adds_ones else batch
 
     def shuffled(self, start: int, stop: int, least: int = 32) -> Iterator[tuple[Batch, Array]]:
         """The rows at these positions, with their numbers."""
@@ -77,7 +77,7 @@ class Rows:
         self.read += self.count
         for first in range(0, self.count, size):
             piece = Batch(*(np.asarray(array[first : first + size], float) for array in self.data))
-            yield self._completed(piece), np.arange(first, first + len(piece.y))
+            yield piece, np.arange(first, first + len(piece.y))
 
     def pieces_of(self, side: int, stop: int) -> Iterator[Array]:
         """The first rows of X (side 0) or Z (side 1). All the rows come in their own order, which is faster."""
@@ -98,9 +98,6 @@ class Rows:
         pieces = map(self.take, np.array_split(rows, 1 + len(rows) // 64))
         sizes = np.concatenate([np.abs(np.column_stack(piece)).max(axis=1) for piece in pieces])
         return f"row {rows[np.argmax(sizes)]} holds {sizes.max():.3g}"
-
-    def _completed(self, batch: Batch) -> Batch:
-        return with_ones(batch) if self.adds_ones else batch
 
 
 def with_ones(batch: Batch) -> Batch:

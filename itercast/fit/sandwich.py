@@ -19,6 +19,7 @@ from itercast.fit.findings import Covariance, Findings, gap_from, stands_out
 from itercast.support.checks import Array
 
 _GRAM_ROWS = 30_000  # of ordinary rows, this many fix a covariance well enough
+_NEGLIGIBLE = 0.01  # A score's variance may be understated by about this share.
 NOISELESS = 1e-20  # below this mean square, residuals are rounding, which has patterns of its own
 
 
@@ -29,6 +30,20 @@ class _FirstPass(NamedTuple):
     size: float  # the RMS of the residuals
     output: float  # that of the fitted values
     pairs: list[tuple[Array, Array]]  # the likeliest further component in the even rows, and in the odd ones
+
+
+class _Sums(NamedTuple):
+    """Sums over the rows of the features f, which are K and then those of the tests.
+
+    Only `scores` is from every row. The others are from one row in `thinning`, and are scaled up to all the rows.
+    """
+
+    rows: int
+    thinning: int
+    scores: Array  # Σ rf
+    thinned_scores: Array
+    plain: Array  # Σ ffᵀ
+    weighted: Array  # Σ r²ffᵀ, which is the covariance of the scores
 
 
 def flops(model: Model, rows: int) -> float:
@@ -48,6 +63,7 @@ def sandwich(model: Model, theta: Array, data: Data, fitted: float, ordinary: bo
     plain = np.zeros((width, width))
     weighted = np.zeros((width, width))
     scores = np.zeros(width)
+    thinned_scores = np.zeros(width)
     thinning = 1 + n // _GRAM_ROWS if ordinary else 1
     influence = 0.0
     outlier = None
@@ -67,6 +83,7 @@ def sandwich(model: Model, theta: Array, data: Data, fitted: float, ordinary: bo
         features = features[:, :kept]
         weight = len(residual) / kept
         if groups:
+            thinned_scores += weight * (features @ residual[:kept])
             plain += weight * (features @ features.T)
         # A row of high leverage hides its own noise, so there the common variance stands in. It is unbiased either way.
         features *= np.sqrt((squares + variance * leverage**2) / (1 - leverage + leverage**2))[:kept]
@@ -74,7 +91,7 @@ def sandwich(model: Model, theta: Array, data: Data, fitted: float, ordinary: bo
 
     unit = first.size**2
     error_sum = max(error_sum, 0.7 * float(np.trace(weighted[:k, :k])))
-    misfits = _misfits(groups, k, scores, plain, weighted, cutoff) if groups else {}
+    misfits = _misfits(groups, k, _Sums(n, thinning, scores, thinned_scores, plain, weighted), cutoff) if groups else {}
     values, vectors = eigh(weighted[:k, :k]) if k else (np.empty(0), np.empty((0, 0)))
     root = (vectors * np.sqrt(values.clip(0) * unit * n / fitted)).T @ first.root
     return Findings(
@@ -159,21 +176,30 @@ def _is_odd(block: Block) -> Array:
     return (block.rows * 2654435761 >> 15 & 1).astype(bool)  # type: ignore[no-any-return]
 
 
-def _misfits(
-    groups: dict[str, slice], k: int, scores: Array, plain: Array, weighted: Array, cutoff: float
-) -> dict[str, float]:
-    """For each test that stands out, the sum of squares that its features explain beyond chance."""
-    beyond = np.hstack([-plain[k:, :k], np.eye(len(scores) - k)])  # takes K's part out of a feature
-    robust, counted = _in_turn(beyond @ weighted @ beyond.T, weighted.diagonal()[k:], scores[k:], cutoff)
+def _misfits(groups: dict[str, slice], k: int, sums: _Sums, cutoff: float) -> dict[str, float]:
+    """Return, for each significant test, the sum of squares that its features explain beyond chance.
+
+    Each test first takes out what the earlier ones explain. If they explain much, the sampling error of a thinned
+    covariance would pass for a further misfit, so the scores are then taken from the same rows as the covariance.
+    """
+    without_K = np.hstack([-sums.plain[k:, :k], np.eye(len(sums.scores) - k)])
+    scores = np.column_stack([sums.scores[k:], without_K @ sums.thinned_scores])
+
+    def standardised(covariance: Array) -> tuple[Array, Array]:
+        return _in_turn(without_K @ covariance @ without_K.T, covariance.diagonal()[k:], scores, cutoff)
+
+    robust, is_new = standardised(sums.weighted)
     misfits = {}
     for name, group in groups.items():
         place = slice(group.start - k, group.stop - k)
-        statistic = np.sum(robust[place] ** 2)
-        freedom = np.sum(counted[place])
-        if name == "component":  # its two halves share the noise that chose them, and only a gain counts
-            statistic = max(robust[place][0], 0) ** 2 / 2
+        explained_share = np.sum(robust[: place.start, 0] ** 2) / sums.rows
+        is_thinned = int((sums.thinning - 1) * explained_share > _NEGLIGIBLE)
+        z = robust[place, is_thinned] / math.sqrt(sums.thinning if is_thinned else 1)
+        # The two halves of the component's test share the noise that chose them, and only a gain counts.
+        statistic = max(z[0], 0) ** 2 / 2 if name == "component" else z @ z
+        freedom = np.sum(is_new[place])
         if stands_out(statistic, freedom):
-            explained = _in_turn(beyond @ plain @ beyond.T, plain.diagonal()[k:], scores[k:], cutoff)[0][place]
+            explained = standardised(sums.plain)[0][place, is_thinned]
             misfits[name] = float(explained @ explained * (1 - freedom / statistic))
     return misfits
 

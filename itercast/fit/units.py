@@ -53,7 +53,7 @@ class Units:
             for batch, numbers in rows.in_order(rows_in_block(sum(rows.widths))):
                 yield Block(batch.X.T, batch.Z.T, (batch.y - self.centre) / self.y, numbers)
 
-        return Data(blocks, rows.count, (self.x.matrix, self.z.matrix))
+        return Data(blocks, rows.count, (self.x.matrix, self.z.matrix), rows.adds_ones)
 
 
 def units_for(rows: Rows, columns: tuple[Columns, Columns], choices: Choices) -> Units:

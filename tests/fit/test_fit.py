@@ -129,7 +129,7 @@ def with_nan(data, which, place):
         (lambda data: (*data[:2], 1e160 * data[2]), "y holds values of size"),
         (lambda data: (data[0] * [1, 1e-170, 1], *data[1:]), "column 1 of X (counting from 0) holds values whose"),
         (lambda data: (data[0], data[1] * [1, 1, 1e200, 1], data[2]), "column 2 of Z"),
-        (lambda data: (pd.DataFrame(data[0]).assign(note="n/a"), *data[1:]), "X[0, 3] is 'n/a'"),
+        (lambda data: (pd.DataFrame(data[0]).assign(note="n/a"), *data[1:]), "'note' of X holds 'n/a' at row 0"),
     ],
 )
 def test_bad_data_is_named(spoil, message):

@@ -136,3 +136,15 @@ def test_a_stream_with_every_option_comes_near_the_whole_fit(seed):
     assert [(each.rank, each.concerns) for each in results] == [(2, [])] * 2
     assert stream < 1.3 * whole
     assert results[1].predicted_error == pytest.approx(results[0].predicted_error, rel=0.2)
+
+
+@pytest.mark.parametrize(("rows", "d"), [(300_000, 10), (100_000, 40)])
+def test_a_main_effect_that_is_left_out_is_the_only_concern(rows, d, seed):
+    rng = np.random.default_rng(seed)
+    X, Z = rng.standard_normal((2, rows, d))
+    y = X[:, 0] * Z[:, 0] + 0.8 * X[:, 1] + 0.1 * rng.standard_normal(rows)
+    result = fit(X, Z, y, intercept=True, rng=seed)
+    assert [concern[:18] for concern in result.concerns] == ["y has main effects"]
+    assert result.passes < 15
+    drifting = y + np.linspace(-0.5, 0.5, rows) * X[:, 2] * Z[:, 0]
+    assert "drifts" in fit(X, Z, drifting, intercept=True, rng=seed).concerns[-1]

@@ -83,7 +83,7 @@ class Model:
         both = both.reshape(len(directions), *self._fixed.shape)
         return both[..., : self.widths[0]], both[..., self.widths[0] :]
 
-    def gather(self, U: Array, V: Array) -> Array:
+    def flatten(self, U: Array, V: Array) -> Array:
         """The free entries of arrays that are shaped like U and V, which may have a first axis more."""
         both = np.concatenate([U, V], axis=-1)
         return both.reshape(*both.shape[:-2], -1)[..., self._free]
@@ -92,7 +92,7 @@ class Model:
         """The diagonal of the mean of JJᵀ, if x and z are independent."""
         U, V = self.factors(theta)
         scales = (np.broadcast_to(np.vecdot(other, other)[:, None], own.shape) for own, other in ((U, V), (V, U)))
-        return self.gather(*scales) + 1e-12
+        return self.flatten(*scales) + 1e-12
 
     def balanced(self, theta: Array) -> Array:
         """The same model, with orthogonal components, the strongest first, and ‖u‖ = ‖v‖ in each."""
@@ -107,7 +107,7 @@ class Model:
             P, strengths, Qt = np.linalg.svd(left.R @ right.R.T)
             U[components] = (left.Q @ P * np.sqrt(strengths)).T
             V[components] = (right.Q @ Qt.T * np.sqrt(strengths)).T
-        return self.gather(U, V)
+        return self.flatten(U, V)
 
     def spans(self, theta: Array) -> tuple[Array, Array]:
         """Orthonormal columns that span the components' u, and the same for v."""
@@ -116,13 +116,13 @@ class Model:
             return U.T / (np.linalg.norm(U) + 1e-300), V.T / (np.linalg.norm(V) + 1e-300)
         return np.linalg.qr(U.T).Q, np.linalg.qr(V.T).Q
 
-    def within(self, spans: tuple[Array, Array], directions: Array) -> Array:
+    def project_on_spans(self, spans: tuple[Array, Array], directions: Array) -> Array:
         """The part of each row of `directions` that keeps the components inside those spans."""
         dU, dV = self.changes(directions)
         dU[:, : self.linear_terms] = dV[:, : self.linear_terms] = 0
-        return self.gather(dU @ spans[0] @ spans[0].T, dV @ spans[1] @ spans[1].T)
+        return self.flatten(dU @ spans[0] @ spans[0].T, dV @ spans[1] @ spans[1].T)
 
-    def gauge(self, theta: Array) -> Array:
+    def invariant_directions(self, theta: Array) -> Array:
         """As orthonormal rows, the directions that only mix or rescale the components, and leave their sum alone."""
         U, V = self.factors(theta)
         directions = []
@@ -131,7 +131,7 @@ class Model:
             dV = np.zeros(V.shape)
             dU[j] = U[k]
             dV[k] = -V[j]
-            directions.append(self.gather(dU, dV))
+            directions.append(self.flatten(dU, dV))
         return np.linalg.qr(np.transpose(directions)).Q.T
 
     def jacobian(self, x: Array, z: Array, P: Array, Q: Array, out: Array) -> Array:

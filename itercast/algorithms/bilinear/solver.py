@@ -1,49 +1,72 @@
-"""Gauss–Newton, accelerated by L-BFGS.
+"""Minimise the bilinear model's squared residuals by SciPy's L-BFGS, in preconditioned coordinates.
 
-Most iterations cost one pass over the rows. The metric starts as the simple one that is right for independent white
-rows. The Gauss–Newton matrix takes its place whenever the passes since the last one have cost about as much as it does.
+Most iterations cost one pass over the rows. The first preconditioner is the simple one that is right for independent
+white rows. The Gauss–Newton matrix takes its place, and is formed again, whenever the passes since the last one have
+cost about as much as it does.
 """
 
 import math
-from collections import deque
 from collections.abc import Callable
-from typing import NamedTuple, TypeAlias
+from typing import NamedTuple
 
 import numpy as np
-from scipy.linalg.lapack import dpotrf, dpotrs
+from scipy.linalg.blas import dtrsv
+from scipy.linalg.lapack import dpotrf
 
 from itercast.algorithms.bilinear.data import Data
 from itercast.algorithms.bilinear.model import Model
 from itercast.support.checks import Array
 
-Metric: TypeAlias = Callable[[Array], Array]  # the inverse of the mean Hessian, or something like it
-
-MOST_DENSE = 4000  # parameters, for a Gauss–Newton matrix to be formed
-_MOST_ITERATIONS = 1000
-_MEMORY = 8
-_ROUNDING = 1e-29  # of the mean squared residual, for y of size 1
+MOST_DENSE = 4000  # A Gauss–Newton matrix is formed for at most this many parameters.
+_MOST_PASSES = 1000
+_ROUNDING = 1e-29  # A change in the mean squared residual below this is rounding, for y of size 1.
+_FIRST_DAMPING = 1e-4
+_SMALL_DAMPING = 1e-8  # More damping than this could hide a direction in which the loss still falls slowly.
 
 
 class Prior(NamedTuple):
-    """What earlier rows said: it adds (θ − centre)ᵀ·information·(θ − centre) to the sum of squares."""
+    """What earlier rows said. It adds (θ − centre)ᵀ·information·(θ − centre) to the sum of squares."""
 
     centre: Array
     information: Array
-    rows: float  # their total weight
+    rows: float  # This is the total weight of those rows.
+
+
+class Preconditioner(NamedTuple):
+    """An estimate RRᵀ of the inverse Hessian of half the loss, given by the products with R and with Rᵀ."""
+
+    root: Callable[[Array], Array]
+    root_transposed: Callable[[Array], Array]
+
+    def newton_step(self, gradient: Array) -> Array:
+        """Return the step −RRᵀg."""
+        return -self.root(self.root_transposed(gradient))
 
 
 class Solution(NamedTuple):
+    """Where a solve ended."""
+
     theta: Array
-    loss: float  # for each row, with the penalty
+    loss: float  # This is the mean squared residual, with the penalty.
     converged: bool
-    metric: Metric | None  # if it is a Gauss–Newton one. It gives a nearby problem a good start
+    preconditioner: Preconditioner | None  # A Gauss–Newton one is kept, since it serves a nearby problem well.
     passes: int = 0
 
 
 class _Point(NamedTuple):
+    """An iterate at which the loss has been evaluated."""
+
     theta: Array
     loss: float
-    slope: Array  # minus half the gradient
+    gradient: Array  # This is the gradient of half the loss.
+
+
+class _Descent(NamedTuple):
+    """The outcome of some L-BFGS iterations with one preconditioner."""
+
+    end: _Point
+    met_tolerance: bool
+    overshot: bool  # This says whether the first Newton step failed to lower the loss.
 
 
 def solve(
@@ -51,105 +74,124 @@ def solve(
     data: Data,
     theta: Array,
     tolerance: float = 1e-3,
-    metric: Metric | None = None,
+    preconditioner: Preconditioner | None = None,
     prior: Prior | None = None,
-    most: int = _MOST_ITERATIONS,
+    most_passes: int = _MOST_PASSES,
 ) -> Solution:
     """Descend from θ until what is left to gain is the share `tolerance` of the statistical error."""
-    problem = _Problem(model, data, prior)
-    point = problem.at(theta)
-    pairs: deque[tuple[Array, Array]] = deque(maxlen=_MEMORY)
-    period = 4 + model.size // 30
-    share = tolerance * min(model.size / problem.count, 1)
-    damping = 1e-4
-    age = 0
-    passes = 1
-    while passes < most:
-        if age >= period and model.size <= MOST_DENSE:
-            metric = problem.gauss_newton(point.theta, damping)
-            damping = max(damping / 10, 1e-12)
-            pairs.clear()
-            age = 0
-        direction = _direction(point.slope, metric or white_metric(model, point.theta), pairs)
-        gain = float(direction @ point.slope)
-        if gain <= share * point.loss + _ROUNDING and (metric is None or damping < 1e-7 or passes < period):
-            return Solution(point.theta, point.loss, True, metric, passes)
-        after, tries = _line_search(problem, point, direction, gain)
-        passes += tries
-        age += tries
-        if after is None:  # only rounding is left
-            return Solution(point.theta, point.loss, math.isfinite(point.loss), metric, passes)
-        if tries > 2:
-            damping = min(max(100 * damping, 1e-6), 1.0)
-        step = after.theta - point.theta
-        change = point.slope - after.slope
-        if step @ change > 0:
-            pairs.append((step, change))
-        point = after
-    return Solution(point.theta, point.loss, False, metric, passes)
+    objective = _Objective(model, data, prior, tolerance)
+    point = objective.at(theta)
+    is_dense = model.size <= MOST_DENSE
+    passes_per_hessian = 8 + model.size // 15
+    hessian = None
+    damping = _FIRST_DAMPING
+    while objective.passes < most_passes and math.isfinite(point.loss):
+        budget = min(passes_per_hessian if is_dense else most_passes, most_passes - objective.passes)
+        descent = _lbfgs(objective, point, preconditioner or white_preconditioner(model, point.theta), budget)
+        is_stuck = descent.end is point and (hessian is not None or not is_dense)  # Only rounding is left.
+        point = descent.end
+        if descent.met_tolerance and hessian is not None and damping > _SMALL_DAMPING:
+            damping = _SMALL_DAMPING
+        elif descent.met_tolerance or is_stuck:
+            return Solution(point.theta, point.loss, True, preconditioner, objective.passes)
+        elif is_dense:
+            if hessian is not None:  # This is Marquardt's rule.
+                damping = min(max(10 * damping, 1e-6), 1) if descent.overshot else max(damping / 10, 1e-12)
+            hessian = objective.gauss_newton_matrix(point.theta)
+        if hessian is not None:
+            preconditioner = damped_preconditioner(model, point.theta, hessian, damping)
+    return Solution(point.theta, point.loss, False, preconditioner, objective.passes)
 
 
-class _Problem:
-    def __init__(self, model: Model, data: Data, prior: Prior | None) -> None:
+def white_preconditioner(model: Model, theta: Array) -> Preconditioner:
+    """Return the preconditioner that is exact for independent white sides.
+
+    Within the components' own span, a change to u does the same work as one to v, so each takes half of the step.
+    """
+    scale = 1 / np.sqrt(model.curvature(theta) + model.penalty)
+    spans = model.spans(theta) if model.rank else None
+
+    def root(vector: Array) -> Array:
+        within = model.project_on_spans(spans, vector[None])[0] if spans else 0
+        return np.asarray((vector - (1 - math.sqrt(0.5)) * within) * scale)
+
+    return Preconditioner(root, root)
+
+
+def damped_preconditioner(model: Model, theta: Array, hessian: Array, damping: float) -> Preconditioner | None:
+    """Invert a Hessian with Levenberg's damping, or return None if it is not positive definite even so."""
+    lift = np.diag(damping * model.curvature(theta) + 1e-12 * hessian.diagonal())
+    factor, failed = dpotrf(hessian + lift, lower=True)
+    if failed:
+        return None
+    return Preconditioner(lambda w: dtrsv(factor, w, lower=True, trans=1), lambda g: dtrsv(factor, g, lower=True))
+
+
+class _Objective:
+    """The mean squared residual with its penalties. It counts the passes that have been made over the rows."""
+
+    def __init__(self, model: Model, data: Data, prior: Prior | None, tolerance: float) -> None:
         self.model = model
         self.data = data
         self.prior = prior
         self.count = data.count + (prior.rows if prior else 0)
         self.penalty = model.penalty * data.count
+        self.relative_tolerance = tolerance * min(model.size / self.count, 1)
+        self.passes = 0
 
     def at(self, theta: Array) -> _Point:
-        loss, slope = self.data.loss_and_slope(self.model, theta)
+        """Evaluate the loss and its gradient, in one pass."""
+        self.passes += 1
+        loss, gradient = self.data.loss_and_gradient(self.model, theta)
         if self.model.ridge:
             loss += theta @ (self.penalty * theta)
-            slope -= self.penalty * theta
+            gradient += self.penalty * theta
         if self.prior:
-            pull = self.prior.information @ (theta - self.prior.centre)
-            loss += (theta - self.prior.centre) @ pull
-            slope -= pull
-        return _Point(theta, loss / self.count, slope / self.count)
+            prior_gradient = self.prior.information @ (theta - self.prior.centre)
+            loss += (theta - self.prior.centre) @ prior_gradient
+            gradient += prior_gradient
+        return _Point(theta, loss / self.count, gradient / self.count)
 
-    def gauss_newton(self, theta: Array, damping: float) -> Metric | None:
+    def is_negligible(self, gain: float, point: _Point) -> bool:
+        """Return whether such a fall in the loss from this point is within the tolerance."""
+        return gain <= self.relative_tolerance * point.loss + _ROUNDING
+
+    def gauss_newton_matrix(self, theta: Array) -> Array:
+        """Return the mean of JJᵀ, with the penalties' Hessians."""
         hessian = self.data.gram(self.model, theta) + np.diag(self.penalty)
         if self.prior:
             hessian += self.prior.information
-        return metric_of(self.model, theta, hessian / self.count, damping)
+        return hessian / self.count
 
 
-def white_metric(model: Model, theta: Array) -> Metric:
-    """For independent white sides. Within the components' own span u and v do the same work, so each takes half."""
-    diagonal = model.curvature(theta) + model.penalty
-    if not model.rank:
-        return lambda vector: vector / diagonal
-    spans = model.spans(theta)
-    return lambda vector: (vector - model.within(spans, vector[None])[0] / 2) / diagonal
+def _lbfgs(objective: _Objective, start: _Point, preconditioner: Preconditioner, passes: int) -> _Descent:
+    """Run L-BFGS for about so many passes, in the coordinates where the preconditioner is the identity."""
+    root, root_transposed = preconditioner
 
+    def newton_gain(point: _Point) -> float:
+        """Return the amount by which a Newton step is expected to lower the loss."""
+        return float(np.sum(root_transposed(point.gradient) ** 2))
 
-def metric_of(model: Model, theta: Array, hessian: Array, damping: float) -> Metric | None:
-    """Levenberg's damping also lifts the directions in which the output does not change. None if that is not enough."""
-    lift = np.diag(damping * model.curvature(theta) + 1e-12 * hessian.diagonal())
-    factor, failed = dpotrf(hessian + lift, lower=True)
-    return None if failed else lambda vector: dpotrs(factor, vector, lower=True)[0]
+    first_gain = newton_gain(start)
+    if objective.is_negligible(first_gain, start):
+        return _Descent(start, met_tolerance=True, overshot=False)
+    from scipy.optimize import minimize  # It is slow to import.
 
+    unit = math.sqrt(first_gain)  # SciPy's first step has a length of 1, which in this unit is the Newton step.
+    tried: list[_Point] = []
+    end = start
+    met_tolerance = False
 
-def _direction(slope: Array, metric: Metric, pairs: deque[tuple[Array, Array]]) -> Array:
-    """L-BFGS's two loops."""
-    weights = []
-    for step, change in reversed(pairs):
-        weights.append(step @ slope / (step @ change))
-        slope = slope - weights[-1] * change
-    direction = metric(slope)
-    for (step, change), weight in zip(pairs, reversed(weights), strict=True):
-        direction += (weight - change @ direction / (step @ change)) * step
-    return direction
+    def loss_and_gradient(w: Array) -> tuple[float, Array]:
+        tried.append(objective.at(start.theta + unit * root(w)) if tried else start)
+        return (tried[-1].loss - start.loss) / (2 * first_gain), root_transposed(tried[-1].gradient) / unit
 
+    def accept(_: Array) -> None:
+        nonlocal end, met_tolerance
+        end = tried[-1] if tried[-1].loss < end.loss else end
+        if met_tolerance := objective.is_negligible(newton_gain(end), end):
+            raise StopIteration
 
-def _line_search(problem: _Problem, point: _Point, direction: Array, gain: float) -> tuple[_Point | None, int]:
-    """A point that is enough lower, if there is one, and the number of passes that it took."""
-    length = 1.0
-    for tries in range(1, 13):
-        after = problem.at(point.theta + length * direction)
-        if after.loss < point.loss - 1e-4 * length * gain:
-            return after, tries
-        bend = after.loss - point.loss + 2 * length * gain  # of the parabola through the two points
-        length *= min(max(length * gain / bend, 0.05), 0.5) if bend > 0 else 0.05
-    return None, tries
+    options = {"maxfun": passes, "maxls": 12, "ftol": 0, "gtol": 0}
+    minimize(loss_and_gradient, np.zeros_like(start.theta), (), "L-BFGS-B", jac=True, callback=accept, options=options)
+    return _Descent(end, met_tolerance, overshot=not (len(tried) > 1 and tried[1].loss < start.loss))

@@ -22,7 +22,7 @@ def spectral_start(model: Model, sample: Block, rng: np.random.Generator) -> Sol
     for rank in range(model.rank):
         smaller = model.with_rank(rank)
         if smaller.size:
-            theta = smaller.balanced(solve(smaller, data, theta, _LOOSE, most=30).theta)
+            theta = smaller.balanced(solve(smaller, data, theta, _LOOSE, most_passes=30).theta)
         theta = add_component(smaller, theta, sample, rng)
     return solve(model, data, theta, _LOOSE)
 
@@ -47,7 +47,7 @@ def restarts(model: Model, sample: Block, rng: np.random.Generator) -> Iterator[
             u, v = _random_pair(rest, rng)
             theta = np.concatenate([theta, component := _sized(rest, u, v)])
             rest = rest._replace(y=rest.residual(component[None, : len(u)], component[None, len(u) :]))
-        yield solve(model, data, theta, tolerance=0.01, most=200)
+        yield solve(model, data, theta, tolerance=0.01, most_passes=200)
 
 
 def top_pair(rows: Block, rng: np.random.Generator) -> tuple[Array, Array]:
