@@ -32,6 +32,7 @@ class Landscape(Generic[ProblemType]):
     remedy = "raise m"  # This is the advice when the safe learning rates lie beyond what itercast can represent.
     usual_method = "prox_linear"  # This names the method that is tuned when none is asked for.
     is_judged_by_training_loss = False  # If it is, weight decay can only hurt.
+    is_limited_by_data = False  # If it is, more steps stop helping, and a plan may end before its budget does.
 
     def __init__(self, problem: ProblemType) -> None:
         self.problem = problem

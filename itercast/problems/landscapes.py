@@ -32,6 +32,10 @@ class GaussianLandscape(Landscape[Family], Generic[Family]):
         """Noise moves the iterate to where a nonlinear model is more curved, so the safe range narrows with σ."""
         return (1 + self.problem.sigma) * self._noiseless_lam(m, momentum)
 
+    @property
+    def is_limited_by_data(self) -> bool:  # type: ignore[override]
+        return self.problem.n is not None
+
     def largest_batch(self) -> int:
         return self.problem.n or super().largest_batch()
 

@@ -9,7 +9,7 @@ import numpy as np
 
 from itercast.algorithms import method_named
 from itercast.model import Method
-from itercast.model.landscape import USUAL_PRECISION
+from itercast.model.landscape import USUAL_PRECISION, landscape_of
 from itercast.progress import track
 from itercast.support.checks import whole
 from itercast.tune.budget import MOST_STEPS, Budget
@@ -23,6 +23,7 @@ _MOST_SIZES = 16  # A range of batch sizes is tried at no more than this many,
 _MOST_SIZES_WITHOUT_THEOREM = 8  # or at this many where each takes longer to tune.
 _USUAL_LARGEST_BATCH = 256
 _MOST_SETTINGS = 1000
+_PAIRED_RUNS = 48  # Every check makes so many runs, if it can afford to.
 _TIE = 0.4  # Among options within this share of the goal's precision of the best, the one with the fewest steps wins.
 _PATIENCE = 3  # A range is tried from its largest size down, until this many in a row have gained next to nothing.
 
@@ -71,6 +72,30 @@ def best_of(goal: Goal, options: list[Option], spending: Spending) -> Option:
         if rank <= min(ranks) + _tie(goal)
     ]
     return min(tied, key=lambda each: (*each[:2], float(goal.score(each[2].bound))))[2]
+
+
+def shorter_runs(goal: Goal, best: Option) -> list[Option]:
+    """Tune the best option again for half as many steps, and so on, and return the runs that lose next to nothing.
+
+    Once a data set has been learned, further steps only overfit it, or are spent at needlessly small learning rates.
+    """
+    if goal.target is not None or not landscape_of(goal.problem).is_limited_by_data:
+        return []
+    runs = [best]
+    while (steps := runs[-1].steps // 2) and runs[-1].samples > (goal.problem.sampling.rows or 0):
+        shorter = best_within(goal, best.method.scheduled(1.0), steps)
+        if not _paired_score(goal, shorter) <= min(_paired_score(goal, each) for each in runs) + _tie(goal) / 4:
+            break
+        runs.append(shorter)
+    return runs[1:]
+
+
+def _paired_score(goal: Goal, option: Option) -> float:
+    """Return an option's score by its first check's runs, if it had any. All options' runs share their data sets."""
+    runs = option.forecasts[0].runs
+    if runs is None or len(goal.scenarios) > 1:
+        return option.score
+    return float(goal.score(runs[:_PAIRED_RUNS].mean()))
 
 
 def _tie(goal: Goal) -> float:

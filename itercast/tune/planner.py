@@ -14,7 +14,7 @@ from itercast.model.problem import Start
 from itercast.support.checks import choose, number, one_of, whole
 from itercast.support.seeds import Rng, as_seed
 from itercast.tune.advice import confirmed, make_plan
-from itercast.tune.alternatives import BatchSizes, Spending, best_of, methods_from, tune_each
+from itercast.tune.alternatives import BatchSizes, Spending, best_of, methods_from, shorter_runs, tune_each
 from itercast.tune.budget import Budget
 from itercast.tune.fitted import FittedModel, Request
 from itercast.tune.goal import Goal, Scenario
@@ -125,6 +125,8 @@ def tune(
 
     options = tune_each(goal, budget, methods, m, spending)
     best = best_of(goal, options, spending)
+    if shorter := shorter_runs(goal, best):
+        options, best = options + shorter, shorter[-1]
     require_acceptable(goal, best)
     is_timed = cost is not None or seconds is not None or minimise == "seconds"
     plan = make_plan(goal, best, options, budget.step_seconds if is_timed else None)
