@@ -6,7 +6,7 @@ from hypothesis import strategies as st
 
 from itercast import SGD, AltMin, ProxLinear
 from itercast.fit import StreamingFit, fit
-from itercast.reports.drawing import render
+from itercast.results.drawing import render
 from itercast.tune import tune
 from itercast.validate import compare
 from tests.strategies import lams, powers, problems, sizes, states

@@ -10,6 +10,8 @@ from itercast.cli.output import CSV, Output, print_json
 from itercast.cli.process import exit_with
 from itercast.cli.settings import SettingOptions, with_options
 
+Exponent = Annotated[float | None, Option(help="Across sizes, the gap falls as d^−exponent, if you know that.")]
+
 
 def verify(
     names: Annotated[
@@ -52,6 +54,10 @@ def compare(
     runs: Annotated[
         Path | None, Option(help="Judge the runs in this table, .nc or .npy file, and simulate none.")
     ] = None,
+    sizes: Annotated[
+        str | None, Option(help="Values of d with commas, to test the theory in the limit d → ∞ at the same m/d.")
+    ] = None,
+    exponent: Exponent = None,
     trials: Annotated[
         int | None, o.counted(help="Run exactly this many, instead of adding them until it is decided.")
     ] = None,
@@ -66,7 +72,7 @@ def compare(
     csv: o.Csv = None,
     as_json: o.Json = False,
 ) -> None:
-    """Test the recursion against runs of one setting."""
+    """Test the theory against runs of one setting."""
     from itercast import validate
     from itercast.data import read_curves
     from itercast.data.writing import write_csv
@@ -76,6 +82,8 @@ def compare(
         *given.setting(),
         rng=seed,
         runs=read_curves(runs) if runs else None,
+        sizes=[_size(word) for word in sizes.replace(",", " ").split()] if sizes else None,
+        exponent=exponent,
         margin=margin,
         trials=trials,
         max_trials=max_trials,
@@ -100,7 +108,7 @@ def check(
     ],
     names: Annotated[str | None, Option(help="The quantities, with commas.", show_default="all")] = None,
     axis: Annotated[str | None, Option(help="The column to line the sizes up on, such as one of t/d.")] = None,
-    exponent: Annotated[float | None, Option(help="The gap falls as d^−exponent, if you know that.")] = None,
+    exponent: Exponent = None,
     margin: Annotated[float, Option(help="The relative gap allowed as d → ∞.")] = 0.025,
     decimal: o.Decimal = None,
     encoding: o.Encoding = "utf-8-sig",
@@ -117,6 +125,7 @@ def check(
     predicted, *stored = (read_curves(file, axis, decimal, encoding) for file in (theory, *files.values()))
 
     def spelled(name: str) -> str:
+        """Return the name as the files have it. The columns of a table are read in lower case."""
         return name if name in getattr(predicted, "variables", [name]) else name.lower()
 
     verdict = check_runs(
@@ -132,14 +141,23 @@ def check(
 
 
 def _files_by_size(words: list[str]) -> dict[int, Path]:
-    from itercast.support.checks import whole
-
+    """Read arguments such as 100=runs.csv."""
     files = {}
     for word in words:
         size, _, file = word.partition("=")
-        if not file or not size.replace("e", "").replace(".", "", 1).isdigit():
+        if not file or not size[:1].isdigit():
             raise ValueError(f"give each file with its size, as in 100=runs.csv, got {word!r}")
-        if (d := whole("each size", o.count(size), 1)) in files:
+        if (d := _size(size)) in files:
             raise ValueError(f"the size {d} is given twice: join its runs in one file")
         files[d] = Path(file)
     return files
+
+
+def _size(word: str) -> int:
+    """Read a value of d, which may be written like 1e3."""
+    from itercast.support.checks import whole
+
+    try:
+        return whole("each size", float(word), 1)
+    except ValueError:
+        raise ValueError(f"each size must be a whole number from 1 up, got {word!r}") from None

@@ -50,8 +50,8 @@ class Output:
         files = [(file, formats) for file, formats in self.files if file]
         outputs = [file for file, _ in files]
         if self.report:
-            from itercast.reports.drawing import FORMATS
             from itercast.reports.page import require_report
+            from itercast.results.drawing import FORMATS
             from itercast.support.checks import one_of
 
             one_of("figure format", self.figures or "svg", FORMATS)

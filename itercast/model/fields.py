@@ -9,6 +9,8 @@ from typing import Any, ClassVar, Self, TypeVar
 import numpy as np
 from numpy.typing import ArrayLike
 
+from itercast.support.checks import Array
+
 Value = TypeVar("Value")
 _LONGEST_LIST = 1000  # A longer array is described by its digest.
 
@@ -56,7 +58,7 @@ def described(value: Any, whole: bool = False) -> Any:
     if hasattr(value, "description"):
         return value.description(whole)
     if isinstance(value, np.ndarray) and value.size > _LONGEST_LIST and not whole:
-        return {"size": value.size, "sha256": digest(value)}
+        return {"size": value.size, "sha256": digest(value), **(_outline(value) if value.ndim == 1 else {})}
     if isinstance(value, np.ndarray | np.generic):
         return value.tolist()
     if isinstance(value, tuple | list):
@@ -64,6 +66,23 @@ def described(value: Any, whole: bool = False) -> Any:
     if is_dataclass(value):
         return {name: described(item, whole) for name, item in given_fields(value).items()}
     return value if isinstance(value, str | int | float | None) else repr(value)
+
+
+def outline_in_words(value: object) -> str:
+    """Say where a list of many numbers begins and ends, from itself or from `described`. Anything else gives ""."""
+    if isinstance(value, list | np.ndarray) and len(value) > 4 and isinstance(value[0], int | float | np.number):
+        value = _outline(np.asarray(value))
+    if not isinstance(value, dict) or "greatest" not in value:
+        return ""
+    ends = value["first"], value["last"]
+    turns = [value[name] for name in ("greatest", "least") if not min(ends) <= value[name] <= max(ends)]
+    through = f" through {' and '.join(f'{turn:.3g}' for turn in turns)}" if turns else ""
+    return f"from {ends[0]:.3g}{through} to {ends[1]:.3g}"
+
+
+def _outline(values: Array) -> dict[str, float]:
+    extremes = {"first": values[0], "last": values[-1], "least": values.min(), "greatest": values.max()}
+    return {name: float(value) for name, value in extremes.items()}
 
 
 def digest(*arrays: ArrayLike) -> str:

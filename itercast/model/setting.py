@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import ArrayLike
 
-from itercast.model.fields import described, field_names
+from itercast.model.fields import described, field_names, outline_in_words
 from itercast.model.method import Method
 from itercast.model.problem import AbstractProblem, Start
 from itercast.support.checks import MAX_STEPS, Array, whole
@@ -100,7 +100,7 @@ class Grid:
 
     def __init__(self, lists: Mapping[str, object]) -> None:
         self._values = {name: _listed(name, lists[name]) for name in sorted(lists) if lists[name] is not None}
-        self.axes = {name: _coordinates(name, values) for name, values in self._values.items()}
+        self.axes = {name: _coordinates(values) for name, values in self._values.items()}
         self.shape = tuple(map(len, self.axes.values()))
         self.count = float(np.prod(self.shape, dtype=float))
 
@@ -125,9 +125,12 @@ def _listed(name: str, given: Any) -> list[Any]:
     return values
 
 
-def _coordinates(name: str, values: list[Any]) -> Array:
-    """Label an axis of the grid by its numbers, or else by text. An array is named by its place in the list."""
+def _coordinates(values: list[Any]) -> Array:
+    """Label an axis of the grid by its numbers, or else by text. Labels that would be equal are numbered."""
     if all(isinstance(value, int | float | np.number) for value in values):
         return np.array(values)
-    has_no_text = [np.ndim(value) > 0 or callable(value) for value in values]
-    return np.array([f"{name} {i + 1}" if has_no_text[i] else str(value) for i, value in enumerate(values)])
+    texts = [
+        outline_in_words(value) or (f"function {i}" if callable(value) else str(value))
+        for i, value in enumerate(values, 1)
+    ]
+    return np.array([f"{text} (no. {i})" if texts.count(text) > 1 else text for i, text in enumerate(texts, 1)])

@@ -1,26 +1,23 @@
-"""One HTML file that needs no network."""
+"""Write a report as one HTML file that needs no network."""
 
-import json
 from collections.abc import Iterable
 from os import PathLike
 from pathlib import Path
-from typing import Any, NamedTuple
-
-from jinja2 import Environment, PackageLoader, StrictUndefined, Template
-from markupsafe import Markup
+from typing import NamedTuple
 
 from itercast.data.places import require_file
 from itercast.data.writing import replacing
-from itercast.reports.drawing import render
+from itercast.results import Result
 from itercast.results.curves import versions
-from itercast.results.result import Panel, Result, plain
+from itercast.results.html import template
 
 _MARK = b'<meta name="generator" content="itercast">'
-_LONGEST_LIST = 24
-_URGENCY = "disagrees", "failed", "inconclusive", "agrees"
+_STATUSES_BY_URGENCY = "disagrees", "failed", "inconclusive", "agrees"
 
 
-class Numbered(NamedTuple):
+class _Section(NamedTuple):
+    """A result, with the number that links to it use."""
+
     number: int
     result: Result
 
@@ -32,7 +29,7 @@ def write_report(
 
     results: verdicts, plans or fits.
     path: a file that ends in .html, or else the folder for index.html.
-    title: the page's.
+    title: the page's heading.
     command: shown as the way to repeat the results.
 
     Returns the file.
@@ -41,18 +38,16 @@ def write_report(
     'index.html'
     """
     file = require_report(path)
-    sections = [results] if isinstance(results, Result) else list(results)
-    statuses = [result.status for result in sections if result.status]
-    families: dict[str, list[Numbered]] = {}
-    for numbered in sorted(map(Numbered._make, enumerate(sections, 1)), key=_urgency):
-        families.setdefault(numbered.result.settings.get("family", ""), []).append(numbered)
-    is_catalogue = len(sections) > 1 and len(statuses) == len(sections)
-    page = _template("page.html").render(
+    listed = [results] if isinstance(results, Result) else list(results)
+    sections = [_Section(number, result) for number, result in enumerate(listed, 1)]
+    statuses = [result.status for result in listed if result.status]
+    is_list_of_verdicts = len(listed) > 1 and len(statuses) == len(listed)
+    page = template("itercast.reports", "page.html").render(
         title=title,
-        families=families if is_catalogue else {"": [*map(Numbered._make, enumerate(sections, 1))]},
-        count=len(sections),
-        counts={status: statuses.count(status) for status in _URGENCY if status in statuses},
-        lead=_lead(sections) if is_catalogue else None,
+        families=_by_family(sections) if is_list_of_verdicts else {"": sections},
+        count=len(listed),
+        counts={status: statuses.count(status) for status in _STATUSES_BY_URGENCY if status in statuses},
+        lead=_opening_result(listed) if is_list_of_verdicts else None,
         command=command,
         versions=versions(),
     )
@@ -61,13 +56,8 @@ def write_report(
     return file
 
 
-def fragment(result: Result) -> str:
-    """For a notebook: the sentence, a small table and the first figure."""
-    return _template("fragment.html").render(result=result)
-
-
 def require_report(path: str | PathLike[str]) -> Path:
-    """The report's file, once it is known that writing it will work and will destroy nobody else's page."""
+    """Return the report's file, or raise ValueError if it cannot be written or would replace someone else's page."""
     file = Path(path) if Path(path).suffix == ".html" else Path(path, "index.html")
     require_file(file)
     if file.exists() and file.stat().st_size and _MARK not in file.read_bytes():
@@ -75,39 +65,16 @@ def require_report(path: str | PathLike[str]) -> Path:
     return file
 
 
-def _template(name: str) -> Template:
-    environment = Environment(
-        loader=PackageLoader(__package__, ""), autoescape=True, undefined=StrictUndefined, trim_blocks=True
-    )
-    environment.filters |= {"svg": _svg, "cell": _cell}
-    return environment.get_template(name)
+def _by_family(sections: list[_Section]) -> dict[str, list[_Section]]:
+    """Group verdicts under their families' headings, with those that most need a look first."""
+    ranks = {status: rank for rank, status in enumerate(_STATUSES_BY_URGENCY)}
+    families: dict[str, list[_Section]] = {}
+    for section in sorted(sections, key=lambda each: ranks.get(each.result.status or "", len(ranks))):
+        families.setdefault(section.result.settings.get("family", ""), []).append(section)
+    return families
 
 
-def _urgency(numbered: Numbered) -> int:
-    status = numbered.result.status
-    return _URGENCY.index(status) if status in _URGENCY else len(_URGENCY)
-
-
-def _lead(results: list[Result]) -> Result | None:
-    """The first whose figure has theory over runs, or else the first with a figure."""
+def _opening_result(results: list[Result]) -> Result | None:
+    """Return the result whose figure opens the page: the first with theory over runs, or else the first with any."""
     drawn = [result for result in results if result.panels]
     return next((each for each in drawn if each.panels[0].series[0].kind == "band"), drawn[0] if drawn else None)
-
-
-def _svg(panel: Panel) -> Markup:
-    """Matplotlib has escaped the text in it."""
-    svg = render(panel, "svg").decode()
-    start, metadata, rest = svg[svg.index("<svg") :].partition("<metadata>")
-    return Markup(start + rest.partition("</metadata>")[2] if metadata else start)
-
-
-def _cell(value: Any) -> str:
-    if isinstance(value, float):
-        return f"{value:.4g}".replace("inf", "∞").replace("nan", "–")
-    if isinstance(value, dict):
-        return ", ".join(f"{key} = {_cell(item)}" for key, item in value.items())
-    if isinstance(value, list | tuple) and len(value) > _LONGEST_LIST:
-        return f"{len(value):,} values from {_cell(value[0])} to {_cell(value[-1])}"
-    if isinstance(value, list | tuple):
-        return json.dumps(plain(value), ensure_ascii=False)
-    return "–" if value is None else str(value)

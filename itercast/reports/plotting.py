@@ -1,57 +1,62 @@
-"""Figures for a paper, in the user's own matplotlib style."""
+"""Draw figures for a paper, in the user's own matplotlib style."""
 
-import json
-from collections.abc import Iterator, Sequence
-from typing import Any, NamedTuple
-from weakref import WeakKeyDictionary
+from collections.abc import Sequence
+from typing import Any, TypeAlias, TypeVar
 
 import matplotlib
 import numpy as np
-import xarray as xr
 from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+from matplotlib.typing import ColorType
 
-from itercast.model.method import KINDS
-from itercast.reports.drawing import COLOURS, add_legend, draw, legend_entries
+from itercast.reports.overlay import Overlay, View, colours, outside_legend_options
+from itercast.reports.settings import X_LABELS, Plottable, PlottedSetting, settings_in
 from itercast.results import Result
-from itercast.results.curves import names_in
-from itercast.results.panels import Drawn, cells_of, curve_panel, in_words, settings_panel
-from itercast.support.checks import choose, one_of, whole
+from itercast.results.curves import array_name, names_in
+from itercast.results.drawing import (
+    LegendEntries,
+    add_legend,
+    draw,
+    has_margin_band,
+    legend_entries,
+    set_legend_texts,
+    set_texts,
+)
+from itercast.results.labels import RATE_NAMES, Values, distinct_labels, distinguishing_names, with_defaults
+from itercast.results.labels import label as label_of
+from itercast.results.panels import STATISTIC_CHOICES
+from itercast.support.checks import Array, choose, one_of, whole
 
-COLUMN = 8.5 / 2.54  # inches
-_X_LABELS = {"step": "step", "samples": "samples", "samples_over_d": "samples / d"}
-_SMALL: Any = {"font.size": 8, "axes.titlesize": 8}
-_MOST_SETTINGS = 200
-_groups: WeakKeyDictionary[Axes, dict[str, int]] = WeakKeyDictionary()  # of the settings on each axes
+GivenAxes: TypeAlias = Axes | Sequence[Axes] | Array | None
+Item = TypeVar("Item")
 
-
-class Curve(NamedTuple):
-    """Runs or a prediction of one setting."""
-
-    key: str  # the same for both
-    values: dict[str, Any]  # the settings that may tell it from others
-    data: xr.Dataset
-    samples: float  # in one step
-    d: float
+COLUMN = 8.5 / 2.54  # This is the width of a journal's column, in inches.
+_SMALL_FONTS: Any = {"font.size": 8, "axes.titlesize": 8}
+_MOST_INSIDE = 6  # A legend with more entries goes above the axes.
 
 
 def plot(
-    result: Any,
-    ax: Axes | Sequence[Axes] | None = None,
+    result: "Plottable | Result",
+    ax: GivenAxes = None,
     panel: int | str = 0,
     *,
     x: str = "step",
+    statistic: str | None = None,
     label: str | Sequence[str] | None = None,
-    color: Any = None,
+    color: ColorType | Sequence[ColorType] | None = None,
     row: str | None = None,
     col: str | None = None,
 ) -> Any:
-    """Draw curves, with theory as lines over the runs' means and their 5% to 95% bands. Or draw a result's own figure.
+    """Draw predicted curves over runs, or draw a figure of a verdict, a plan or a fit.
 
     result: a Dataset from `predict` or `simulate`, which may be a grid, a list of those, or a study's results.
         Or else a verdict, a plan or a fit.
     ax: the axes to add to. By default, a new figure that is 8.5 cm wide unless your style has set a size.
-    panel: for curves, the name of a quantity, by default the squared error. Otherwise a figure's number or title.
-    x: "step", "samples" or "samples_over_d".
+    panel: for curves, the name of a quantity, by default the problem's objective. An array is drawn entry by entry,
+        and "overlaps[0,1]" names one entry. For any other result, a figure's number or title.
+    x: "step", "samples", "samples_over_d", or for a finite data set "epochs".
+    statistic: "mean" shows the runs' mean in a band from 5% to 95%, and "median" their median between the quartiles.
+        By default it is the mean, unless the theory is one of the median run.
     label, color: one for each setting. By default, the settings that differ, and the colours of your style.
     row, col: settings to spread over the rows and the columns of a grid of axes.
 
@@ -63,26 +68,37 @@ def plot(
     >>> setting, lam = (Problem(200), ProxLinear(32, 10), None, 100), [10, 20, 40]
     >>> ax = plot([simulate(*setting, lam=lam, rng=0), predict(*setting, lam=lam)], x="samples_over_d")
     >>> [text.get_text() for text in ax.get_legend().get_texts()]
-    ['λ = 10', 'λ = 20', 'λ = 40']
+    ['λ = 10', 'λ = 20', 'λ = 40', 'theory', 'runs, mean', 'runs, 5% to 95%']
     """
-    with matplotlib.rc_context(_SMALL if ax is None and _is_default("font.size") else {}):
+    with matplotlib.rc_context(_SMALL_FONTS if ax is None and _is_default("font.size") else {}):
         if isinstance(result, Result):
-            return _plot_own(result, ax, panel)
-        curves = list(_curves_in(result))
-        if not 0 < len(curves) <= 2 * _MOST_SETTINGS:
-            raise ValueError(f"a figure takes 1 to {_MOST_SETTINGS} settings, got {len(curves):,} curves")
-        quantity = one_of("quantity", panel or "sq_error", {name: 0 for each in curves for name in names_in(each.data)})
-        curves = [curve for curve in curves if quantity in curve.data]
-        one_of("x", x, _X_LABELS)
-        if row is None and col is None:
-            ax = _axes(ax, 1, 1)[0, 0]
-            _plot_curves(curves, ax, quantity, x, label, color)
-            add_legend(ax)
-            return ax
-        return _plot_grid(curves, ax, quantity, x, color, {"row": row, "col": col})
+            return _plot_own_figure(result, ax, panel)
+        settings = settings_in(result)
+        one_of("x", x, X_LABELS)
+        if statistic is not None:
+            one_of("statistic", statistic, STATISTIC_CHOICES)
+        views = [View(quantity, x, statistic) for quantity in _quantities_named(panel, settings)]
+        curves = [(setting.holding(view.quantity), view) for setting in settings for view in views]
+        curves = [(setting, view) for setting, view in curves if setting.datasets]
+        for setting, _ in curves:
+            setting.x_axis(x)  # This refuses an axis that a setting lacks, before anything is drawn.
+        if color is not None and matplotlib.colors.is_color_like(color):
+            color = [color]  # type: ignore[list-item]
+        if row is not None or col is not None:
+            return _plot_grid(curves, ax, color, row, col)  # type: ignore[arg-type]
+        labels = _one_each("label", [label] if isinstance(label, str) else label, len(curves))
+        return _plot_overlay(curves, ax, labels, _one_each("color", color, len(curves)))  # type: ignore[arg-type]
 
 
-def _plot_own(result: Result, ax: Any, panel: int | str) -> Axes:
+def _quantities_named(panel: int | str, settings: list[PlottedSetting]) -> list[str]:
+    """Return the quantity that `panel` names, or all the entries of an array. By default it is the objective."""
+    names = list(dict.fromkeys(name for setting in settings for data in setting.datasets for name in names_in(data)))
+    wanted = one_of("quantity", panel or names[0], dict.fromkeys([*map(array_name, names), *names]))
+    return [name for name in names if wanted in (name, array_name(name))]
+
+
+def _plot_own_figure(result: Result, given: GivenAxes, panel: int | str) -> Axes:
+    """Draw the figure of a verdict, a plan or a fit that has this number or title."""
     panels = result.panels
     if not panels:
         raise ValueError(f"{result.title} has no figure")
@@ -90,134 +106,128 @@ def _plot_own(result: Result, ax: Any, panel: int | str) -> Axes:
         chosen = choose("panel", panel, {each.title: each for each in panels})
     else:
         chosen = panels[whole("panel", panel, 0, len(panels) - 1)]
-    axes: Axes = _axes(ax, 1, 1)[0, 0]
-    draw(chosen, axes, _colours())
-    add_legend(axes, chosen.series)
-    return axes
+    ax: Axes = _axes(given, 1, 1)[0, 0]
+    draw(chosen, ax, colours())
+    add_legend(ax, legend_entries([ax]), has_margin_band(chosen))
+    return ax
 
 
-def _plot_curves(
-    curves: list[Curve], ax: Axes, quantity: str, x: str, label: Any, color: Any, names: list[str] | None = None
-) -> None:
-    settings = {curve.key: curve for curve in curves}
-    names = _telling_apart(list(settings.values())) if names is None else names
-    labels = [in_words({name: curve.values.get(name, "") for name in names}) for curve in settings.values()]
-    labels = labels if label is None else _one_each("label", [label] if isinstance(label, str) else label, len(labels))
-    if color is not None:
-        color = _one_each("color", [color] if matplotlib.colors.is_color_like(color) else color, len(labels))
-    groups = _groups.setdefault(ax, {})
-    if not ax.has_data():
-        groups.clear()
-    for index, (key, curve) in enumerate(settings.items()):
-        own = [each.data for each in curves if each.key == key]
-        runs = next((data for data in own if {"trial", "statistic"} & set(data.dims)), None)
-        theory = next((data for data in own if not {"trial", "statistic"} & set(data.dims)), None)
-        group = groups.setdefault(labels[index] if names else key, len(groups))
-        if len(groups) == len(settings) == 1 and label is None and color is None and x == "step" and not names:
-            draw(curve_panel(quantity, *own), ax, _colours())
-            continue
-        scale = {"step": 1, "samples": curve.samples, "samples_over_d": curve.samples / curve.d}[x]
-        words = labels[index] or (in_words(_brief(curve.values)) if len(groups) > 1 else "")
-        drawn = settings_panel(quantity, [Drawn(words, runs, theory, scale)], _X_LABELS[x], group)
-        draw(drawn, ax, _colours() if color is None else [color[index]])
+def _plot_overlay(
+    curves: list[tuple[PlottedSetting, View]],
+    given: GivenAxes,
+    labels: Sequence[str | None],
+    colors: Sequence[ColorType | None],
+) -> Axes:
+    """Draw all the curves on one pair of axes, beside any that earlier calls have put there."""
+    ax: Axes = _axes(given, 1, 1)[0, 0]
+    overlay = Overlay.on(ax)
+    for (setting, view), label, color in zip(curves, labels, colors, strict=True):
+        overlay.add(setting, view, label, color)
+    overlay.update(ax)
+    if len({view.quantity for _, view in curves}) > 1:
+        set_texts(ax.set_ylabel(_quantity_label(curves)))
+    entries = legend_entries([ax]) | overlay.key()
+    if len(entries) <= _MOST_INSIDE:
+        add_legend(ax, entries)
+        return ax
+    options, height = outside_legend_options(entries, ax.bbox.width / ax.figure.dpi)
+    legend = ax.legend(entries.values(), entries, loc="lower center", bbox_to_anchor=(0.5, 1), **options)
+    set_legend_texts(legend)
+    if given is None:
+        _make_room(ax, height)
+    return ax
 
 
-def _plot_grid(curves: list[Curve], given: Any, quantity: str, x: str, color: Any, by: dict[str, str | None]) -> Any:
-    known = list(dict.fromkeys(name for curve in curves for name in curve.values))
-    spread = [name and one_of("setting", name, known) for name in by.values()]
-    rows, columns = (list(dict.fromkeys(curve.values.get(name or "") for curve in curves)) for name in spread)
-    axes = _axes(given, len(rows), len(columns))
-    names = _telling_apart(curves, beside=[name for name in spread if name])
-    shared: dict[str, int] = {}
+def _plot_grid(
+    curves: list[tuple[PlottedSetting, View]],
+    given: GivenAxes,
+    colors: Sequence[ColorType] | None,
+    row: str | None,
+    col: str | None,
+) -> Array:
+    """Spread the curves over a grid of axes by two of their settings. One legend above the grid serves all."""
+    values = with_defaults([setting.values | {"quantity": view.quantity} for setting, view in curves])
+    row_names, column_names = _names_behind(row, values), _names_behind(col, values)
+    titled_by = row_names + column_names
+    rows, columns = (
+        [repr([each.get(name) for name in names]) for each in values] for names in (row_names, column_names)
+    )
+    row_keys, column_keys = list(dict.fromkeys(rows)), list(dict.fromkeys(columns))
+    labels = distinct_labels(values, distinguishing_names(values, titled_by))
+    groups = list(dict.fromkeys(labels))
+    color_of = dict(zip(groups, _one_each("color", colors, len(groups)), strict=True))
+    axes = _axes(given, len(row_keys), len(column_keys))
+    key: LegendEntries = {}
     for (i, j), ax in np.ndenumerate(axes):
-        here = {name: value for name, value in zip(spread, (rows[i], columns[j]), strict=True) if name}
-        inside = [curve for curve in curves if all(curve.values.get(name) == here[name] for name in here)]
-        if inside:
-            _groups[ax] = dict(shared)
-            ax.plot([], [])  # so that it keeps the groups of the others
-            _plot_curves(inside, ax, quantity, x, None if names else "", color, names)
-            shared |= _groups[ax] if names else {}
-        ax.set_title(in_words(here), parse_math=False)
+        inside = [
+            k for k, place in enumerate(zip(rows, columns, strict=True)) if place == (row_keys[i], column_keys[j])
+        ]
+        if not inside:
+            ax.set_axis_off()
+            continue
+        overlay = Overlay.on(ax)
+        for k in inside:
+            overlay.add(*curves[k], labels[k], color_of[labels[k]], groups.index(labels[k]))
+        overlay.update(ax)
+        key |= overlay.key()
+        set_texts(ax.set_title(label_of(values[inside[0]], titled_by)))
         ax.locator_params("x", nbins=3)
         ax.set(xlabel="", ylabel="")
     figure = axes[0, 0].figure
-    figure.supxlabel(_X_LABELS[x], fontsize="medium")
-    figure.supylabel(curves[0].data[quantity].attrs.get("long_name", quantity), fontsize="medium")
-    if named := legend_entries(axes.flat):
-        columns_of_legend = max(min(len(named), 48 // (8 + max(map(len, named)))), 1)
-        options = {"ncols": columns_of_legend, "frameon": False, "handlelength": 2.6, "columnspacing": 1}
-        for text in figure.legend(named.values(), named, loc="outside upper center", **options).get_texts():
-            text.set_parse_math(False)
+    set_texts(figure.supxlabel(X_LABELS[curves[0][1].x], fontsize="medium"))
+    set_texts(figure.supylabel(_quantity_label(curves), fontsize="medium"))
+    if entries := legend_entries(axes.flat) | key:
+        options, height = outside_legend_options(entries, figure.bbox.width / figure.dpi)
+        set_legend_texts(figure.legend(entries.values(), entries, loc="outside upper center", **options))
+        if given is None:
+            _make_room(axes[0, 0], height)
     return axes
 
 
-def _curves_in(result: Any) -> Iterator[Curve]:
-    if isinstance(result, list | tuple):
-        for each in result:
-            yield from _curves_in(each)
-    elif isinstance(result, xr.Dataset) and "sq_error" in result:
-        stored = json.loads(result.attrs.get("settings", "{}"))
-        plain = stored.get("problem", {}) | stored.get("method", {}) | {"start": stored.get("start")}
-        plain["method"] = plain.pop("name", "")
-        for values, cell in cells_of(result):
-            yield _curve(json.dumps(plain | values, sort_keys=True), values | plain | values, cell)
-    elif hasattr(result, "runs_and_theory"):
-        for i, cell in result.cells[result.cells["status"] != "failed"].iterrows():
-            values = cell[result.settings].dropna().to_dict()
-            values["lam"] = values.pop("schedule") if np.isnan(cell["lam"]) else cell["lam"]
-            values.pop("schedule", None)
-            for data in filter(len, result.runs_and_theory(i)):
-                yield _curve(f"{result.path} {i}", values, data)
-    else:
-        raise ValueError(
-            f"plot takes curves from predict or simulate, a study's results, or a result, got {type(result)}"
-        )
+def _names_behind(name: str | None, values: Sequence[Values]) -> list[str]:
+    """Return the settings that `row` or `col` stands for. The forms of a learning rate count as one setting."""
+    if name is None:
+        return []
+    rates = [*RATE_NAMES, "schedule"]
+    return rates if name in rates else [one_of("setting", name, dict.fromkeys(key for each in values for key in each))]
 
 
-def _curve(key: str, values: dict[str, Any], data: xr.Dataset) -> Curve:
-    batches = KINDS[values["method"]].batches if values.get("method") in KINDS else 1
-    return Curve(key, values, data, values.get("m", 1) * batches, values.get("d") or values.get("columns") or 1)
+def _quantity_label(curves: list[tuple[PlottedSetting, View]]) -> str:
+    """Return the label of the quantity that is drawn, or that of the array if several of its entries are."""
+    setting, view = curves[0]
+    label = str(setting.datasets[0][view.quantity].attrs.get("long_name", view.quantity))
+    return label if all(each.quantity == view.quantity for _, each in curves) else label.rpartition("[")[0]
 
 
-def _telling_apart(curves: list[Curve], beside: Sequence[str] = ()) -> list[str]:
-    """The settings that differ, without those that follow from earlier ones."""
-    names = list(beside)
-
-    def count(names: list[str]) -> int:
-        return len({json.dumps([curve.values.get(name) for name in names], default=str) for curve in curves})
-
-    for name in dict.fromkeys(name for curve in curves for name in curve.values):
-        if count([*names, name]) > count(names):
-            names.append(name)
-    return names[len(beside) :]
-
-
-def _brief(values: dict[str, Any]) -> dict[str, Any]:
-    return {name: values[name] for name in ("m", "lam") if isinstance(values.get(name), int | float)}
-
-
-def _one_each(name: str, values: Sequence[Any], count: int) -> list[Any]:
+def _one_each(name: str, values: Sequence[Item] | None, count: int) -> list[Item | None]:
+    """Return one of the user's values for each setting, or None for each if none were given."""
+    if values is None:
+        return [None] * count
     if len(values) != count:
         raise ValueError(f"give one {name} for each of the {count} settings, got {len(values)}")
     return list(values)
 
 
-def _axes(given: Any, rows: int, columns: int) -> Any:
+def _axes(given: GivenAxes, rows: int, columns: int) -> Array:
+    """Return the given axes, or those of a new figure, as an array of this shape."""
     if given is not None:
-        if np.size(given) != rows * columns:
-            raise ValueError(f"ax must hold {rows} × {columns} axes, got {np.size(given)}")
-        return np.reshape(np.array(given, dtype=object), (rows, columns))
-    import matplotlib.pyplot as plt  # starts a backend, which reports do without
+        axes = np.array(given, dtype=object)
+        if axes.size != rows * columns:
+            raise ValueError(f"ax must hold {rows} × {columns} axes, got {axes.size}")
+        return axes.reshape(rows, columns)
+    import matplotlib.pyplot as plt  # This starts a backend, which reports do without.
 
-    height = COLUMN * (0.75 if rows == columns == 1 else 0.2 + 0.7 * rows / max(columns, 2))
+    height = COLUMN * (0.75 if rows == columns == 1 else 0.15 + 0.7 * rows / max(columns, 2))
     size = (COLUMN * max(columns / 3, 1), height) if _is_default("figure.figsize") else None
-    return plt.subplots(rows, columns, figsize=size, layout="constrained", squeeze=False, sharey="row")[1]
+    return np.asarray(plt.subplots(rows, columns, figsize=size, layout="constrained", squeeze=False, sharey="row")[1])
 
 
-def _colours() -> Sequence[Any]:
-    cycle = matplotlib.rcParams["axes.prop_cycle"].by_key()
-    return COLOURS if _is_default("axes.prop_cycle") else cycle.get("color", COLOURS)
+def _make_room(ax: Axes, inches: float) -> None:
+    """Make a new figure taller by the height of its legend, unless the user's style has set its size."""
+    if _is_default("figure.figsize") and isinstance(ax.figure, Figure):
+        ax.figure.set_figheight(ax.figure.get_figheight() + inches)
 
 
 def _is_default(name: Any) -> bool:
+    """Return whether the user's style leaves this matplotlib setting as it is by default."""
     return bool(matplotlib.rcParams[name] == matplotlib.rcParamsDefault[name])

@@ -1,4 +1,4 @@
-"""A study's report, figures and tables."""
+"""Write a study's report, figures and tables."""
 
 import shlex
 from os import PathLike
@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from itercast.data.writing import write_csv
-from itercast.reports.drawing import save_figures
+from itercast.reports.figure_files import save_figures
 from itercast.reports.page import write_report
 
 if TYPE_CHECKING:
@@ -33,7 +33,7 @@ def report_study(
     >>> report_study(run_study(Study(d=50, m=8, steps=5, trials=32), "results")).name
     'index.html'
     """
-    from itercast.studies import StudyResults, open_results  # HDF5 is slow to load, and other reports do without it
+    from itercast.studies import StudyResults, open_results  # HDF5 is slow to load, so only now.
     from itercast.studies.sections import sections_of
 
     stored = results if isinstance(results, StudyResults) else open_results(results)

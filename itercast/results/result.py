@@ -1,53 +1,20 @@
-"""What every result carries: a sentence, and the data of its figures and table. `reports` draws them."""
+"""The base of every result that is put in words: a verdict, a plan or a fit."""
 
 import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any, Literal, TypeAlias
+from typing import Any
 
 import numpy as np
-from numpy.typing import ArrayLike
 
+from itercast.results.figures import Panel
 from itercast.support.checks import require_memory
-
-SeriesKind: TypeAlias = Literal["line", "theory", "guide", "points", "band", "edges", "map"]
-
-
-@dataclass(frozen=True)
-class Series:
-    """One thing drawn. Series of the same `group` share a colour; a negative group is grey or black.
-
-    A "line", a "guide" (dashed) and a "theory" (dashed by its group) use y.
-    "points" use y, with `low` and `high` as error bars if given. A "band" fills
-    between `low` and `high`, and "edges" outline the same. A "map" colours `values` over x and y.
-    """
-
-    kind: SeriesKind
-    label: str
-    x: ArrayLike
-    y: ArrayLike | None = None
-    low: ArrayLike | None = None
-    high: ArrayLike | None = None
-    values: ArrayLike | None = None
-    group: int = 0
-
-
-@dataclass(frozen=True)
-class Panel:
-    """One pair of axes. `log` names those on a log scale."""
-
-    title: str
-    xlabel: str
-    ylabel: str
-    series: Sequence[Series]
-    log: Literal["", "x", "y", "xy"] = ""
-
-    def __repr__(self) -> str:
-        return f"Panel({self.title!r})"
 
 
 @dataclass(frozen=True, kw_only=True, repr=False, eq=False)
 class Result:
+    """A summary in words, with the data of its figures and its table. It prints, and shows in notebooks and reports."""
+
     title: str
     summary: str
     status: str | None = None
@@ -58,26 +25,27 @@ class Result:
 
     @property
     def panels(self) -> Sequence[Panel]:
-        """A result whose figures are costly computes them here, on first use."""
+        """The figures. A result whose figures are costly overrides this, to compute them on first use."""
         return self.figures
 
     def to_dict(self) -> dict[str, Any]:
-        """Everything but the figures, ready for `json.dumps`."""
+        """Return everything but the figures, ready for `json.dumps`."""
         names = "title", "status", "summary", "notes", "table", "settings"
-        return plain({name: getattr(self, name) for name in names} | self.details())  # type: ignore[no-any-return]
+        return dict(plain({**{name: getattr(self, name) for name in names}, **self.details()}))
 
-    def details(self) -> dict[str, Any]:
+    def details(self) -> Mapping[str, object]:
+        """Return what a subclass adds to `to_dict`."""
         return {}
 
-    def headline(self) -> Mapping[str, Any]:
-        """The few numbers that a notebook shows."""
+    def headline(self) -> Mapping[str, object]:
+        """Return the few numbers that a notebook shows in a table."""
         return {}
 
     def _repr_html_(self) -> str | None:
-        """For notebooks. Drawing lies in a layer above this one, which is loaded only now."""
-        from itercast.reports.page import fragment
+        """Return the HTML that a notebook shows: the summary, a small table and the first figure."""
+        from itercast.results.html import template  # It loads matplotlib, which is slow.
 
-        return fragment(self)
+        return template("itercast.results", "fragment.html").render(result=self)
 
     def __repr__(self) -> str:
         heading = f"{self.title}: {self.status}" if self.status else self.title
@@ -85,12 +53,12 @@ class Result:
 
 
 def require_room_for_json(numbers: float) -> None:
-    """A number takes about twelve doubles on its way to JSON, as a Python float in a list and then as text."""
+    """Refuse to write too many numbers as JSON. Each takes about twelve doubles, as a Python float and then as text."""
     require_memory(12.0 * numbers, f"{numbers:,.0f} numbers as JSON", "ask for fewer, or write CSV")
 
 
-def plain(value: Any) -> Any:
-    """The same data in JSON's types. JSON has no infinity or NaN, so they become null."""
+def plain(value: object) -> Any:
+    """Return the same data in JSON's types. JSON has no infinity or NaN, so they become null."""
     if isinstance(value, np.ndarray) and value.dtype.kind == "f":
         require_room_for_json(value.size)
         return np.where(np.isfinite(value), value, np.array(None)).tolist()

@@ -23,7 +23,8 @@ class Generators:
         self.streams = aligned(len(block), 4)
         _open_streams(self.streams, trials.key, trials.first + block.start)
 
-    def standard_normal(self, shape: tuple[int, ...]) -> Array:
+    def standard_normal(self, shape: int | tuple[int, ...]) -> Array:
+        shape = shape if isinstance(shape, tuple) else (shape,)
         size = math.prod(shape)
         memory = aligned(len(self.streams), -(-size // WIDTH))
         _fill(self.streams, memory)

@@ -1,4 +1,4 @@
-"""Grids of settings from a file: stored, resumable, and on a cluster if you have one."""
+"""Run a grid of settings from a file. Its results are stored, it can be resumed, and it can use a cluster."""
 
 from itercast.studies.results import StudyResults, open_results
 from itercast.studies.runner import dry_run, run_study

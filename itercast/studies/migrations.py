@@ -1,4 +1,4 @@
-"""From each earlier format of results.nc to the next. A file is never rewritten for this."""
+"""Bring results.nc from each earlier format to the next, in memory. A file is never rewritten for this."""
 
 import json
 
@@ -7,7 +7,7 @@ import xarray as xr
 
 
 def _with_named_quantities(data: xr.Dataset) -> xr.Dataset:
-    """Format 1 had one problem, so it did not list its quantities or its settings."""
+    """Add the lists of quantities and settings, which format 1 lacked because it had only one problem."""
     quantities = {
         "sq_error": ("squared error", "log"),
         "alpha": ("α", "linear"),

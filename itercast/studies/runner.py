@@ -10,20 +10,21 @@ from typing import Any
 from itercast.predictions.theory import THEORIES
 from itercast.progress import track
 from itercast.results import Result
+from itercast.results.labels import distinguishing_names
 from itercast.simulate.sampler import SAMPLERS
 from itercast.studies.cells import Cell, numerics
 from itercast.studies.checkpoints import Checkpoints
 from itercast.studies.results import StudyResults, open_results
 from itercast.studies.storage import FILE_NAME, require_replaceable, write_results
 from itercast.studies.study import Study, read_study
-from itercast.studies.work import Outcome, Task, failure, judge, work
+from itercast.studies.work import CellPart, CellResult, failure, judge, work
 from itercast.support import machine
 from itercast.support.checks import fits_in_memory
 from itercast.support.parallel import worker_count
 from itercast.support.pools import Pool, open_pool, results_of
 from itercast.validate.lab import Runs
 
-_WORTH_PROCESSES = 6.0  # seconds of work, below which starting them costs more than they save
+_WORTH_PROCESSES = 6.0  # For fewer seconds of work than this, starting processes costs more than they save.
 
 
 def run_study(
@@ -51,30 +52,30 @@ def run_study(
     store = Checkpoints(Path(folder))
     file = Path(folder, FILE_NAME)
     require_replaceable(file)
-    store.sweep()
+    store.delete_old_drafts()
     missing = [cell for cell in cells if store.load(cell) is None]
     if len(missing) < len(cells):
         logging.getLogger(__name__).info("%d of %d cells are already done.", len(cells) - len(missing), len(cells))
-    failed: dict[str, Outcome] = {}  # never stored, so that the next run tries them again
-    for cell, outcome in _outcomes(missing, store, workers, scheduler):
-        if outcome.facts.status == "failed":
-            failed[cell.key] = outcome
+    failed: dict[str, CellResult] = {}  # These are never stored, so that the next run tries them again.
+    for cell, result in _finished_cells(missing, store, workers, scheduler):
+        if result.verdict.status == "failed":
+            failed[cell.key] = result
         else:
-            store.save(cell, outcome)
+            store.save(cell, result)
 
-    def outcome_of(cell: Cell) -> Outcome:
-        if (outcome := failed.get(cell.key) or store.load(cell)) is None:
+    def result_of(cell: Cell) -> CellResult:
+        if (result := failed.get(cell.key) or store.load(cell)) is None:
             raise ValueError(f"a finished cell vanished from {store.folder}: run the same command again")
-        return outcome
+        return result
 
-    write_results(file, study, cells, outcome_of)
+    write_results(file, study, cells, result_of)
     return open_results(file)
 
 
 def dry_run(
     study: Study | str | PathLike[str], folder: str | PathLike[str] | None = None, *, workers: int | None = None
 ) -> Result:
-    """The cells, with rough estimates of time and memory. Nothing is run or written.
+    """List a study's cells, with rough estimates of time and memory. Nothing is run or written.
 
     study, workers: as for `run_study`.
     folder: whose finished cells count as done.
@@ -88,17 +89,17 @@ def dry_run(
     workers = worker_count(workers)
     cells = study.cells()
     table: list[dict[str, Any]] = []
-    for cell in cells:
-        done = folder is not None and Checkpoints(Path(folder)).load(cell) is not None
+    columns = [cell.columns() for cell in cells]
+    shown = {"method", "d", "m", "schedule", "steps", *distinguishing_names(columns, ["schedule"])}
+    names = [name for name in dict.fromkeys(name for row in columns for name in row) if name in shown]
+    for cell, row in zip(cells, columns, strict=True):
+        is_done = folder is not None and Checkpoints(Path(folder)).load(cell) is not None
         seconds = cell.seconds()
-        columns = cell.columns()
-        sizes = {name: columns.get(name) for name in ("method", "d", "m", "sigma", "steps")}
-        start = next(value for name, value in columns.items() if name.startswith("start"))
-        state = "done" if done else "to run" if seconds else "cannot run"
-        left = 0.0 if done else round(seconds, 2)
-        table.append(sizes | {"lam": cell.schedule_in_words, "start": start, "seconds": left, "state": state})
+        state = "done" if is_done else "to run" if seconds else "cannot run"
+        seconds_left = 0.0 if is_done else round(seconds, 2)
+        table.append({name: row.get(name) for name in names} | {"seconds": seconds_left, "state": state})
     seconds = sum(row["seconds"] for row in table) / workers
-    megabytes = _megabytes(cells)
+    megabytes = _megabytes_per_process(cells)
     return Result(
         title=study.title,
         summary=f"{sum(row['state'] == 'to run' for row in table):,} of {len(cells):,} cells to run, "
@@ -109,47 +110,50 @@ def dry_run(
     )
 
 
-def _outcomes(
+def _finished_cells(
     cells: list[Cell], store: Checkpoints, workers: int, scheduler: str | None
-) -> Iterator[tuple[Cell, Outcome]]:
+) -> Iterator[tuple[Cell, CellResult]]:
+    """Run the cells, and yield each with its result as soon as all of its parts have finished."""
     if not cells:
         return
-    processes = workers if scheduler else _processes(cells, workers)
+    processes = workers if scheduler else _process_count(cells, workers)
     parts = {cell.key: cell.parts() for cell in cells}
     shared = workers // processes, numerics(), THEORIES.outside(), SAMPLERS.outside()
-    tasks = [Task(cell, part, *shared) for cell in cells for part in parts[cell.key]]
+    tasks = [CellPart(cell, part, *shared) for cell in cells for part in parts[cell.key]]
     waiting: dict[str, dict[int, Any]] = defaultdict(dict)
     with open_pool(processes, scheduler) as pool:
-        for task, result in track(_results(tasks, store, pool), len(tasks), "Running cells"):
+        for task, result in track(_finished_parts(tasks, store, pool), len(tasks), "Running cells"):
             cell = task.cell
-            waiting[cell.key][task.part.start] = result
+            waiting[cell.key][task.trials.start] = result
             if len(waiting[cell.key]) == len(parts[cell.key]):
                 pieces = [piece for _, piece in sorted(waiting.pop(cell.key).items())]
-                finished = next((piece for piece in pieces if isinstance(piece, Outcome)), None)
+                finished = next((piece for piece in pieces if isinstance(piece, CellResult)), None)
                 yield cell, finished or judge(cell, Runs.joined(pieces))
 
 
-def _results(tasks: list[Task], store: Checkpoints, pool: Pool) -> Iterator[tuple[Task, Outcome | Runs]]:
-    """The stored parts, and then the others as they finish."""
+def _finished_parts(
+    tasks: list[CellPart], store: Checkpoints, pool: Pool
+) -> Iterator[tuple[CellPart, CellResult | Runs]]:
+    """Yield the parts that are stored, and then run the others and yield them as they finish."""
     new = []
     for task in tasks:
-        if runs := store.load_part(task.cell, task.part):
+        if runs := store.load_part(task.cell, task.trials):
             yield task, runs
         else:
             new.append(task)
     for task, result in results_of(pool, work, new):
         if isinstance(result, Runs):
-            store.save_part(task.cell, task.part, result)
+            store.save_part(task.cell, task.trials, result)
         yield task, result or failure(ValueError("it keeps killing its worker, which may be short of memory"))
 
 
-def _processes(cells: list[Cell], workers: int) -> int:
-    """As many as pay for their start, and fit in memory together."""
+def _process_count(cells: list[Cell], workers: int) -> int:
+    """Return how many processes to use: as many as are worth starting, and fit in memory together."""
     if sum(cell.seconds() for cell in cells) <= _WORTH_PROCESSES:
         return 1
-    return max(min(workers, int(machine.memory() / 1e6 // _megabytes(cells)) - 1), 1)
+    return max(min(workers, int(machine.memory() / 1e6 // _megabytes_per_process(cells)) - 1), 1)
 
 
-def _megabytes(cells: list[Cell]) -> float:
-    """For one process."""
+def _megabytes_per_process(cells: list[Cell]) -> float:
+    """Return roughly the memory that a process needs for the largest cell that can run."""
     return 300 + 8e-6 * max((cell.numbers() for cell in cells if fits_in_memory(cell.numbers())), default=0)

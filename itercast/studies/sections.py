@@ -1,97 +1,181 @@
 """What a study's report shows: an overview, and then the cells that most need a look."""
 
+from collections.abc import Sequence
+
 import numpy as np
 import pandas as pd
 
 from itercast.results import Panel, Result, Series
+from itercast.results.curves import names_in
+from itercast.results.figures import LogAxes
+from itercast.results.labels import distinct_labels, distinguishing_names, rate_name, symbol, value_in_words
 from itercast.results.panels import curve_panel
-from itercast.studies.labels import URGENCY, label, symbol, tally
-from itercast.studies.results import StudyResults
+from itercast.studies.results import URGENCY, StudyResults
+from itercast.support.checks import Array
 
 _MOST_SECTIONS = 24
 _MOST_ROWS = 3000
-_MOST_CURVES = 8
-_GROUPS = {"agrees": 0, "disagrees": 1, "inconclusive": 4, "simulated": 2}
+_MOST_CURVES = 7
+_MOST_CELLS_READ = 400  # The best step is looked for only in a study of at most this many cells.
+_GAIN_FROM_STOPPING = 0.9  # It is shown if some cell's best value is below this share of its last.
+_COLOUR_GROUPS = {"agrees": 0, "disagrees": 1, "inconclusive": 4, "simulated": 2}
 
 
 def sections_of(results: StudyResults) -> list[Result]:
+    """Return the sections of a study's report."""
     ranked = results.cells.sort_values("status", key=lambda column: column.map(URGENCY), kind="stable")
-    return [_overview(results, ranked), *(_section(results, i) for i in ranked.index[:_MOST_SECTIONS])]
+    return [_overview(results, ranked), *(_cell_section(results, i) for i in ranked.index[:_MOST_SECTIONS])]
 
 
-def _section(results: StudyResults, i: int) -> Result:
+def _cell_section(results: StudyResults, i: int) -> Result:
+    """Return one cell's verdict, with the figures of its first few quantities."""
     row = results.cells.loc[i]
     panels = []
     if row["status"] != "failed":
         runs, theory = results.runs_and_theory(i)
-        brief = row["status"] == "agrees" or len(results.cells) > 12
-        names = [name for name in results.quantities if not runs[name].isnull().all()][: 3 if brief else 5]
-        panels = [curve_panel(name, runs, *([theory] if name in theory else [])) for name in names]
+        is_brief = row["status"] == "agrees" or len(results.cells) > 12
+        panels = [curve_panel(name, runs, theory) for name in names_in(runs)[: 3 if is_brief else 5]]
     return Result(
         title=results.name_of(i),
         status=row["status"],
         summary=row["summary"],
         notes=[row["notes"]] if row["notes"] else [],
         figures=panels,
-        settings=row[results.settings].to_dict(),
+        settings=results.values_of(i),
     )
 
 
 def _overview(results: StudyResults, ranked: pd.DataFrame) -> Result:
+    """Return the section with the table of all cells, and figures across them."""
     cells = results.cells
-    names = results.varied
-    shown = {*names, *(name for name in ("m", "schedule", "steps") if cells[name].nunique() > 1)}
-    headings = {name: symbol(name) for name in results.settings if name in shown}
-    headings |= {"status": "status", "final_predicted": "predicted", "final_mean": "mean of runs"}
-    notes = ["Each cell is judged on its own, with an error rate of 0.001. The table gives the final squared errors."]
+    ran = cells.index[cells["status"] != "failed"].tolist()
+    figures = _OverviewFigures(results, ran) if ran else None
+    notes = ["Each cell is judged on its own, with an error rate of 0.001."]
+    if figures:
+        notes.append(f"Lines are theory, and markers are means of runs. The table gives the final {figures.ylabel}.")
     if len(cells) > _MOST_SECTIONS:
         notes.append(
             f"The {_MOST_SECTIONS} cells that most need a look follow, and the table lists up to {_MOST_ROWS:,}. "
             "The results file has all."
         )
-    ran = cells[cells["status"] != "failed"]
-    numeric = [name for name in ("lam" if x == "schedule" else x for x in names) if ran[name].dtype.kind in "if"]
-    finals = [panel for name in numeric[:2] if ran[name].notna().any() for panel in _final_panels(ran, name)]
+    also_varied = [name for name in ("m", "steps") if cells[name].nunique() > 1]
+    names = dict.fromkeys(_preferred(results, name) for name in [*results.varied, *also_varied])
+    table = [
+        {
+            "cell": row.Index,
+            **{symbol(name): _table_entry(results.values_of(row.Index).get(name)) for name in names},
+            "status": row.status,
+            "predicted": row.final_predicted,
+            "mean of runs": row.final_mean,
+        }
+        for row in ranked.head(_MOST_ROWS).itertuples()
+    ]
     return Result(
         title="Overview",
-        summary=tally(cells),
+        summary=results.tally(),
         notes=notes,
-        figures=[_curves_panel(results, ran, names), *finals] if len(ran) else [],
-        table=ranked[list(headings)].rename(columns=headings).head(_MOST_ROWS).reset_index().to_dict("records"),
+        figures=figures.panels() if figures else [],
+        table=table,
         settings=results.provenance,
     )
 
 
-def _curves_panel(results: StudyResults, ran: pd.DataFrame, names: list[str]) -> Panel:
-    chosen = ran.index[np.unique(np.linspace(0, len(ran) - 1, _MOST_CURVES).astype(int))]
-    series = []
-    for group, i in enumerate(chosen):
-        error = results.cell(i)["sq_error"]
-        step, predicted, mean = error["step"].values, *error.sel(curve=["predicted", "mean"]).values
-        few = slice(None, None, -(1 + len(step) // 12))
-        series += [
-            Series("line", "", step, predicted, group=group),
-            Series("points", label(ran, i, names), step[few], mean[few], group=group),
+def _table_entry(value: object) -> str | None:
+    return None if value is None else value_in_words(value)
+
+
+def _preferred(results: StudyResults, name: str) -> str:
+    """Return the name of a setting, or "learning_rate" in place of λ where some method is not described by λ."""
+    is_constant = results.cells["lam"].notna() | (results.cells["schedule"] == "none")
+    if name != "lam" or not is_constant.all():
+        return name
+    return "lam" if {rate_name(method) for method in results.cells["method"].unique()} == {"lam"} else "learning_rate"
+
+
+class _OverviewFigures:
+    """The figures of the objective across the cells that have run."""
+
+    def __init__(self, results: StudyResults, ran: list[int]) -> None:
+        self.results = results
+        self.ran = ran
+        self.cells = results.cells.loc[ran]
+        self.values = [results.values_of(i) for i in ran]
+        objectives = [results.data[name].attrs for name in dict.fromkeys(map(results.objective_of, ran))]
+        self.ylabel = " or ".join(each["long_name"] for each in objectives)
+        self.is_log = all(each["scale"] != "linear" for each in objectives)
+
+    def panels(self) -> list[Panel]:
+        """Return the curves of a few cells, and then the objective against up to two numeric settings."""
+        varied = (_preferred(self.results, name) for name in self.results.varied)
+        numeric = [name for name in varied if sum(isinstance(each.get(name), int | float) for each in self.values) > 1]
+        return [self._curves(), *(panel for name in numeric[:2] for panel in self._against(name))]
+
+    def _predicted_and_mean(self, i: int) -> tuple[Array, Array, Array]:
+        """Return a cell's steps, and the predicted and the mean objective there."""
+        objective = self.results.cell(i)[self.results.objective_of(i)]
+        predicted, mean = objective.sel(curve=["predicted", "mean"]).values
+        return objective["step"].values, predicted, mean
+
+    def _curves(self) -> Panel:
+        chosen = np.unique(np.linspace(0, len(self.ran) - 1, _MOST_CURVES).astype(int))
+        labels = distinct_labels([self.values[k] for k in chosen], self.results.varied)
+        series = []
+        for group, (k, label) in enumerate(zip(chosen, labels, strict=True)):
+            step, predicted, mean = self._predicted_and_mean(self.ran[k])
+            marked = slice(None, None, -(1 + len(step) // 12))
+            series += _line_and_markers(label, step, predicted, step[marked], mean[marked], group)
+        title = "theory (lines) and runs" + (f", {len(chosen)} cells" if len(chosen) < len(self.ran) else "")
+        return Panel(title, "step", self.ylabel, series, _log_axes(self.cells["steps"].nunique() > 1, self.is_log))
+
+    def _against(self, name: str) -> list[Panel]:
+        """Return the final objective against one setting, its best value if stopping early helps, and the final gap."""
+        x = np.array([value if isinstance(value := each.get(name), int | float) else np.nan for each in self.values])
+        predicted, mean = (self.cells[column].to_numpy() for column in ("final_predicted", "final_mean"))
+        is_log_x = bool(np.nanmin(x) > 0)
+        log = _log_axes(is_log_x, self.is_log)
+        axis = symbol(name)
+        panels = [
+            Panel(f"at the last step, by {axis}", axis, self.ylabel, self._by_others(name, x, predicted, mean), log)
         ]
-    title = "predictions (lines) and runs"
-    if len(chosen) < len(ran):
-        title += f", {len(chosen)} cells"
-    return Panel(title, "step", "squared error", series, "xy" if ran["steps"].nunique() > 1 else "y")
+        if self.is_log and len(self.ran) <= _MOST_CELLS_READ:
+            curves = [self._predicted_and_mean(i)[1:] for i in self.ran]
+            best_predicted, best_mean = np.array([np.fmin.reduce(each, axis=1) for each in curves]).T
+            if (best_mean < _GAIN_FROM_STOPPING * mean).any():
+                series = self._by_others(name, x, best_predicted, best_mean)
+                panels.append(Panel(f"stopped at the best step, by {axis}", axis, self.ylabel, series, log))
+        with np.errstate(all="ignore"):
+            gaps = np.log(mean / predicted) if self.is_log else mean - predicted
+        if np.isfinite(gaps).any():
+            ylabel = "ln(mean / prediction)" if self.is_log else "mean − prediction"
+            panels.append(
+                Panel(f"final gap, by {axis}", axis, ylabel, self._by_status(x, gaps), _log_axes(is_log_x, False))
+            )
+        return panels
+
+    def _by_others(self, name: str, x: Array, predicted: Array, mean: Array) -> Sequence[Series]:
+        """Return a line and markers for each combination of the other settings, or markers alone if those are many."""
+        labels = np.array(distinct_labels(self.values, distinguishing_names(self.values, [name])))
+        distinct = list(dict.fromkeys(labels.tolist()))
+        if len(distinct) > _MOST_CURVES:
+            return self._by_status(x, mean)
+        series = []
+        for group, label in enumerate(distinct):
+            at = np.flatnonzero(labels == label)
+            at = at[np.argsort(x[at])]
+            series += _line_and_markers(label, x[at], predicted[at], x[at], mean[at], group)
+        return series
+
+    def _by_status(self, x: Array, y: Array) -> list[Series]:
+        statuses = self.cells["status"].to_numpy()
+        return [
+            Series("points", status, x[statuses == status], y[statuses == status], group=_COLOUR_GROUPS[status])
+            for status in dict.fromkeys(statuses)
+        ]
 
 
-def _final_panels(ran: pd.DataFrame, name: str) -> list[Panel]:
-    """The final error and the final gap, against one setting."""
+def _line_and_markers(label: str, x: Array, predicted: Array, marked_x: Array, mean: Array, group: int) -> list[Series]:
+    return [Series("line", "", x, predicted, group=group), Series("points", label, marked_x, mean, group=group)]
 
-    def points(values: pd.Series) -> list[Series]:
-        groups = ran.groupby("status")[name]
-        return [Series("points", str(status), x, values[x.index], group=_GROUPS[str(status)]) for status, x in groups]
 
-    with np.errstate(all="ignore"):
-        gaps = np.log(ran["final_mean"] / ran["final_predicted"])
-    axis = symbol(name)
-    log = ran[name].min() > 0
-    errors = Panel(
-        f"final error, by {axis}", axis, "mean squared error", points(ran["final_mean"]), "xy" if log else "y"
-    )
-    gap = Panel(f"final gap, by {axis}", axis, "ln(mean / prediction)", points(gaps), "x" if log else "")
-    return [errors, gap] if gaps.notna().any() else [errors]
+def _log_axes(x: bool, y: bool) -> LogAxes:
+    return "xy" if x and y else "x" if x else "y" if y else ""

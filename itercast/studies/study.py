@@ -1,75 +1,26 @@
-"""A study file, and the cells that it stands for."""
+"""A study, and how it is read from its file."""
 
-import math
 import tomllib
-from collections.abc import Callable, Iterator
-from dataclasses import replace
-from functools import cached_property, partial
-from itertools import product
+from functools import cached_property
 from os import PathLike
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Any
 from uuid import uuid4
 
-import numpy as np
-from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, ValidationError, model_validator
+from pydantic import ValidationError, model_validator
 
-from itercast.algorithms import method_named
-from itercast.model import AbstractProblem, Method, Setting
-from itercast.model.fields import described, field_names
-from itercast.model.rates import Rates
-from itercast.problems import kind_taking, problem_named
-from itercast.problems.designs import DESIGNS
-from itercast.simulate.runs import ENGINES
-from itercast.studies.cells import Cell, Options
-from itercast.support.checks import MAX_STEPS, number, one_of, whole
-from itercast.tune.schedules import SCHEDULES, Ramp
+from itercast.model import AbstractProblem, Method
+from itercast.model.fields import described
+from itercast.studies.cells import Cell, SharedOptions
+from itercast.studies.grid import MethodGrid, is_none
+from itercast.studies.keys import BATCH_SIZES, DATA_SIZES, LENGTHS, RATES, STARTS, StudyKeys
+from itercast.support.checks import one_of
 
 MOST_CELLS = 100_000
-_FILE_KEYS = "data", "spectrum", "spectrum_tilde"  # a name in one of these is read from beside the study's file
+_FILE_KEYS = "data", "validation", "spectrum", "spectrum_tilde"  # Their files are found from the study's folder.
 
 
-def _axis(check: Callable[[Any], Any]) -> Any:
-    """One value or a list of them, each passed through `check`."""
-
-    def each(value: Any) -> list[Any]:
-        if value == []:
-            raise ValueError("the list is empty")
-        return [check(item) for item in (value if isinstance(value, list) else [value])]
-
-    return BeforeValidator(each)
-
-
-def _named(what: str, options: Any) -> Callable[[Any], str]:
-    return lambda value: one_of(what, str(value).lower(), options)
-
-
-def _schedule(value: Any) -> Any:
-    if isinstance(value, dict):
-        given = {one_of("key", key, Ramp._fields): number(key, item, 0, 1e12) for key, item in value.items()}
-        return {"first": number("first", given.get("first"), 1e-15, 1e12), "slope": 1.0, "after": 0.0} | given
-    if isinstance(value, list):
-        return np.asarray(Rates.from_lam(value).lam).tolist()
-    return _named("schedule", SCHEDULES)(value)
-
-
-def _starts(value: Any) -> list[Any]:
-    """A list of plain numbers is one start."""
-    is_one = not isinstance(value, list) or all(isinstance(item, int | float) for item in value)
-    return [value] if is_one else value
-
-
-def _kind(base: type, named: Callable[[str], Any]) -> Callable[[Any], Any]:
-    """A name, or from Python a class or an instance."""
-    return lambda value: (
-        value if isinstance(value, base) or (isinstance(value, type) and issubclass(value, base)) else named(str(value))
-    )
-
-
-_positive = partial(number, "it", low=1e-15, high=1e15)
-
-
-class Study(BaseModel):
+class Study(StudyKeys):
     """A grid of settings, in which every combination of the listed values is a cell.
 
     keys: as in a study's file, which docs/studies.md describes. Any setting of the problem or the method is one.
@@ -78,136 +29,61 @@ class Study(BaseModel):
     4
     """
 
-    model_config = ConfigDict(frozen=True, extra="allow")
-
-    title: str = "Study"
-    seed: Annotated[int, Field(ge=0, strict=True)] = 0
-    trials: Annotated[int, BeforeValidator(partial(whole, "it", low=32, high=10**6))] = 512
-    engine: Annotated[str, AfterValidator(_named("engine", ENGINES))] = "auto"
-    problem: Annotated[list[Any], _axis(_kind(AbstractProblem, problem_named))] = []
-    method: Annotated[list[Any], _axis(_kind(Method, method_named))] = [method_named("prox_linear")]
-    design: Annotated[list[str], _axis(_named("design", DESIGNS))] = ["gaussian"]
-    m: Annotated[list[int], _axis(partial(whole, "it", low=1))] = []
-    m_over_d: Annotated[list[float], _axis(_positive)] = []
-    lam: Annotated[list[float], _axis(_positive)] = []
-    lam_m_over_d: Annotated[list[float], _axis(_positive)] = []
-    schedule: Annotated[list[Any], _axis(_schedule)] = []
-    overlap: Annotated[list[float], _axis(partial(number, "it", low=-1, high=1))] = []
-    start: Annotated[list[Any], BeforeValidator(_starts)] = []
-    steps: Annotated[list[int], _axis(partial(whole, "it", low=1, high=MAX_STEPS))] = []
-    samples_over_d: Annotated[list[float], _axis(_positive)] = []
-
-    @model_validator(mode="before")
-    @classmethod
-    def _plain_keys(cls, given: dict[str, Any]) -> dict[str, Any]:
-        known = {key.lower().replace("-", "_"): value for key, value in given.items()}
-        if len(known) < len(given):
-            raise ValueError("a key is given twice, in different spellings")
-        return known
-
     @model_validator(mode="after")
-    def _complete(self) -> "Study":
-        known = [
-            *type(self).model_fields,
-            *(key for each in (*self._problem_kinds, *self.method) for key in _keys(each)),
-        ]
-        for key, values in self._others.items():
+    def _check_grid(self) -> "Study":
+        """Refuse unknown keys, missing keys and a grid that is too large, before any cell is built."""
+        grids = self._grids
+        known = [*type(self).model_fields, *(key for grid in grids for key in grid.known_keys())]
+        for key in (key for grid in grids for key in grid.other_keys):
             one_of("key", key, dict.fromkeys(known))
-            if not values:
-                raise ValueError(f"{key}: the list is empty")
-        for first, second in (("m", "m_over_d"), ("steps", "samples_over_d")):
-            if not getattr(self, first) + getattr(self, second):
-                raise ValueError(f"give {first} or {second}")
-        axes = self._problem_kinds, self.method, self.design, *self._others.values(), *self._axes()
-        if (count := math.prod(map(len, axes))) > MOST_CELLS:
+        if (count := sum(grid.count() for grid in grids)) > MOST_CELLS:
             raise ValueError(f"the grid has {count:,} cells, over the limit of {MOST_CELLS:,}")
-        for problem, start, _ in product(self._problems, self._axes()[0], self._methods[:1]):
-            _start_of(problem, start)
+        for grid in grids:
+            grid.check()
         return self
 
     def cells(self) -> list[Cell]:
-        """In the grid's order, without repeats."""
-        return list({cell.key: cell for cell in self._cells()}.values())
+        """Return the cells in the grid's order, without repeats."""
+        options = SharedOptions(self.trials, self.engine, self.seed, nonce=uuid4().hex)
+        return list({cell.key: cell for grid in self._grids for cell in grid.cells(options)}.values())
 
     def description(self) -> dict[str, Any]:
-        """The keys that were given, in JSON's types."""
-        given = {name: getattr(self, name) for name in type(self).model_fields if name in self.model_fields_set}
-        for name in given.keys() & {"problem", "method"}:
-            given[name] = [each.name if _is_class(each) else each.settings() for each in given[name]]
-        others = {key: described(values) for key, values in self._others.items()}
-        return given | others | ({"start": described(self.start)} if self.start else {})
-
-    @property
-    def _others(self) -> dict[str, list[Any]]:
-        """The settings of the problem and of the method."""
-        return {key: value if isinstance(value, list) else [value] for key, value in (self.model_extra or {}).items()}
-
-    @property
-    def _problem_kinds(self) -> list[Any]:
-        return self.problem or [kind_taking(self._others)]
+        """Return the keys that were given, in JSON's types."""
+        return {key: _described(value) for key, value in self.given().items()}
 
     @cached_property
-    def _problems(self) -> list[AbstractProblem]:
-        pairs = ((kind, values) for kind in self._problem_kinds for values in self._combinations(kind))
-        return [kind.from_settings(values) if _is_class(kind) else replace(kind, **values) for kind, values in pairs]
-
-    @cached_property
-    def _methods(self) -> list[Method]:
-        """With any m and λ."""
-        pairs = ((kind, values) for kind in self.method for values in self._combinations(kind))
-        return [kind.of(1, **values) if _is_class(kind) else replace(kind, **values) for kind, values in pairs]
-
-    def _combinations(self, kind: Any) -> Iterator[dict[str, Any]]:
-        keys = sorted(self._others.keys() & set(_keys(kind)), key=lambda key: (key == "sigma", _keys(kind).index(key)))
-        return (dict(zip(keys, values, strict=True)) for values in product(*(self._others[key] for key in keys)))
-
-    def _axes(self) -> list[list[tuple[str, Any]]]:
-        def either(*names: str) -> list[tuple[str, Any]]:
-            return [(name, value) for name in names for value in getattr(self, name)]
-
-        starts = either("overlap", "start") or [("start", None)]
-        schedules = either("lam", "lam_m_over_d", "schedule") or [("schedule", "usual")]
-        return [starts, either("m", "m_over_d"), schedules, either("steps", "samples_over_d")]
-
-    def _cells(self) -> Iterator[Cell]:
-        options = Options(self.trials, self.engine, self.seed, occasion=uuid4().hex)
-        for method, design, problem, *values in product(self._methods, self.design, self._problems, *self._axes()):
-            start, (m_key, m), (schedule_key, schedule), (steps_key, steps) = values
-            start = _start_of(problem, start)
-            d = getattr(problem, "d", problem.dimension)
-            if m_key == "m_over_d":
-                m = whole("m_over_d × d", max(1, round(m * d)), 1)
-            if schedule_key == "lam_m_over_d":
-                schedule = schedule * d / m
-            if steps_key == "samples_over_d":
-                steps = max(math.ceil(round(steps * d / (m * method.batches), 6)), 1)
-                steps = whole("the steps that samples_over_d makes", steps, 1, MAX_STEPS)
-            base = Setting(problem.for_start(start), method.scheduled(1.0).resized(m), start, steps)
-            yield Cell(base, schedule if method.has_schedule else None, design, options)
+    def _grids(self) -> list[MethodGrid]:
+        """The grid of each method. One that is given as a table has its own keys in place of the study's."""
+        grids = []
+        for method in self.method:
+            if not isinstance(method, dict):
+                grids.append(MethodGrid(self, method))
+                continue
+            own = {key: value for key, value in method.items() if key != "name"}
+            groups = [group for group in (STARTS, BATCH_SIZES, RATES, LENGTHS, DATA_SIZES) if own.keys() & {*group}]
+            replaced = {key for group in groups for key in group}
+            shared = {key: value for key, value in self.given().items() if key not in replaced}
+            grids.append(
+                MethodGrid(StudyKeys.model_validate(shared | own | {"method": method["name"]}), method["name"])
+            )
+        return grids
 
 
-def _is_class(kind: Any) -> bool:
-    return isinstance(kind, type)
-
-
-def _keys(kind: Any) -> list[str]:
-    is_problem_class = isinstance(kind, type) and issubclass(kind, AbstractProblem)
-    return kind.keys() if is_problem_class else field_names(kind)
-
-
-def _start_of(problem: AbstractProblem, given: tuple[str, Any]) -> Any:
-    key, value = given
-    try:
-        return problem.checked_start(None if value is None else problem.start_from(value))
-    except ValueError as error:
-        hint = ". For one number each, use overlap" if isinstance(value, list) else ""
-        raise ValueError(f"{key}: {error}{hint}") from None
+def _described(value: object) -> object:
+    """Return a key's value in JSON's types. A class of problem, method or loss is given by its name."""
+    if isinstance(value, dict):
+        return {key: _described(item) for key, item in value.items()}
+    if isinstance(value, list):
+        return [_described(item) for item in value]
+    if isinstance(value, type):
+        return getattr(value, "name", value.__name__)
+    return value.settings() if isinstance(value, AbstractProblem | Method) else described(value)
 
 
 def read_study(path: str | PathLike[str]) -> Study:
-    """Read a study.
+    """Read a study from its file.
 
-    path: its TOML file.
+    path: the TOML file.
 
     Returns the `Study`.
 
@@ -217,8 +93,7 @@ def read_study(path: str | PathLike[str]) -> Study:
     """
     try:
         given = tomllib.loads(Path(path).read_text(encoding="utf-8-sig"))
-        files = {key: _beside(Path(path), value) for key, value in given.items() if key.lower() in _FILE_KEYS}
-        return Study.model_validate(given | files)
+        return Study.model_validate(_with_files_found(given, Path(path).parent))
     except ValidationError as error:
         faults = (
             ": ".join([*map(str, each["loc"][:1]), each["msg"].removeprefix("Value error, ")])
@@ -229,7 +104,11 @@ def read_study(path: str | PathLike[str]) -> Study:
         raise ValueError(f"cannot read {path}: {getattr(error, 'strerror', error)}") from None
 
 
-def _beside(study: Path, value: Any) -> Any:
+def _with_files_found(value: object, folder: Path, key: str = "") -> object:
+    """Make the name of each file that the study mentions relative to its folder."""
+    if isinstance(value, dict):
+        return {name: _with_files_found(item, folder, name) for name, item in value.items()}
     if isinstance(value, list):
-        return [_beside(study, item) for item in value]
-    return str(study.parent / value) if isinstance(value, str) else value
+        return [_with_files_found(item, folder, key) for item in value]
+    names_file = isinstance(value, str) and key.lower().replace("-", "_") in _FILE_KEYS and not is_none(value)
+    return str(folder / str(value)) if names_file else value

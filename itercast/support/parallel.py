@@ -73,7 +73,8 @@ def in_processes(count: int, calls: Iterable[Callable[[], Outcome]], ordered: bo
         initializer=_exit_with_parent,
         initargs=(os.getpid(),),
     )
-    return iter(parallel(delayed(call)() for call in calls))
+    outcomes: Iterator[Outcome] = parallel(delayed(call)() for call in calls)
+    return outcomes
 
 
 def _exit_with_parent(parent: int) -> None:

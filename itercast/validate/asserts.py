@@ -8,7 +8,7 @@ from itercast.validate.verdict import Verdict
 
 
 def assert_agrees(*args: Any, **options: Any) -> Verdict:
-    """Fail unless a verdict agrees. Inconclusive fails too.
+    """Raise AssertionError unless a verdict agrees. An inconclusive one fails too.
 
     args, options: the verdict, or else the arguments of `compare`.
 
@@ -28,9 +28,9 @@ def assert_agrees(*args: Any, **options: Any) -> Verdict:
 
 
 def assert_claim(name: str, **options: Any) -> Verdict:
-    """Fail unless a claim agrees.
+    """Check a claim, and raise AssertionError unless its verdict agrees.
 
-    name: the claim's.
+    name: the name of the claim.
     options: those of `verify`.
 
     Returns the verdict.

@@ -1,4 +1,4 @@
-"""What a claim is. One `@claim` puts it on the command line, in the report and in pytest."""
+"""Define claims, which are statements that runs can test. `@claim` adds one to `verify` and to its report."""
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
@@ -19,6 +19,8 @@ DEFINED: dict[str, "Claim"] = {}
 
 @dataclass(frozen=True)
 class Claim:
+    """A statement, with the function `look` that gathers the evidence for it from a number of trials."""
+
     name: str
     title: str
     statement: str
@@ -34,6 +36,7 @@ class Claim:
     def check(
         self, seed: int, error_rate: float = ERROR_RATE, thorough: bool = False, workers: int | None = None
     ) -> Verdict:
+        """Return the verdict on the claim. Its trials double up to four times, until that is decided."""
         lab = Lab(subseed(seed, self.name), workers, thorough)
         first = self.first_trials * (4 if thorough else 1)
         verdict = decide(self.title, partial(self.look, lab), stages(first, 16 * first), error_rate, seed)

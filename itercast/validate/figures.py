@@ -1,4 +1,4 @@
-"""The two figures that most claims need."""
+"""Build the figures that most claims need."""
 
 from collections.abc import Sequence
 from typing import Literal
@@ -12,7 +12,7 @@ from itercast.validate.statistics import Estimates
 
 
 def points(x: ArrayLike, y: Estimates, labels: Sequence[str] | str = "measured") -> list[Series]:
-    """Estimates with their 95% intervals: one series for each distinct label."""
+    """Return estimates as points with their 95% intervals, in one series for each distinct label."""
     each = np.broadcast_to(np.array(labels), len(y.value))
     return [
         Series("points", label, np.asarray(x)[each == label], **y[each == label].error_bars(), group=group)
@@ -29,7 +29,7 @@ def range_panel(
     labels: Sequence[str] | str = "measured",
     log: Literal["", "x", "y", "xy"] = "x",
 ) -> Panel:
-    """A finding's estimates, against the range that they should lie in."""
+    """Return the figure of a finding's estimates beside the range that they should lie in."""
     order = np.argsort(x)
     along = np.asarray(x)[order]
     (low, high) = (limit[order] for limit in finding.limits())
@@ -43,6 +43,7 @@ def range_panel(
 def power_law(
     x: ArrayLike, y: Estimates, exponent: Estimates, fitted: ArrayLike, label: str = "measured", group: int = 0
 ) -> list[Series]:
+    """Return estimates as points, and a fitted power law as a line whose exponent the label gives."""
     slope = f"slope {float(exponent.value[0]):.2f}".replace("-", "−")
     return [
         Series("points", f"{label}, {slope}", x, **y.error_bars(), group=group),

@@ -49,4 +49,4 @@ class FiniteSizeBias:
         towards_theory = np.where(mean > 1, -log_movement, log_movement)
         inherited_movement = np.where(self.is_zero, np.inf, np.abs(mean * np.expm1(towards_theory)))
         from_earlier_steps = np.fmin(_LASTING_BIAS * lasting_scatter * typical_size, inherited_movement)
-        return np.maximum(from_this_step, from_earlier_steps)
+        return np.asarray(np.maximum(from_this_step, from_earlier_steps))

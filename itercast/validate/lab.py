@@ -1,44 +1,61 @@
-"""The trials behind a check, kept from one stage to the next."""
+"""The trials behind a check, which are kept from one stage to the next."""
 
-from collections.abc import Callable, Hashable
+from collections.abc import Callable, Hashable, Iterable
 from dataclasses import dataclass, field, replace
-from typing import Any
 
 import numpy as np
 import xarray as xr
+from numpy.typing import ArrayLike
 
 from itercast.compiled.lanes import WIDTH
-from itercast.model import Quantity, Setting, checked_setting
-from itercast.results.curves import labelled, spaced_steps
-from itercast.simulate import Design, simulate
+from itercast.model import SQ_ERROR, Quantity, Setting, checked_setting
+from itercast.problems.designs import Design
+from itercast.results.curves import array_name, labelled, spaced_steps, split_arrays
+from itercast.simulate.runs import simulate
 from itercast.simulate.sampler import SAMPLERS
 from itercast.support.checks import Array
 from itercast.support.parallel import one_blas_thread
 from itercast.support.seeds import subseed
 
-MOST_STEPS = 200  # a longer trajectory is judged at this many of its steps
+MOST_STEPS = 200  # A longer run is judged at this many of its steps.
 
 
 def judged_steps(setting: Setting) -> Array:
+    """Return the steps at which runs of this setting are compared with a theory."""
     return spaced_steps(setting.steps, MOST_STEPS)
+
+
+def scalar_quantities(quantities: Iterable[Quantity], names: Iterable[Hashable]) -> tuple[Quantity, ...]:
+    """Return those of the quantities that are among the names, with one for each named entry of an array."""
+    held = [str(name) for name in names]
+    return tuple(
+        replace(quantity, name=name, label=quantity.label + name.removeprefix(quantity.name), dims=())
+        for quantity in quantities
+        for name in held
+        if name == quantity.name or (array_name(name) == quantity.name and name.endswith("]"))
+    )
 
 
 @dataclass(frozen=True)
 class Runs:
-    """Trials as plain arrays. `runs["name"]` is a quantity over (trial, step)."""
+    """Trials as plain arrays. `runs["name"]` is one quantity over (trial, step)."""
 
     step: Array
-    values: Array  # (quantity, trial, step)
+    values: Array  # Its axes are the quantity, the trial and the step.
     diverged: Array
-    quantities: tuple[Quantity, ...]  # with the squared error last
+    quantities: tuple[Quantity, ...]  # The objective is last. An array has a quantity for each of its entries.
 
     @classmethod
     def of(cls, runs: xr.Dataset, quantities: tuple[Quantity, ...]) -> "Runs":
+        """Take these quantities from what `simulate` returns."""
+        runs = split_arrays(runs)
+        quantities = scalar_quantities(quantities, runs)
         values = np.array([runs[each.name].values for each in quantities])
         return cls(runs["step"].values, values, runs["diverged"].values, quantities)
 
     @classmethod
     def joined(cls, parts: list["Runs"]) -> "Runs":
+        """Return the trials of all the parts, in order."""
         values = np.concatenate([part.values for part in parts], axis=1)
         return replace(parts[0], values=values, diverged=np.concatenate([part.diverged for part in parts]))
 
@@ -47,39 +64,58 @@ class Runs:
         return [each.name for each in self.quantities]
 
     @property
+    def trials(self) -> int:
+        return len(self.diverged)
+
+    @property
+    def objective(self) -> Array:
+        """The values of the problem's objective, over (trial, step)."""
+        return self[self.names[-1]]
+
+    @property
     def sq_error(self) -> Array:
-        return self["sq_error"]
+        """The squared errors, over (trial, step), for a problem that measures them."""
+        return self[SQ_ERROR.name]
 
     def __getitem__(self, name: str) -> Array:
-        return self.values[self.names.index(name)]  # type: ignore[no-any-return]
+        return np.asarray(self.values[self.names.index(name)])
 
     def first(self, n: int) -> "Runs":
+        """Return the first n trials."""
         return replace(self, values=self.values[:, :n], diverged=self.diverged[:n])
 
     def dataset(self) -> xr.Dataset:
+        """Return the trials in the form that `simulate` gives them."""
         variables = labelled(dict(zip(self.names, self.values, strict=True)), ("trial", "step"), self.quantities)
-        return xr.Dataset({**variables, "diverged": ("trial", self.diverged)}, {"step": self.step})
+        variables["diverged"] = "trial", self.diverged
+        return xr.Dataset(variables, {"step": self.step}, {"objective": self.names[-1]})
 
 
 @dataclass
 class Lab:
-    """What a claim runs its trials in. `thorough` says whether the user asked for more."""
+    """Runs the trials of a claim, and keeps them so that a later stage adds only new ones.
+
+    seed: fixes every trial.
+    workers: the threads to use, by default one for each core.
+    thorough: whether the user asked for the wider check.
+    """
 
     seed: int
     workers: int | None = None
     thorough: bool = False
-    engines: set[str] = field(default_factory=set)  # those that have run
-    _kept: dict[Hashable, Any] = field(default_factory=dict)
+    engines: set[str] = field(default_factory=set)  # These are the engines that have run so far.
+    _runs: dict[Hashable, Runs] = field(default_factory=dict)
+    _samples: dict[str, Array] = field(default_factory=dict)
 
     def runs(
         self,
         setting: Setting,
         n: int,
-        keep: Array | None = None,
+        keep: ArrayLike | None = None,
         engine: str | None = None,
         design: Design | str = "gaussian",
     ) -> Runs:
-        """The first n trials of a setting, recorded at the steps `keep`. Only new trials are simulated.
+        """Return the first n trials of a setting, recorded at the steps `keep`.
 
         By default they come from the reduced engine, if the setting has one.
         """
@@ -87,24 +123,31 @@ class Lab:
         engine = engine or ("reduced" if SAMPLERS.find(setting) else "dense")
         step = judged_steps(setting) if keep is None else np.asarray(keep)
         key = setting.key, engine, design, step.tobytes()
-        runs: Runs | None = self._kept.get(key)
-        have = len(runs.diverged) if runs else 0
-        if runs is None or have < n:
-            first = have - have % WIDTH
-            options: dict[str, Any] = {"workers": self.workers, "engine": engine, "design": design, "keep": step}
+        runs = self._runs.get(key)
+        if runs is None or runs.trials < n:
+            first = runs.trials - runs.trials % WIDTH if runs else 0
             seed = subseed(self.seed, repr(setting.problem), str(setting.method), repr(setting.start), engine)
-            new = simulate(*setting, trials=n - first, first_trial=first, rng=seed, **options)
+            new = simulate(
+                *setting,
+                trials=n - first,
+                first_trial=first,
+                rng=seed,
+                workers=self.workers,
+                engine=engine,
+                design=design,
+                keep=step,
+            )
             self.engines.add(new.attrs["engine"])
             added = Runs.of(new, setting.problem.quantities)
-            runs = self._kept[key] = Runs.joined([runs.first(first), added]) if runs else added
+            runs = self._runs[key] = Runs.joined([runs.first(first), added]) if runs else added
         return runs.first(n)
 
     def samples(self, name: str, n: int, draw: Callable[[int, np.random.Generator], Array]) -> Array:
-        """The first n rows of any other experiment. `draw(count, rng)` gives that many new ones."""
-        old: Array | None = self._kept.get(name)
-        have = 0 if old is None else len(old)
-        if have < n:
+        """Return the first n results of any other experiment. `draw(count, rng)` gives that many new ones."""
+        earlier = self._samples.get(name)
+        count = 0 if earlier is None else len(earlier)
+        if count < n:
             with one_blas_thread():
-                new = draw(n - have, np.random.default_rng(subseed(self.seed, name, have)))
-            self._kept[name] = new if old is None else np.concatenate([old, new])
-        return self._kept[name][:n]  # type: ignore[no-any-return]
+                new = draw(n - count, np.random.default_rng(subseed(self.seed, name, count)))
+            self._samples[name] = new if earlier is None else np.concatenate([earlier, new])
+        return self._samples[name][:n]

@@ -8,7 +8,7 @@ import numpy as np
 
 from itercast.results import Panel, Series
 from itercast.results.curves import spaced_steps
-from itercast.results.result import SeriesKind
+from itercast.results.figures import SeriesKind
 from itercast.support.checks import Array
 from itercast.validate.axes import Axis
 from itercast.validate.evidence import Evidence, Finding, percent
@@ -82,7 +82,7 @@ class LimitTest:
     @cached_property
     def seems_outside(self) -> Array:
         """Whether the limit lies outside the margin by three standard errors."""
-        return np.abs(self.limit.gap.value) - self.margin > 3 * self.limit.gap.error
+        return np.asarray(np.abs(self.limit.gap.value) - self.margin > 3 * self.limit.gap.error)
 
     @cached_property
     def growth_to_resolve(self) -> Array:

@@ -106,7 +106,7 @@ def check_theory(
         experiment = Experiment(runner, dims, batch, pool, journal, deadline)
         experiment.require_same_trial()
         may_copy_trials = bool(workers > 1 or scheduler) and experiment.ignores_rng()
-        staged = _Stages(experiment, hypothesis, cost, max_trials, may_copy_trials)
+        staged = Stages(experiment, hypothesis, cost, max_trials, may_copy_trials)
         return decide(title, staged.look, staged.levels, error_rate, seed)
 
 
@@ -147,7 +147,7 @@ def _positions(
     return dict.fromkeys(dims, common.points), common
 
 
-class _Stages:
+class Stages:
     """The stages of a check. Level n costs as much as n trials at every size, and is spent where it helps the most."""
 
     def __init__(
@@ -156,7 +156,7 @@ class _Stages:
         hypothesis: Hypothesis,
         cost: Callable[[int], float] | None,
         max_trials: int | None,
-        may_copy_trials: bool,
+        may_copy_trials: bool = False,
     ) -> None:
         self.experiment = experiment
         self.hypothesis = hypothesis
@@ -191,7 +191,7 @@ class _Stages:
 
     def _budget_after(self, level: int) -> Budget:
         """Return what is left of the budget once this level has been run."""
-        seconds_so_far = self.counts @ list(self.experiment.seconds.values())
+        seconds_so_far = float(self.counts @ np.array(list(self.experiment.seconds.values())))
         affordable = max(level * _EXTENDED_SECONDS / seconds_so_far, self.usual_level, level)
         last_level = max(each for each in self.levels if each <= affordable)
         return Budget(last_level / level, level >= self.usual_level)

@@ -8,7 +8,7 @@ import pytest
 from itercast import SGD, Problem, ProxLinear, State
 from itercast.predictions import predict
 from itercast.reports import page, plot, save_figures, write_report
-from itercast.results.result import Panel, Result, Series
+from itercast.results import Panel, Result, Series
 from itercast.simulate import simulate
 from itercast.validate import compare
 
