@@ -82,7 +82,7 @@ def main():
             if number:
                 rows += [{"set": each.file, **outcomes(model, log, rng)} for log in judged]
             elif each.family == "schaipp":
-                gap = regret(model, read_logs(pd.read_csv(options.folder / each.file)), 50_000)
+                gap = regret(model, read_logs(options.folder / each.file), 50_000)
                 print(f"{each.file}: the best run of 50,000 steps by prediction ends {gap:.4f} above the true best.")
     for file, (named, *others) in errors.items():
         print(f"{file}: mean error {named:.4f} on the named runs, {np.mean(others):.4f} on random choices.")

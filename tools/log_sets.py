@@ -4,7 +4,6 @@ from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
-import pandas as pd
 
 from itercast.logs.reading import read_logs
 from itercast.logs.runs import Run
@@ -46,7 +45,7 @@ class Choice(NamedTuple):
 
 def choices(log_set, folder, count, seed):
     """Return the named choice of runs, and then `count` random ones that have a decay and, if possible, two peaks."""
-    logs = read_logs(pd.read_csv(Path(folder, log_set.file)))
+    logs = read_logs(Path(folder, log_set.file))
     named = [logs[name] for name in log_set.named_runs.split()]
     short = [log for log in logs.values() if log.rates.length <= log_set.longest_fitted]
     rng = np.random.default_rng(seed)

@@ -46,7 +46,9 @@ class TextFile:
         objects = [column for column, dtype in enumerate(frame.dtypes) if pd.api.types.is_object_dtype(dtype)]
         if mixed := [column for column in objects if pd.api.types.infer_dtype(frame[column]) != "string"]:
             frame[mixed] = self._read_csv(as_text=mixed)[mixed]
-        if frame[self.layout.width // 2].hasnans:  # An empty row shows in any one column, which is quicker to search.
+        if all(
+            frame[column].hasnans for column in frame
+        ):  # An empty row shows in each column, so one often settles it.
             frame = frame.dropna(how="all")
         self._refuse_stray_cells(frame)
         return frame
@@ -74,7 +76,8 @@ class TextFile:
                 frame = pd.read_csv(
                     self._path.resolve() if by_path else file,
                     skiprows=len(above) if by_path else 0,
-                    encoding=self._encoding,
+                    # pandas skips a byte order mark itself, and reads plain UTF-8 without decoding it first.
+                    encoding="utf-8" if by_path and self._encoding == "utf-8-sig" else self._encoding,
                     compression="gzip" if by_path and self._is_gzipped else None,
                     sep=r"\s+" if layout.separator == " " else layout.separator,
                     header=None,
@@ -102,9 +105,9 @@ class TextFile:
             if not beyond.empty:
                 raise ValueError(f"line {beyond.index[0]} has more cells than the header has names")
         separators_in_row = max(layout.width - 2, 1)
-        for cells in (
-            frame[column].drop_duplicates() for column, dtype in enumerate(frame.dtypes) if dtype.kind == "O"
-        ):
-            for line, cell in cells[cells.str.contains("\n", regex=False, na=False)].items():
+        for cells in (frame[column] for column, dtype in enumerate(frame.dtypes) if dtype.kind == "O"):
+            distinct = pd.Series(cells.unique())
+            for cell in distinct[distinct.str.contains("\n", regex=False, na=False)]:
                 if any(part.count(layout.separator) >= separators_in_row for part in cell.split("\n")[1:]):
+                    line = (cells == cell).idxmax()
                     raise ValueError(f'a quote mark " on line {line} is not closed, and swallows the rows below it')

@@ -15,7 +15,7 @@ from itercast.data.tables import Table
 from itercast.support.checks import Array, require_memory
 
 _JSON = ".json", ".jsonl", ".ndjson"
-_TABLES = ".csv", ".tsv", ".csv.gz"
+_TABLES = ".csv", ".tsv", ".csv.gz", ".parquet"
 _EVENTS = "*tfevents*"
 _TRAINER_STATE = "trainer_state.json"
 
@@ -88,6 +88,8 @@ def _read_csv(path: Path, decimal: str | None, encoding: str) -> LogTable:
         return table.frame[table.names.index(name)]
 
     def numbers(name: str) -> Array:
+        if cells(name).dtype.kind in "iuf":
+            return np.asarray(cells(name), float)
         return _with_logged_nans(table.values([table.names.index(name)])[:, 0], cells(name))
 
     return LogTable(table.names, numbers, cells)

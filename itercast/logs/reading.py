@@ -10,6 +10,7 @@ from typing import NamedTuple, TypeAlias
 
 import pandas as pd
 
+from itercast.data.frames import as_pandas
 from itercast.data.reading import reading
 from itercast.logs.assembly import Missing, assemble
 from itercast.logs.columns import ColumnChoice
@@ -88,10 +89,8 @@ class _Reader(NamedTuple):
             yield _Found(name or source.name, source)
         elif isinstance(source, str | PathLike):
             yield from self._runs_in_files(Path(source), name)
-        elif isinstance(source, pd.DataFrame):
-            yield from self._runs_in_table(frame_table(source), name)
-        elif hasattr(source, "to_pandas"):  # Polars and Arrow have this method.
-            yield from self._runs_in_table(frame_table(source.to_pandas()), name)
+        elif isinstance(frame := as_pandas(source), pd.DataFrame):
+            yield from self._runs_in_table(frame_table(frame), name)
         elif isinstance(source, Mapping):
             for key, each in source.items():
                 yield from self.runs(each, str(key))

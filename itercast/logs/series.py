@@ -102,11 +102,11 @@ def _run_column(table: LogTable, choice: ColumnChoice) -> str | None:
 def _rows_by_name(table: LogTable, run_column: str) -> Iterator[tuple[str, Rows]]:
     """Yield each run's name and rows. An empty cell repeats the name above it, as in a spreadsheet."""
     cells = table.cells(run_column)
-    codes, names = pd.factorize(cells.ffill() if cells.hasnans else cells, use_na_sentinel=False)
+    codes, names = pd.factorize(cells.ffill().fillna("") if cells.hasnans else cells)
     if len(names) > max(len(codes) / 2, 1):
         raise ValueError(f"nearly every row has its own {run_column!r}. A log needs a row for each step of each run")
     order = None if (codes[1:] >= codes[:-1]).all() else np.argsort(codes, kind="stable")
-    ends = np.cumsum(np.bincount(codes)).tolist()
+    ends = np.searchsorted(codes if order is None else codes[order], range(len(names)), side="right").tolist()
     for name, (start, end) in zip(names, pairwise([0, *ends]), strict=True):
         yield str(name), slice(start, end) if order is None else order[start:end]
 
