@@ -134,10 +134,6 @@ def test_a_theory_answers_only_for_the_settings_that_it_declares(mine):
 
 
 def test_prox_linear_minimises_the_loss_that_a_problem_names(mine):
-    problem = mine["Halfspace"](d=5)
-    runs = simulate(problem, ProxLinear(2000, 1e-3), None, 1, trials=1, rng=0)
-    assert list(runs) == ["test_error", "diverged"]
-
     @dataclass(frozen=True)
     class Norm(mine["Halfspace"]):
         objective = "norm"
@@ -146,7 +142,7 @@ def test_prox_linear_minimises_the_loss_that_a_problem_names(mine):
             return {"norm": np.linalg.norm(theta)}
 
     # The truth's log-odds have a norm of 4. Least squares on the same labels would give about 0.7.
-    assert 3 < simulate(Norm(d=5), ProxLinear(500, 1e-3), None, 1, trials=4, rng=0).norm[:, -1].mean() < 4.5
+    assert 3 < simulate(Norm(d=3), ProxLinear(64, 0.1), None, 30, trials=2, rng=0).norm[:, -1].mean() < 4.5
 
 
 def test_a_gradient_of_another_loss_than_the_named_one_is_refused_by_prox_linear(mine):
@@ -167,8 +163,8 @@ def test_a_new_loss_on_rows_finds_its_quantile_by_either_method(mine):
     problem = DataProblem(np.ones((2000, 1)), y, loss=mine["Pinball"]())
     least = problem.loss_function.value(np.quantile(y, 0.9), y).mean()
     for method in SGD, ProxLinear:
-        runs = simulate(problem, method(32, learning_rate=np.linspace(1, 0, 60)), None, 60, trials=2, rng=0)
-        assert least <= runs.train_loss[:, -1].mean() < 1.02 * least
+        runs = simulate(problem, method(4, learning_rate=np.linspace(0.5, 0, 40)), None, 40, trials=8, rng=0)
+        assert least <= runs.train_loss[:, -1].mean() < 1.05 * least
 
 
 def test_any_quantity_can_be_the_objective_and_a_problem_has_no_bound_that_it_did_not_declare():

@@ -68,13 +68,14 @@ class Loss(Named, ABC):
             excess = u - output + step * self.gradient(u, y)
             low = np.where(excess <= 0, u, low)
             high = np.where(excess >= 0, u, high)
-            if not np.any(np.minimum(np.abs(excess), high - low) > tolerance):
+            is_unsettled = np.minimum(np.abs(excess), high - low) > tolerance
+            if not is_unsettled.any():
                 return u
             newton = u - excess / (1 + step * self.hessian(u, y))
             makes_progress = (low <= newton) & (newton <= high) & (np.abs(newton - u) < last_move / 2)
             following = np.where(makes_progress, newton, (low + high) / 2)
             last_move = np.abs(following - u)
-            u = following
+            u = np.where(is_unsettled, following, u)
         raise UnconvergedError(f"the proximal map of {self.title} was not found: check that the loss is convex")
 
     def description(self, whole: bool = False) -> str | dict[str, Any]:

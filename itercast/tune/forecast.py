@@ -10,7 +10,7 @@ import numpy as np
 from itercast.model import Setting
 from itercast.predictions.theory import AnyTheory, Curves, Scatter, has_theory, theory_of
 from itercast.simulate.runs import seconds_per_trial
-from itercast.support.checks import Array
+from itercast.support.checks import Array, UnconvergedError
 from itercast.tune.forecasters import final_values_or_nan
 from itercast.tune.goal import Goal
 
@@ -66,7 +66,10 @@ def forecast(goal: Goal, setting: Setting, seed: int) -> Forecast:
     if goal.statistic == "mean" and not goal.probability and (means := theory.quick_final_means()):
         mean = means[goal.quantity.name]
         return Forecast(mean, mean, "theory", mean, others=means)
-    curves = theory.curves()
+    try:
+        curves = theory.curves()
+    except UnconvergedError:  # The theory refuses a setting for which it cannot be made accurate.
+        return _from_runs(goal, setting, max(affordable, _FEWEST_RUNS), seed)
     ends = {name: float(curve[-1]) for name, curve in curves.items()}
     predicted = ends[goal.quantity.name]
     if not goal.is_at_saddle(predicted) and (reliable := _from_theory(goal, theory, curves)):
