@@ -21,6 +21,7 @@ _LOWERED_PEAK = 0.7  # This much of a peak is kept when the full theory finds wh
 _TRIALS_AFTER_SURPRISE = 16
 _CHECK_SEEDS = SEARCH_SEED + 1, SEARCH_SEED + 2
 _LARGEST_GROWTH = 4.0  # While a target is out of reach, the next run tried is at most this many times as long.
+_ROUGHLY = 0.03  # A length that rests on runs is found to this share, since chance moves it by about as much.
 _PATIENCE = 300  # Runs that are still at a saddle after this many samples for each dimension will not leave it.
 
 
@@ -69,11 +70,22 @@ def cheapest_reaching(goal: Goal, method: Method, most_steps: int) -> Option:
     option_at = cache(lambda steps: best_within(goal, method, steps))
 
     def shortfall(steps: int) -> Shortfall:
-        option = option_at(steps)
-        is_stuck = steps > patience and any(goal.is_at_saddle(each.expected) for each in option.forecasts)
-        return Shortfall(goal.shortfall(option.bound), max(each.standard_error for each in option.forecasts), is_stuck)
+        forecasts = option_at(steps).forecasts
+        is_stuck = steps > patience and any(goal.is_at_saddle(each.expected) for each in forecasts)
+        errors = [max(each.standard_error, _ROUGHLY) for each in forecasts if each.runs is not None]
+        return Shortfall(goal.shortfall(option_at(steps).bound), max(errors, default=0.0), is_stuck)
 
-    return option_at(fewest_steps(shortfall, round(max(guess, 1)), most_steps))
+    @cache
+    def shortfall_by_theory(steps: int) -> Shortfall:
+        score = best_schedule(TheoryForecaster(goal, method, steps), goal.schedule).score
+        is_stuck = steps > patience and score >= goal.score(goal.start_assessment.saddle_error)
+        return Shortfall(score - float(goal.score(goal.target)), _ROUGHLY, bool(is_stuck))
+
+    guess = min(round(max(guess, 1)), most_steps)
+    if method.has_schedule and isinstance(_quickest_forecaster(goal, method, guess), TheoryForecaster):
+        by_theory = fewest_steps(shortfall_by_theory, guess, most_steps)  # This spares most lengths a check by runs.
+        guess = by_theory if by_theory == most_steps or shortfall_by_theory(by_theory).gap <= 0 else guess
+    return option_at(fewest_steps(shortfall, guess, most_steps))
 
 
 class Shortfall(NamedTuple):
@@ -94,8 +106,7 @@ def fewest_steps(shortfall: Callable[[int], Shortfall], guess: int, most_steps: 
         if enough is None:
             if steps == most_steps or tried[steps].is_hopeless or _has_stalled(tried):
                 return min(tried, key=lambda each: tried[each].gap)
-            growth = 1.2 * math.exp(min(tried[steps].gap, 2))  # An error that falls as 1/steps would just get there.
-            steps = min(math.ceil(steps * min(growth, _LARGEST_GROWTH) ** (1 + len(tried) // 8)), most_steps)
+            steps = min(math.ceil(steps * _factor_to_cross(tried)), most_steps)
             continue
         too_few = max((each for each in tried if each < enough), default=0)
         noise = min(tried[enough].standard_error, 0.05)
@@ -104,10 +115,20 @@ def fewest_steps(shortfall: Callable[[int], Shortfall], guess: int, most_steps: 
         steps = _between(too_few, enough, tried)
 
 
+def _factor_to_cross(tried: dict[int, Shortfall]) -> float:
+    """Return by what factor to change the last length, so that it likely lands just on the target's other side.
+
+    An error that falls as 1/steps would need the ratio by which it is off. Each failure to cross adds to that.
+    """
+    last = list(tried.values())[-1]
+    log_factor = (abs(last.gap) + 0.02) * 1.5 ** (len(tried) - 1)
+    return math.exp(min(log_factor, math.log(_LARGEST_GROWTH)))
+
+
 def _between(too_few: int, enough: int, tried: dict[int, Shortfall]) -> int:
     """Return the next length to try, by the secant through the last two in logarithms, or else by bisection."""
     if not too_few:
-        return max(int(enough / _LARGEST_GROWTH), 1)
+        return max(int(enough / _factor_to_cross(tried)), 1)
     (earlier, first), (later, second) = [(math.log(each), tried[each].gap) for each in list(tried)[-2:]]
     root = later - second * (later - earlier) / (second - first) if second != first else math.nan
     if not math.log(too_few) < root < math.log(enough) or len(tried) % 5 == 0:
