@@ -13,7 +13,7 @@ from itercast.model.method import values_in_words
 from itercast.model.setting import start_in_words
 from itercast.predictions.theory import has_theory, theory_of
 from itercast.results.curves import spaced_steps
-from itercast.simulate import simulate
+from itercast.simulate.runs import simulate
 from itercast.tune.figures import trade_off
 from itercast.tune.forecast import Forecast
 from itercast.tune.goal import Goal

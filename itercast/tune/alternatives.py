@@ -7,7 +7,7 @@ from typing import TypeAlias
 
 import numpy as np
 
-from itercast.algorithms import method_named
+from itercast.algorithms.kinds import method_named
 from itercast.model import Method
 from itercast.model.landscape import USUAL_PRECISION, landscape_of
 from itercast.progress import track

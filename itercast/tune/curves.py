@@ -4,11 +4,10 @@ import numpy as np
 import xarray as xr
 
 from itercast.model import Setting
-from itercast.predictions import predict
+from itercast.predictions.curves import predict
 from itercast.predictions.theory import has_theory, theory_of
 from itercast.results.curves import curves, labelled, spaced_steps
-from itercast.simulate import simulate
-from itercast.simulate.runs import seconds_per_trial
+from itercast.simulate.runs import seconds_per_trial, simulate
 
 _BAND = 0.9
 _MOST_BAND_STEPS = 200_000  # A theory's band for a longer run would take many seconds.

@@ -7,7 +7,7 @@ import numpy as np
 import xarray as xr
 
 from itercast.model import Method, Setting
-from itercast.predictions import predict
+from itercast.predictions.curves import predict
 from itercast.predictions.theory import has_theory, theory_of
 from itercast.results import Panel, Series
 from itercast.results.curves import spaced_steps

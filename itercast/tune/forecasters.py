@@ -12,9 +12,8 @@ from itercast.model import Method, Setting
 from itercast.model.landscape import USUAL_PRECISION
 from itercast.model.method import MAX_LAM
 from itercast.predictions.theory import theory_of
-from itercast.simulate import UnconvergedError
 from itercast.simulate.runs import final_values, seconds_per_trial
-from itercast.support.checks import Array
+from itercast.support.checks import Array, UnconvergedError
 from itercast.tune.goal import Goal
 from itercast.tune.schedules import RateAtSteps
 from itercast.tune.search import Forecaster

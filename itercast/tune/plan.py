@@ -14,7 +14,7 @@ import pandas as pd
 import xarray as xr
 from numpy.typing import ArrayLike
 
-from itercast.algorithms import method_named
+from itercast.algorithms.kinds import method_named
 from itercast.data.migrations import migrated
 from itercast.data.places import format_of
 from itercast.data.writing import replacing, write_csv
