@@ -90,6 +90,19 @@ def test_merged_steps_follow_single_ones_though_the_strongest_direction_relaxes_
         assert abs(gaps[-60:].mean()) < 0.025  # Each solution's noise is far larger than this at a single step.
 
 
+@pytest.mark.parametrize("kind", [SGD, ProxLinear])
+def test_extrapolation_removes_the_error_of_merging_from_a_long_noisy_descent(kind):
+    problem, method, steps = IndexModel(300, n=10**9), kind(4, learning_rate=0.01), 700
+    rates = method.learning_rates(steps)
+    equations = Equations(problem, method, problem.checked_start(None), steps)
+    design = equations.design(rates)._replace(cohorts=1024)
+    growth = 1 - 2 * 0.01 + 0.01**2 * (1 + 300 / 4)  # This is exact for SGD on fresh samples.
+    exact = growth**steps if kind is SGD else predict(IndexModel(3 * 10**5), kind(4000, 100), None, steps).sq_error[-1]
+    merged = equations.solve(design, design.workload.blocks, 0, NEVER)["sq_error"][-1]
+    extrapolated = equations.extrapolated(design, rates, 0, NEVER)["sq_error"][-1]
+    assert abs(np.log(extrapolated / exact)) < 0.04 < abs(np.log(merged / exact))
+
+
 def test_a_verdict_agrees_and_tells_a_wrong_n():
     problem, method = IndexModel(200, sigma=0.5, n=300, shuffle=True), SGD(300, learning_rate=0.3)
     verdict = compare(problem, method, None, 15, rng=0)

@@ -8,10 +8,10 @@ from itercast.model.sampling import Sampling
 from itercast.support.checks import Array
 
 # A block's length is limited in three ways, and the error of merging is proportional to these limits.
-_SHARE_OF_ELAPSED = 0.015  # Early on the error changes quickly, so a block is short beside the time gone by.
-_SHARE_OF_RUN = 0.01  # This keeps the shape of a learning rate schedule.
-_RELAXATION_TIMES = 0.1, 0.4  # This limit starts at the first figure, and rises to the second for a very long run,
-_MANY_BLOCKS = 400  # which is one that would have more blocks than this.
+_SHARE_OF_ELAPSED = 0.025  # Early on the error changes quickly, so a block is short beside the time gone by.
+_SHARE_OF_RUN = 0.015  # This keeps the shape of a learning rate schedule.
+_RELAXATION_TIMES = 0.15, 0.4  # This limit starts at the first figure, and rises to the second for a very long run,
+_MANY_BLOCKS = 300  # which is one that would have more blocks than this.
 _MOST_BLOCKS = 4000
 
 
@@ -46,6 +46,11 @@ class Blocks(NamedTuple):
         is_single = np.r_[True, self.lengths == 1, True]
         return np.asarray(is_single[:-1] | is_single[1:] | (np.arange(len(self.edges)) % 3 == 0))
 
+    @property
+    def lag(self) -> Array:
+        """The sum, up to each edge, of how late the blocks evaluate their gradients. Merging errs in proportion."""
+        return np.r_[0, np.cumsum(self.rates**2 * (1 - 1 / self.lengths))]
+
 
 class Relaxation(NamedTuple):
     """How quickly the error relaxes, for each unit of learning rate."""
@@ -69,3 +74,11 @@ def block_edges(rates: Array, sizes: Array, relaxation: Relaxation) -> Array | N
         by_size = size_changes[np.searchsorted(size_changes, first, side="right")]
         edges.append(max(int(min(by_time, by_size, first + _SHARE_OF_RUN * steps)), first + 1))
     return np.array(edges)
+
+
+def every_other_edge(edges: Array, sizes: Array) -> Array:
+    """Return the edges that are left when merged blocks are joined in pairs. Single steps stay as they are."""
+    inner = edges[1:-1]
+    is_merged = np.diff(edges) > 1
+    can_go = is_merged[:-1] & is_merged[1:] & (sizes[inner - 1] == sizes[inner])
+    return np.delete(edges, 1 + np.flatnonzero(can_go)[::2])

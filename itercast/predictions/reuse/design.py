@@ -78,7 +78,7 @@ class Design(NamedTuple):
         """Return the design with the most draws that is still quick, or else with the fewest that will do."""
         members = ROW // workload.sides
         if workload.is_exact:
-            return cls(workload, _power_of_two(2 * workload.slots / members))
+            return cls(workload, _power_of_two(1.25 * workload.slots / members))
         fewest = (_FEWEST_STEIN_DRAWS if workload.uses_stein else _FEWEST_DRAWS) / members
         for_every_block = _FEWEST_COHORTS_PER_BLOCK * len(workload.blocks.rates) / workload.visits
         design = cls(workload, _power_of_two(max(fewest, for_every_block)))
@@ -98,6 +98,11 @@ class Design(NamedTuple):
         return self._sample_seconds + self._weight_seconds
 
     @property
+    def extrapolated_seconds(self) -> float:
+        """The same, with the coarser solution that merged blocks need."""
+        return self.seconds * (1.5 if self.workload.blocks.lengths.max(initial=0) > 1 else 1)
+
+    @property
     def numbers(self) -> float:
         """Roughly how many floating-point numbers a solution holds."""
         workload = self.workload
@@ -105,10 +110,9 @@ class Design(NamedTuple):
         per_side = self.draws * workload.slots * 9 + factors * workload.slots**2 + 3 * self._steps**2
         return workload.sides * per_side + self.cohorts * (3 * self._steps + 4 * workload.epochs)
 
-    def visits(self, rng: np.random.Generator) -> Visits:
-        """Draw the blocks in which each cohort is used."""
+    def visits(self, samples: Array, rng: np.random.Generator) -> Visits:
+        """Draw the blocks in which each cohort is used, for blocks of so many samples."""
         workload = self.workload
-        samples: Array = workload.blocks.samples
         if workload.is_full_batch:
             return full_batch_visits(samples, workload.rows, self.cohorts)
         if not workload.sampling.shuffle:

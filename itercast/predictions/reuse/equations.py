@@ -6,7 +6,7 @@ import numpy as np
 
 from itercast.algorithms import SGD, ProxLinear
 from itercast.model.problem import Start
-from itercast.predictions.reuse.blocks import Blocks, Relaxation, block_edges
+from itercast.predictions.reuse.blocks import Blocks, Relaxation, block_edges, every_other_edge
 from itercast.predictions.reuse.design import Design, Workload
 from itercast.predictions.reuse.samples import SampleProcess, gradient_jumps
 from itercast.predictions.reuse.solver import Solution, solve
@@ -19,6 +19,7 @@ from itercast.support.checks import Array
 from itercast.support.parallel import one_blas_thread
 
 _GROUPING = 1.25  # Eigenvalues within this ratio of each other share a group.
+_MOST_EXACT_STEPS = 800  # Linear regression with a full batch is exact if no steps are merged, and cheap up to here.
 _TOLERANCE = 1e-3  # A prox-linear step is solved to this share of its length, which is far below the sampling error,
 _EXACT_TOLERANCE = 1e-7  # or to this where there is no sampling error.
 
@@ -44,7 +45,11 @@ class Equations:
         mean, top, noise_gain = problem.curvature
         of_data_set = noise_gain / problem.n + self._method.weight_decay
         relaxation = Relaxation(top + of_data_set, sides * mean + of_data_set)
-        edges = block_edges(rates / (1 - self._momentum), self._sizes, relaxation)
+        is_linear = sides == 1 and problem.degree == 1 and problem.loss_function.name == "squared"
+        if is_linear and problem.shuffle and self._method.m >= problem.n and len(rates) <= _MOST_EXACT_STEPS:
+            edges: Array | None = np.arange(len(rates) + 1)
+        else:
+            edges = block_edges(rates / (1 - self._momentum), self._sizes, relaxation)
         if edges is None:
             return None
         workload = Workload(
@@ -55,7 +60,7 @@ class Equations:
             groups=sum(len(each.covariances) for each in self._starts),
             is_proximal=isinstance(self._method, ProxLinear),
             uses_stein=gradient_jumps(problem),
-            is_linear=sides == 1 and problem.degree == 1 and problem.loss_function.name == "squared",
+            is_linear=is_linear,
         )
         return Design.of(workload)
 
@@ -70,10 +75,34 @@ class Equations:
         weights = [WeightProcess(each, blocks, self._method.weight_decay, is_proximal) for each in self._starts]
         tolerance = _EXACT_TOLERANCE if design.workload.is_exact else _TOLERANCE
         with np.errstate(all="ignore"), one_blas_thread():  # An overflow is a result here.
-            visits = design.visits(rng)
+            visits = design.visits(blocks.samples, rng)
             samples = SampleProcess(self._problem, visits, blocks.samples, self.truth_variances, is_proximal, rng)
             solution = solve(samples, weights, blocks, tolerance if is_proximal else None, stop)
             return self._quantities(solution, blocks)
+
+    def extrapolated(self, design: Design, rates: Array, seed: int, stop: Array) -> Curves:
+        """Return what `solve` does, with the error of merging taken out by Richardson's extrapolation.
+
+        That error is of first order in the blocks' length. A second solution on the same draws, with blocks twice as
+        long, shows how large it is.
+        """
+        fine = design.workload.blocks
+        curves = self.solve(design, fine, seed, stop)
+        coarse = self.blocks(every_other_edge(fine.edges, self._sizes), rates)
+        if len(coarse.edges) == len(fine.edges):
+            return curves
+        coarse_curves = self.solve(design, coarse, seed, stop)
+        shared = np.searchsorted(fine.edges, coarse.edges)
+        fine_lag = fine.lag[shared]
+        with np.errstate(all="ignore"):
+            weights = np.minimum(fine_lag / (coarse.lag - fine_lag), 1)
+            for quantity in self._problem.quantities:
+                values, is_linear = curves[quantity.name], quantity.scale == "linear"
+                pair = np.array([values[shared], coarse_curves[quantity.name]])
+                change = weights * np.subtract(*(pair if is_linear else np.log(pair)))
+                change = np.interp(fine.edges, coarse.edges, np.where(np.isfinite(change), change, 0))
+                curves[quantity.name] = values + change if is_linear else values * np.exp(change)
+        return curves
 
     def _quantities(self, solution: Solution, blocks: Blocks) -> Curves:
         triangles = np.zeros((len(self._starts), len(blocks.edges), 2, 2))

@@ -7,11 +7,10 @@ import numpy as np
 
 from itercast.compiled.lanes import WIDTH, aligned
 from itercast.predictions.reuse import cohorts as loops
-from itercast.predictions.reuse.visits import Visits, uniform_points
+from itercast.predictions.reuse.visits import SOBOL_COLUMNS, Visits, uniform_points
 from itercast.problems.gaussian import GaussianProblem
 from itercast.support.checks import Array
 
-_SOBOL_NORMALS = 14
 _DIFFERENCE = 1e-5  # This is the half-width of the finite difference that gives a link's second derivative.
 
 
@@ -224,7 +223,7 @@ def _draws(shape: tuple[int, int, int, int], rng: np.random.Generator) -> tuple[
     cohorts, length, sides, members = shape
     count = cohorts * members
     columns = 1 + sides * length
-    points = uniform_points(count, 2 + min(columns, _SOBOL_NORMALS), rng).T
+    points = uniform_points(count, SOBOL_COLUMNS, rng).T[: 2 + columns]
     normal = np.vstack([ndtri(points[2:]), rng.standard_normal((columns + 2 - len(points), count))])
     normal = np.linalg.inv(np.linalg.cholesky(normal @ normal.T / count)) @ normal
     normals = _aligned(*shape)

@@ -49,7 +49,11 @@ class ReuseTheory(Theory[GaussianProblem, SGD | ProxLinear]):
 
     def too_long(self) -> str | None:
         design = self._design
-        if design and FEWEST_SOLUTIONS * design.seconds <= _MOST_SECONDS and fits_in_memory(design.numbers):
+        if (
+            design
+            and FEWEST_SOLUTIONS * design.extrapolated_seconds <= _MOST_SECONDS
+            and fits_in_memory(design.numbers)
+        ):
             return None
         epochs = self.setting.samples / (self.problem.n or 1)
         return (
@@ -96,12 +100,12 @@ class ReuseTheory(Theory[GaussianProblem, SGD | ProxLinear]):
         blocks = design.workload.blocks
 
         def solve(seed: int) -> Curves:
-            return self._equations.solve(design, blocks, seed, stop)
+            return self._equations.extrapolated(design, 1 / self.setting.schedule, seed, stop)
 
         if design.workload.is_exact:
             estimate = Estimate(solve(0), standard_error=0.0)
         else:
-            estimate = averaged(solve, design.seconds, self._margin, self.rounding_floor, stop)
+            estimate = averaged(solve, design.extrapolated_seconds, self._margin, self.rounding_floor, stop)
         steps = np.arange(self.steps + 1)
         curves = {}
         for quantity in self.problem.quantities:

@@ -11,7 +11,7 @@ import numpy as np
 
 from itercast.support.checks import Array
 
-_SOBOL_COLUMNS = 16  # Later columns are pseudo-random, since Sobol points gain little in high dimensions.
+SOBOL_COLUMNS = 16  # Later columns are pseudo-random, since Sobol points gain little in high dimensions.
 
 
 class Visits(NamedTuple):
@@ -25,7 +25,7 @@ def uniform_points(count: int, columns: int, rng: np.random.Generator) -> Array:
     """Return `count` points in the open unit cube, of which the first few coordinates are scrambled Sobol points."""
     from scipy.stats import qmc  # It is slow to import.
 
-    sobol = qmc.Sobol(min(columns, _SOBOL_COLUMNS), rng=rng).random(count) + 2.0**-31
+    sobol = qmc.Sobol(min(columns, SOBOL_COLUMNS), rng=rng).random(count) + 2.0**-31
     return np.hstack([sobol, rng.random((count, columns - sobol.shape[1]))])
 
 
@@ -66,4 +66,6 @@ def _counts(order: Array, ends: Array, cohorts: int) -> Array:
     last = np.maximum(np.rint(ends).astype(int), 1)
     first = np.minimum(np.r_[0, last[:-1]], last - 1)
     counts = np.array([np.bincount(order[a:b], minlength=cohorts) for a, b in zip(first, last, strict=True)])
-    return counts[:, np.argsort(np.argmax(counts > 0, axis=0), kind="stable")]
+    first_visits = np.full(cohorts, len(order))
+    np.minimum.at(first_visits, order, np.arange(len(order)))
+    return counts[:, np.argsort(first_visits, kind="stable")]

@@ -22,6 +22,7 @@ from itercast.support.checks import Array, UnconvergedError, require_memory
 from itercast.support.parallel import in_threads, one_blas_thread
 
 Stepper: TypeAlias = Callable[[steps.Stretch], None]  # It takes a stretch of steps from where the last one ended.
+_NOISE_THAT_HIDES_ROUNDING = 1e-3  # Single precision changes an output by about 10⁻⁷.
 _STRETCH_WORK = 2**27  # A stretch reads about so many numbers, so that an interrupt is noticed soon.
 _STRETCH_RECORDS = 2**17  # It records at most about so many numbers, which are then measured in one call.
 
@@ -92,7 +93,9 @@ class ReuseSampler(Sampler[GaussianProblem, MethodType], ABC):
     def _run(self, theta: Array, data: DataSet, rng: np.random.Generator, kept: Array, stop: Array) -> Array:
         """Run one trial from θ, and return its quantities over (quantity, kept step)."""
         *features, y = map(np.ascontiguousarray, data.samples)
-        second_side = features[1] if len(features) > 1 else np.empty((len(y), 0))
+        if self._is_full_batch and self.problem.noise > _NOISE_THAT_HIDES_ROUNDING:
+            features = [each.astype(np.float32) for each in features]  # The memory's speed limits these steps.
+        second_side = features[1] if len(features) > 1 else np.empty((len(y), 0), features[0].dtype)
         take_steps = self.stepper(steps.Rows((features[0], second_side), y, self.problem.compiled), theta.copy())
         order = RowOrder(self.problem.sampling, self.method.m, rng)
         lam = self.setting.schedule
@@ -167,7 +170,7 @@ class ProximalReuseSampler(ReuseSampler[ProxLinear]):
 
     def stepper(self, data: steps.Rows, theta: Array) -> Stepper:
         room = self._room(self._largest_batch)
-        squared_norms = np.array([np.vecdot(features, features) for features in data.features])
+        squared_norms = np.array([np.vecdot(features, features) for features in data.features], float)
         residuals, leverages = np.zeros((2, self._largest_batch))
         dual = steps.Dual(squared_norms, residuals, leverages, self._is_full_batch)
 

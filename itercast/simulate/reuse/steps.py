@@ -7,7 +7,7 @@ import math
 from typing import NamedTuple
 
 from itercast.algorithms.compiled_chain import CompiledChain, descend
-from itercast.compiled import inline, inner, kernel
+from itercast.compiled import inline, inner, kernel, reducing
 from itercast.compiled.elementary import sigmoid
 from itercast.compiled.loops import add_multiple, dot, scale
 from itercast.model.losses import LossShape
@@ -72,8 +72,11 @@ def gradient_steps(
             rows = stretch.rows[first : min(first + CHUNK, position + size)]
             _linearise(data, rows, theta, work)
             fill_loss_slopes(data.model.loss, work.output, work.y, work.output)
-            for i in range(len(rows)):
-                _add_jacobian_row(data, rows[i], work.output[i] / size, work.slopes, i, gradient)
+            for side in range(len(work.u)):
+                factors = work.slopes[side, 0]
+                for i in range(len(rows)):
+                    factors[i] *= work.output[i] / size
+                _add_rows(data.features[side], rows, factors, gradient[side * data.features[0].shape[1] :])
         position += size
         descend(chain, gradient, theta, average, state[2:], stretch.rates[t], stretch.first + t)
         if stretch.is_kept[t]:
@@ -145,11 +148,38 @@ def _stride(sweep: int, count: int) -> int:
 @inner
 def _linearise(data: Rows, rows: Array, theta: Array, work: Linearisation) -> None:
     for side in range(len(work.u)):
-        for i in range(len(rows)):
-            work.u[side, 0, i] = _projection(data, rows[i], side, theta)
+        _project_rows(data.features[side], rows, theta[side * data.features[0].shape[1] :], work.u[side, 0])
     for i in range(len(rows)):
         work.y[i] = data.y[rows[i]]
     evaluate(data.model.link, work.u, 0, 1, work.output, work.slopes)
+
+
+@reducing
+def _project_rows(features: Array, rows: Array, weights: Array, out: Array) -> None:
+    """Fill in each row's product with the weights. Four rows are read at once, which hides the memory's delay."""
+    for i in range(0, len(rows) - 3, 4):
+        a, b, c, d = features[rows[i]], features[rows[i + 1]], features[rows[i + 2]], features[rows[i + 3]]
+        sum_a = sum_b = sum_c = sum_d = 0.0
+        for j in range(len(a)):
+            sum_a += a[j] * weights[j]
+            sum_b += b[j] * weights[j]
+            sum_c += c[j] * weights[j]
+            sum_d += d[j] * weights[j]
+        out[i], out[i + 1], out[i + 2], out[i + 3] = sum_a, sum_b, sum_c, sum_d
+    for i in range(len(rows) - len(rows) % 4, len(rows)):
+        out[i] = dot(features[rows[i]], weights, features.shape[1])
+
+
+@reducing
+def _add_rows(features: Array, rows: Array, factors: Array, out: Array) -> None:
+    """Add each row times its factor to the first entries of `out`, four rows at once."""
+    for i in range(0, len(rows) - 3, 4):
+        a, b, c, d = features[rows[i]], features[rows[i + 1]], features[rows[i + 2]], features[rows[i + 3]]
+        times_a, times_b, times_c, times_d = factors[i], factors[i + 1], factors[i + 2], factors[i + 3]
+        for j in range(len(a)):
+            out[j] += times_a * a[j] + times_b * b[j] + times_c * c[j] + times_d * d[j]
+    for i in range(len(rows) - len(rows) % 4, len(rows)):
+        add_multiple(factors[i], features[rows[i]], out[: features.shape[1]])
 
 
 @inline
