@@ -1,4 +1,4 @@
-"""The commands for a user's own data."""
+"""The commands `fit` and `apply`."""
 
 from pathlib import Path
 from typing import Annotated, Any
@@ -64,7 +64,7 @@ def apply(
     csv: Annotated[Path | None, Option("--csv", "--save", help="Write the predictions to this file.")] = None,
     as_json: o.Json = False,
 ) -> None:
-    """Predict y for new rows from a saved fit, matching columns by name."""
+    """Predict y for new rows from what `fit` or `train` saved, matching columns by name."""
     import sys
 
     from itercast.data.reading import read_for_model
@@ -86,7 +86,7 @@ def apply(
 
 
 def _number_or_auto(text: str) -> Any:
-    """The library says so if it is neither."""
+    """Read an option that is a number or "auto". The library refuses any other text by name."""
     try:
         return o.count(text)
     except ValueError:

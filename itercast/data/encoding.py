@@ -43,22 +43,23 @@ class Columns:
     def of(cls, side: str, given: TableLike, names: Sequence[str] | None = None) -> Self:
         """Find the columns of a table. A data frame brings its own names, and an array's columns are numbered."""
         table = as_pandas(given)
-        is_frame = isinstance(table, pd.DataFrame)
-        width = table.shape[1] if is_frame else real_array(side, table, 2).shape[1]
+        frame: pd.DataFrame = table if isinstance(table, pd.DataFrame) else None
+        is_frame = frame is not None
+        width = frame.shape[1] if is_frame else real_array(side, table, 2).shape[1]
         by_position = names is None and not is_frame
         if names is None:
-            names = [*map(str, table.columns if is_frame else range(width))]
+            names = [*map(str, frame.columns if is_frame else range(width))]
         if len(names) != width:
             raise ValueError(f"names must be two lists, and the one for {side} must hold {width} column names")
         levels: list[Sequence[str | None]] = [[None]] * width
         times = []
-        for j, dtype in enumerate(table.dtypes if is_frame else []):
+        for j, dtype in enumerate(frame.dtypes if is_frame else []):
             if dtype.kind in "biuf":
                 continue
-            if holds_times(table.iloc[:, j]):
+            if holds_times(frame.iloc[:, j]):
                 times.append(names[j])
             else:
-                levels[j] = _levels_or_none(f"the column {names[j]!r} of {side}", table.iloc[:, j])
+                levels[j] = _levels_or_none(f"the column {names[j]!r} of {side}", frame.iloc[:, j])
         expanded = [name for name, each in zip(names, levels, strict=True) for _ in each]
         columns = cls(side, expanded, [level for each in levels for level in each], by_position, times)
         if len(columns.sources) != width:
@@ -153,14 +154,13 @@ class Columns:
             raise ValueError(f"{self.side} must have {len(self.sources):,} columns, got {table.shape[1]:,}")
         if not all(table.shape):
             raise ValueError(f"{self.side} must be a non-empty matrix, got shape {table.shape}")
-        is_frame = isinstance(table, pd.DataFrame)
-        dtypes = dict(enumerate(table.dtypes)) if is_frame else {0: table.dtype}
+        dtypes = {0: table.dtype} if isinstance(table, np.ndarray) else dict(enumerate(table.dtypes))
         dtype = float_type(each for j, each in dtypes.items() if self.sources[j] not in self.categories)
         size = len(table) * len(self.names) * dtype.itemsize
         require_memory(2 * size / 8, f"{self.side}, with its working copy,", "use fewer rows, columns or levels")
         out = np.zeros((len(table), len(self.names) + with_ones), dtype)
         out[:, len(self.names) :] = 1
-        if is_frame:
+        if isinstance(table, pd.DataFrame):
             self._fill(table, out)
         else:
             out[:, : len(self.names)] = table

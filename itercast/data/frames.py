@@ -34,7 +34,7 @@ def as_pandas(given: Given) -> "Given | pd.DataFrame | pd.Series":
         columns = _converted(wrapped)
         return columns.iloc[:, 0] if columns.shape[1] == 1 else columns
     if isinstance(wrapped, nw.DataFrame):
-        return pd.concat(map(_converted, wrapped.iter_columns()), axis=1)
+        return pd.concat([_converted(wrapped[name]) for name in wrapped.columns], axis=1)
     return given
 
 

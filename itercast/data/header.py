@@ -185,9 +185,9 @@ def _first_row_stands_out(values: Array) -> bool:
     if len(np.unique(values[0])) < width:
         return False
     steps = np.diff(values, axis=1)
-    is_sorted = (steps > 0).all(axis=1) | (steps < 0).all(axis=1)
+    is_sorted = np.asarray((steps > 0).all(axis=1) | (steps < 0).all(axis=1))
     is_even = is_sorted & np.isclose(steps, steps[:, :1], rtol=1e-6, atol=0).all(axis=1)
-    is_whole = (steps > 0).all(axis=1) & (values % 1 == 0).all(axis=1)
+    is_whole: Array = (steps > 0).all(axis=1) & (values % 1 == 0).all(axis=1)
     if width > 2 and is_even[0] and is_even[1:].mean() < 0.25:
         return True
     if (width > 2 or count > _FEW_ROWS) and is_whole[0] and not is_whole[1:].any():

@@ -1,4 +1,4 @@
-"""Refuse, before the long work, a place to write that would fail or would cost the user a file."""
+"""Check a place to write to before the long work, in case writing would fail or would destroy a file."""
 
 import hashlib
 import os
@@ -9,9 +9,9 @@ from contextlib import suppress
 from itertools import combinations, product
 from pathlib import Path
 
-LEDGER = ".itercast-written"  # the digests of files that itercast named and wrote in a folder
+LEDGER = ".itercast-written"  # This file lists the digests of those that itercast named and wrote in its folder.
 TABLES = ".csv", ".tsv"
-_COMPRESSED = ".gz", ".bz2", ".xz", ".zip"  # pandas compresses a table whose name ends so
+_COMPRESSED = ".gz", ".bz2", ".xz", ".zip"  # pandas compresses a table whose name ends in one of these.
 _FORMATS = (
     *TABLES, *_COMPRESSED, ".json", ".npz", ".npy", ".nc", ".h5", ".hdf5", ".mat", ".pkl", ".pickle", ".parquet",
     ".feather", ".xlsx", ".xls", ".ods", ".toml", ".yaml", ".yml", ".xml", ".html", ".pdf", ".svg", ".png",
@@ -19,7 +19,7 @@ _FORMATS = (
 
 
 def format_of(path: Path, formats: Sequence[str]) -> str:
-    """The one that the name asks for, or the first if it names none. A name that promises another is refused."""
+    """Return the format that a file's name asks for, or else the first. Refuse a name that asks for any other."""
     suffix = path.suffix.lower()
     if suffix in _COMPRESSED and TABLES[0] in formats:
         return format_of(path.with_suffix(""), TABLES)
@@ -29,7 +29,7 @@ def format_of(path: Path, formats: Sequence[str]) -> str:
 
 
 def require_apart(outputs: Sequence[Path], inputs: Iterable[Path]) -> None:
-    """No output may be an input or another output, under any spelling. A folder as input stands for its arrays."""
+    """Refuse an output that is also an input or another output. An input folder stands for its arrays."""
     files = [file for path in inputs for file in (path.glob("*.npy") if path.is_dir() else [path])]
     for output, file in product(outputs, files):
         if _same(output, file):
@@ -40,7 +40,10 @@ def require_apart(outputs: Sequence[Path], inputs: Iterable[Path]) -> None:
 
 
 def require_file(path: Path, ours: bool = False) -> None:
-    """Make its folder. With `ours`, for a name that the user did not choose: a file there must be itercast's own."""
+    """Refuse a path that cannot be written, and make its folder.
+
+    Give `ours` for a name that the user did not choose. A file that is already there must then be itercast's own.
+    """
     if path.is_dir():
         raise ValueError(f"cannot write {path}: it is a folder")
     if path.exists() and not os.access(path, os.W_OK):
@@ -53,17 +56,17 @@ def require_file(path: Path, ours: bool = False) -> None:
 
 
 def target_of(path: Path) -> Path:
-    """Where a symbolic link leads."""
+    """Return the file that a symbolic link leads to, or the path itself if it is no link."""
     return Path(os.path.realpath(path)) if path.is_symlink() else path
 
 
 def is_stream(path: Path) -> bool:
-    """Whether it must be written into, and not replaced: a pipe, a device, or where this process's output goes."""
+    """Return whether a path must be written into and not replaced: a pipe, a device, or this process's output."""
     return path.exists() and (not stat.S_ISREG(path.stat().st_mode) or descriptor_of(path) is not None)
 
 
 def descriptor_of(path: Path) -> int | None:
-    """1 or 2, if it is standard output or standard error."""
+    """Return 1 if the path is standard output, 2 if it is standard error, and otherwise None."""
     for descriptor in (1, 2):
         with suppress(OSError):
             if os.path.samestat(path.stat(), os.fstat(descriptor)):
@@ -72,16 +75,19 @@ def descriptor_of(path: Path) -> int | None:
 
 
 def is_as_written(path: Path) -> bool:
+    """Return whether itercast wrote this file and nothing has changed it since."""
     ledger = target_of(path).with_name(LEDGER)
     return ledger.exists() and digest_of(path) in ledger.read_bytes()
 
 
 def digest_of(path: Path) -> bytes:
+    """Return the SHA-256 digest of a file's contents, in hexadecimal."""
     with path.open("rb") as file:
         return hashlib.file_digest(file, "sha256").hexdigest().encode()
 
 
 def _require_folder(folder: Path) -> None:
+    """Make a folder, and refuse it if no file can be created there."""
     try:
         folder.mkdir(parents=True, exist_ok=True)
         tempfile.TemporaryFile(dir=folder).close()
@@ -90,6 +96,7 @@ def _require_folder(folder: Path) -> None:
 
 
 def _same(first: Path, second: Path) -> bool:
+    """Return whether two paths name one file, even if it does not exist yet."""
     if first.exists() and second.exists():
         return first.samefile(second)
     # Names that differ only in case are one file on most Macs and on Windows.

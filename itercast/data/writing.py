@@ -16,7 +16,7 @@ from itercast.data.places import LEDGER, TABLES, descriptor_of, digest_of, forma
 
 @contextmanager
 def replacing(path: Path, ours: bool = False) -> Iterator[Path]:
-    """A temporary file that takes the place of `path` once the block has finished with it.
+    """Yield a temporary file that takes the place of `path` once the block has finished with it.
 
     A link is followed, and an old file's mode is kept. A pipe or a device is written into. With `ours`, as for
     `require_file`, the file is remembered as itercast's own.
@@ -50,7 +50,7 @@ def remember(draft: Path) -> None:
 
 
 def drafts_in(folder: Path) -> Iterator[Path]:
-    """Those that `replacing` is writing, or that a killed process left."""
+    """Yield the temporary files that `replacing` is writing in a folder, or that a killed process left there."""
     return folder.glob(f".itercast-{'?' * 32}*")
 
 
@@ -75,6 +75,7 @@ def without_formulas(frame: pd.DataFrame) -> pd.DataFrame:
 
 
 def _pour(draft: Path, stream: Path) -> None:
+    """Copy a finished file into a pipe, a device or standard output."""
     sys.stdout.flush()
     descriptor = descriptor_of(stream)
     with draft.open("rb") as source, open(descriptor or stream, "wb", closefd=descriptor is None) as sink:

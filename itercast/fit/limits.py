@@ -5,11 +5,11 @@ import numpy as np
 from itercast.compiled import kernel
 from itercast.support.checks import Array
 
-LARGEST = 1e150  # of a value, so that its square does not overflow
+LARGEST = 1e150  # The square of a larger value could overflow.
 
 
 def first_beyond(values: Array, limits: Array) -> list[int]:
-    """The index of the first whose size is above its column's limit, or is NaN. Empty if there is none."""
+    """Return the index of the first value that is NaN or larger in size than its column's limit, or [] if none is."""
     size = 1 + 2**16 // len(limits)
     for first in range(0, len(values), size):
         piece = np.ascontiguousarray(values[first : first + size], float)
@@ -21,15 +21,15 @@ def first_beyond(values: Array, limits: Array) -> list[int]:
 
 @kernel
 def _any_beyond(X: Array, limits: Array) -> bool:
-    """Memory serves four distant rows at once faster than one."""
+    """Return whether any value is beyond its limit. It reads four distant rows at once, which memory serves faster."""
     within = True
-    gap = (len(X) + 3) // 4
+    suboptimality = (len(X) + 3) // 4
     last = len(X) - 1
-    for i in range(gap):
+    for i in range(suboptimality):
         p = X[i]
-        q = X[min(i + gap, last)]
-        r = X[min(i + 2 * gap, last)]
-        s = X[min(i + 3 * gap, last)]
+        q = X[min(i + suboptimality, last)]
+        r = X[min(i + 2 * suboptimality, last)]
+        s = X[min(i + 3 * suboptimality, last)]
         for k in range(len(limits)):
             limit = limits[k]
             within &= (abs(p[k]) <= limit) & (abs(q[k]) <= limit) & (abs(r[k]) <= limit) & (abs(s[k]) <= limit)

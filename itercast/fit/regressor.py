@@ -1,7 +1,7 @@
-"""`fit` and `StreamingFit` as a scikit-learn estimator."""
+"""A scikit-learn estimator that wraps `fit` and `StreamingFit`."""
 
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from typing import Literal, Self
 
 import numpy as np
@@ -10,10 +10,10 @@ from numpy.typing import ArrayLike
 
 from itercast.data.frames import TableLike, as_pandas
 from itercast.data.reading import Rows
-from itercast.fit.choices import Choices
+from itercast.fit.fitting import columns_of
+from itercast.fit.options import FitOptions
 from itercast.fit.result import Fit
 from itercast.fit.stream import StreamingFit
-from itercast.fit.whole import columns_of
 from itercast.support.checks import Array, whole
 
 try:
@@ -26,7 +26,7 @@ except ImportError as error:
 
 
 class BilinearRegressor(RegressorMixin, BaseEstimator):  # type: ignore[misc]
-    """y ≈ ⟨x, μ⟩⟨z, ν⟩, where x and z are two sets of one table's columns.
+    """A scikit-learn regressor for y ≈ ⟨x, μ⟩⟨z, ν⟩, where x and z are two sets of one table's columns.
 
     x, z: the columns of each side, by name or by position. By default every column is on both.
     intercept, main_effects, rank: as for `fit`. Here there is an intercept by default.
@@ -95,7 +95,8 @@ class BilinearRegressor(RegressorMixin, BaseEstimator):  # type: ignore[misc]
             yield
         except BaseException:
             for name in "stream_", "n_features_in_", "feature_names_in_":
-                vars(self).pop(name, None)
+                with suppress(AttributeError):
+                    delattr(self, name)
             raise
 
     def _start(self, X: TableLike, y: Array, is_complete: bool) -> None:
@@ -106,7 +107,7 @@ class BilinearRegressor(RegressorMixin, BaseEstimator):  # type: ignore[misc]
         ridge = self.ridge or 0.0
         if self.ridge is None and is_complete:
             width = sum(len(columns.names) for columns in columns_of(left, right))
-            needed = Choices(self.intercept, self.main_effects, self.rank).fewest_rows(width)
+            needed = FitOptions(self.intercept, self.main_effects, self.rank).fewest_rows(width)
             ridge = "auto" if len(left) < needed else 0.0
         seed = self.random_state
         stream = StreamingFit(

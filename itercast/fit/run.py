@@ -1,4 +1,4 @@
-"""The prox-linear iteration on a user's rows."""
+"""Take prox-linear steps on a user's rows."""
 
 import math
 from dataclasses import dataclass, field
@@ -8,23 +8,26 @@ import numpy as np
 from itercast.algorithms import Batch, sensing
 from itercast.algorithms.bilinear import Block
 from itercast.algorithms.small_batches import Side
-from itercast.fit.rows import picked
+from itercast.fit.rows import copy_rows
 from itercast.fit.units import Units
-from itercast.fit.whitening import Frame
+from itercast.fit.whitening import Whitening
 from itercast.support.checks import Array
 
 
 @dataclass
-class Run:
-    """The theory has a signal of norm 1. For one of norm S, its λ is this run's λ/S, and its σ is this run's σ/S."""
+class ProxLinearRun:
+    """The iterate of a fit by prox-linear steps, in the working units, and the run's history.
+
+    The theory is for a signal of norm 1. With a signal of norm S, the theory's λ and σ are this run's divided by S.
+    """
 
     units: Units
     mu: Array
     nu: Array
     m: int
-    lams: list[Array] = field(default_factory=list)  # a stretch at a time
-    losses: list[float] = field(default_factory=list)  # on the held-out rows, at each check
-    may_hold_outlier: bool = False  # or else the steps have seen that no value so far is far out
+    lams: list[Array] = field(default_factory=list)  # Each array holds the λ of some consecutive steps.
+    losses: list[float] = field(default_factory=list)  # These are the held-out losses, one for each check.
+    may_hold_outlier: bool = False  # It turns true once the steps meet a very large value.
 
     @property
     def theta(self) -> Array:
@@ -32,27 +35,28 @@ class Run:
 
     @property
     def signal(self) -> float:
+        """The norm of the current estimate μνᵀ, kept away from zero."""
         return max(math.sqrt(self.mu @ self.mu) * math.sqrt(self.nu @ self.nu), 1e-3)
 
     @property
     def diverged(self) -> bool:
-        """y has unit size, so no estimate is anywhere near this long. NaN counts."""
+        """Whether the iterate is NaN, or far longer than any estimate for a y of unit size."""
         return not self.mu @ self.mu + self.nu @ self.nu < 1e12
 
     @property
     def unsearched_sides(self) -> tuple[int, ...]:
-        """Those that may hold a far value. The steps watch for one only in columns that they read as they are."""
-        frames = enumerate((self.units.x, self.units.z))
-        return tuple(side for side, frame in frames if self.may_hold_outlier or not frame.only_scales)
+        """The sides that may still hide an outlier. The steps watch for one only in columns that are not mixed."""
+        whitenings = enumerate((self.units.x, self.units.z))
+        return tuple(side for side, whitening in whitenings if self.may_hold_outlier or not whitening.only_scales)
 
     def rows_at_a_time(self, data: Batch) -> int:
-        """Few enough that the copies made of them stay in cache."""
+        """Return how many rows to pass to `advance`, so that the copies made of them stay in cache."""
         sides = (self.units.x, data.X), (self.units.z, data.Z)
-        copied = sum(X.shape[1] for frame, X in sides if not _reads_in_place(frame, X))
+        copied = sum(X.shape[1] for whitening, X in sides if not _reads_in_place(whitening, X))
         return max(2**16 // (copied + 16), 256)
 
     def advance(self, data: Batch, rows: Array, lams: Array) -> None:
-        """Step through these rows of data that is in its own units."""
+        """Take a step for each λ, on consecutive batches of these rows. The data is in the user's units."""
         x, z = _side(self.units.x, data.X, rows), _side(self.units.z, data.Z, rows)
         y = data.y[rows].astype(float, copy=False) / self.units.y
         stepped = sensing.steps(self.theta, x, z, y, lams, self.m)
@@ -60,6 +64,7 @@ class Run:
         self.may_hold_outlier |= stepped.may_hold_outlier
 
     def check(self, held_out: Block) -> float:
+        """Record and return the mean squared residual on the held-out rows."""
         residual = held_out.residual(self.mu[None], self.nu[None])
         self.losses.append(float(residual @ residual) / len(residual))
         return self.losses[-1]
@@ -70,12 +75,15 @@ class Run:
         self.mu, self.nu = self.mu / ratio, self.nu * ratio
 
 
-def _reads_in_place(frame: Frame, X: Array) -> bool:
-    return frame.only_scales and X.dtype == float and X.flags.c_contiguous
+def _reads_in_place(whitening: Whitening, X: Array) -> bool:
+    """Return whether the compiled steps can read this array as it is, with no copy."""
+    return whitening.only_scales and X.dtype == float and X.flags.c_contiguous
 
 
-def _side(frame: Frame, X: Array, rows: Array) -> Side:
-    """These rows of X, as the steps take them."""
-    if _reads_in_place(frame, X):
-        return X, rows, frame.scale
-    return sensing.as_side(picked(X, rows) * frame.scale if frame.only_scales else picked(X, rows) @ frame.matrix)
+def _side(whitening: Whitening, X: Array, rows: Array) -> Side:
+    """Return these rows of X in the form that the compiled steps take."""
+    if _reads_in_place(whitening, X):
+        return X, rows, whitening.scale
+    return sensing.as_side(
+        copy_rows(X, rows) * whitening.scale if whitening.only_scales else copy_rows(X, rows) @ whitening.matrix
+    )

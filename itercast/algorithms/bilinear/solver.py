@@ -161,7 +161,7 @@ class _Objective:
         hessian = self.data.gram(self.model, theta) + np.diag(self.penalty)
         if self.prior:
             hessian += self.prior.information
-        return hessian / self.count
+        return np.asarray(hessian / self.count)
 
 
 def _lbfgs(objective: _Objective, start: _Point, preconditioner: Preconditioner, passes: int) -> _Descent:

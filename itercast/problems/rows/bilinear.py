@@ -1,4 +1,4 @@
-"""The least-squares solution of y ≈ ⟨x, μ⟩⟨z, ν⟩ on a user's rows, and the spectral start."""
+"""Solve the bilinear model on a table, which gives its problem a start and a solution to measure errors from."""
 
 import math
 from itertools import islice

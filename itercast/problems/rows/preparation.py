@@ -37,6 +37,7 @@ class PreparedSide:
 
     @property
     def labels(self) -> list[str]:
+        """The label of each prepared column."""
         return [*self.columns.labels, INTERCEPT] if self.intercept else self.columns.labels
 
     @property
@@ -246,12 +247,14 @@ class PreparedColumns:
         """Return a row for each of the user's coefficients for one output, in the form that `read_fit` reads."""
         vectors = coefficients if isinstance(coefficients, tuple) else (coefficients,)
         has_times = any(side.columns.times for side in self.sides)
-        return [
-            {"side": side.columns.side, "column": label, "coefficient": float(value), "level": level}
-            | ({"unit": side.columns.unit_of(label)} if has_times else {})
-            for side, vector in zip(self.sides, vectors, strict=True)
-            for label, level, value in zip(side.labels, [*side.columns.levels, None], vector, strict=False)
-        ]
+        table = []
+        for side, vector in zip(self.sides, vectors, strict=True):
+            for label, level, value in zip(side.labels, [*side.columns.levels, None], vector.tolist(), strict=False):
+                row: CoefficientRow = {"side": side.columns.side, "column": label, "coefficient": value, "level": level}
+                if has_times:
+                    row["unit"] = side.columns.unit_of(label)
+                table.append(row)
+        return table
 
     def _split(self, theta: Array) -> list[Array]:
         return np.split(theta, self.widths[:-1])
@@ -303,4 +306,7 @@ def _as_table(given: TableLike) -> TableLike:
     table = as_pandas(given)
     if isinstance(table, pd.Series) and table.dtype.kind not in "biuf":
         return table.to_frame(0 if table.name is None else table.name)
-    return np.asanyarray(table)[:, None] if np.ndim(table) == 1 else table
+    if isinstance(table, pd.DataFrame):
+        return table
+    array = np.asanyarray(table)
+    return array[:, None] if array.ndim == 1 else array

@@ -1,4 +1,4 @@
-"""What the user has asked of a fit."""
+"""The options of a fit, once they have been checked."""
 
 from dataclasses import dataclass
 from typing import Literal
@@ -9,8 +9,8 @@ MOST_RANK = 100
 
 
 @dataclass(frozen=True)
-class Choices:
-    """`fit` describes the fields."""
+class FitOptions:
+    """What the user has asked of a fit. The docstring of `fit` describes the fields."""
 
     intercept: bool = False
     main_effects: bool = False
@@ -32,24 +32,26 @@ class Choices:
             number("lam", self.lam, 1e-9, 1e15)
         if self.sigma is not None:
             number("sigma", self.sigma, 0, 1e150)
-        if self.fixes_steps and not self.bare:
+        if self.fixes_steps and not self.is_plain_product:
             raise ValueError("m and lam set prox-linear steps, which fit no intercept, main effects, rank or ridge")
 
     @property
     def adds_ones(self) -> bool:
+        """Whether each side gets a last column of ones."""
         return bool(self.intercept or self.main_effects)
 
     @property
-    def bare(self) -> bool:
-        """Whether the model is ⟨x, μ⟩⟨z, ν⟩ and no more."""
+    def is_plain_product(self) -> bool:
+        """Whether the model is just ⟨x, μ⟩⟨z, ν⟩, with no other term and no penalty."""
         return self.rank == 1 and not self.adds_ones and not self.ridge
 
     @property
     def fixes_steps(self) -> bool:
+        """Whether the user has asked for prox-linear steps, by giving their batch size or their λ."""
         return self.m is not None or self.lam is not None
 
     def fewest_rows(self, columns: int) -> int:
-        """For so many columns on both sides together."""
+        """Return the fewest rows that a fit accepts, for this many columns on both sides together."""
         if self.ridge:
             return 10
         components = 1 if self.rank == "auto" else self.rank

@@ -1,4 +1,4 @@
-"""From θ and its covariance to coefficients and standard errors in the data's own units."""
+"""Convert θ and its covariance to coefficients and standard errors in the data's own units."""
 
 import math
 from dataclasses import dataclass
@@ -10,27 +10,27 @@ import numpy as np
 from itercast.algorithms.bilinear import Model
 from itercast.data.encoding import Columns
 from itercast.fit.coefficients import Coefficients
-from itercast.fit.findings import Covariance
+from itercast.fit.diagnostics import Covariance
 from itercast.fit.units import Units
 from itercast.support.checks import Array
 
 
 @dataclass(frozen=True, eq=False)
 class StandardErrors:
-    """Shaped like the fit's fields of the same names. They are NaN where the data does not fix a coefficient."""
+    """The standard errors of the fit's fields of the same names. They are NaN where the data does not fix one."""
 
     matrix: Array
-    mu: Array  # all NaN above rank one, where only the matrix is identified
+    mu: Array  # Above rank one it is all NaN, since only the matrix is identified.
     nu: Array
     offset: float | None
     main_x: Array | None
     main_z: Array | None
 
 
-class _Restored(NamedTuple):
-    """Each has a first axis for the direction in θ."""
+class _Terms(NamedTuple):
+    """The model's terms in the data's units. Each has a first axis for the direction in θ that it comes from."""
 
-    mu: Array  # (direction, component, column)
+    mu: Array  # Its axes are the direction, the component and the column.
     nu: Array
     offset: Array
     main_x: Array
@@ -38,8 +38,8 @@ class _Restored(NamedTuple):
 
 
 def coefficients_of(model: Model, theta: Array, units: Units, columns: tuple[Columns, Columns]) -> Coefficients:
-    """Each μ's sign makes its largest entry positive, for columns scaled alike."""
-    mu, nu, offset, main_x, main_z = (part[0] for part in _restored(model, units, theta[None]))
+    """Return the coefficients at θ. Each μ has the sign that makes its most important entry positive."""
+    mu, nu, offset, main_x, main_z = (part[0] for part in _in_original_units(model, units, theta[None]))
     largest = np.argmax(np.abs(mu / units.x.scale), axis=1)
     signs = np.copysign(1, mu[np.arange(model.rank), largest])
     return Coefficients(
@@ -53,13 +53,15 @@ def coefficients_of(model: Model, theta: Array, units: Units, columns: tuple[Col
 
 
 def standard_errors_of(model: Model, theta: Array, units: Units, covariance: Covariance) -> StandardErrors:
-    """Those of μ and ν hold the two to the same RMS, as `model.balanced` does."""
+    """Return the standard errors by the delta method. Those of μ and ν keep the two factors equally large."""
     invariant = model.invariant_directions(theta)
     free = covariance.unidentified - covariance.unidentified @ invariant.T @ invariant
     # A coefficient is not identified if it moves with a direction that the output does not see.
     weight = 100 * np.linalg.norm(covariance.root) / (np.linalg.norm(covariance.unidentified) + 1e-300)
-    at = _restored(model, units, theta[None])
-    variances, unfixed = (_variances(at, _restored(model, units, rows)) for rows in (covariance.root, weight * free))
+    at = _in_original_units(model, units, theta[None])
+    variances, unfixed = (
+        _variances(at, _in_original_units(model, units, rows)) for rows in (covariance.root, weight * free)
+    )
     matrix, mu, nu, offset, main_x, main_z = (
         np.where(other > variance, np.nan, np.sqrt(variance.clip(0)))
         for variance, other in zip(variances, unfixed, strict=True)
@@ -78,22 +80,22 @@ def standard_errors_of(model: Model, theta: Array, units: Units, covariance: Cov
     )
 
 
-def _restored(model: Model, units: Units, directions: Array) -> _Restored:
-    """It is linear. A linear term's weight on the column of ones joins the offset."""
-    frames = (units.x, units.z)
+def _in_original_units(model: Model, units: Units, directions: Array) -> _Terms:
+    """Map directions in θ linearly to the data's units. A linear term's weight on the ones joins the offset."""
+    whitenings = (units.x, units.z)
     linear = model.linear_terms
     U, V = (
-        (frame.matrix @ change.reshape(-1, frame.width).T).T.reshape(*change.shape[:2], len(frame.scale))
-        for frame, change in zip(frames, model.changes(directions), strict=True)
+        (whitening.matrix @ change.reshape(-1, whitening.width).T).T.reshape(*change.shape[:2], len(whitening.scale))
+        for whitening, change in zip(whitenings, model.changes(directions), strict=True)
     )
     main_x, main_z = units.y * U[:, :linear].sum(axis=1), units.y * V[:, :linear].sum(axis=1)
     root = math.sqrt(units.y)
     offset = main_x[:, -1] + main_z[:, -1]
-    return _Restored(root * U[:, linear:], root * V[:, linear:], offset, main_x[:, :-1], main_z[:, :-1])
+    return _Terms(root * U[:, linear:], root * V[:, linear:], offset, main_x[:, :-1], main_z[:, :-1])
 
 
-def _variances(at: _Restored, changes: _Restored) -> list[Array]:
-    """Of the matrix Σₖ μₖνₖᵀ, and then of each field."""
+def _variances(at: _Terms, changes: _Terms) -> list[Array]:
+    """Return the variances of the matrix Σₖ μₖνₖᵀ, and then of each term, from independent changes to the terms."""
     mu, nu = at.mu[0], at.nu[0]
     matrix = np.zeros((mu.shape[1], nu.shape[1]))
     for j, k in product(range(len(mu)), repeat=2):

@@ -1,4 +1,4 @@
-"""Fit rows that are all at hand."""
+"""The function `fit`, for rows that are all at hand."""
 
 from collections.abc import Sequence
 from typing import Literal, TypeAlias
@@ -7,8 +7,9 @@ from numpy.typing import ArrayLike
 
 from itercast.algorithms import Batch
 from itercast.data.encoding import Columns
-from itercast.fit.choices import Choices
+from itercast.data.frames import TableLike
 from itercast.fit.estimate import estimate
+from itercast.fit.options import FitOptions
 from itercast.fit.result import Fit, describe
 from itercast.fit.rows import checked_batch
 from itercast.support.seeds import Rng, as_seed
@@ -17,8 +18,8 @@ Names: TypeAlias = tuple[Sequence[str], Sequence[str]]
 
 
 def fit(
-    X: ArrayLike,
-    Z: ArrayLike,
+    X: TableLike,
+    Z: TableLike,
     y: ArrayLike,
     names: Names | None = None,
     *,
@@ -52,17 +53,19 @@ def fit(
     >>> print(f"{fit(X, Z, X[:, 0] * Z[:, 1], rng=0).held_out_r2:.3f}")
     1.000
     """
-    choices = Choices(intercept, main_effects, rank, ridge, m, lam, sigma, as_seed(rng))
+    options = FitOptions(intercept, main_effects, rank, ridge, m, lam, sigma, as_seed(rng))
     columns = columns_of(X, Z, names)
-    return describe(estimate(encoded(columns, X, Z, y), columns, choices), choices)
+    return describe(estimate(encoded(columns, X, Z, y), columns, options), options)
 
 
-def columns_of(X: ArrayLike, Z: ArrayLike, names: Names | None = None) -> tuple[Columns, Columns]:
+def columns_of(X: TableLike, Z: TableLike, names: Names | None = None) -> tuple[Columns, Columns]:
+    """Find the names, levels and times among the columns of X and of Z."""
     x_names, z_names = names or (None, None)
     return Columns.of("X", X, x_names), Columns.of("Z", Z, z_names)
 
 
-def encoded(columns: tuple[Columns, Columns], X: ArrayLike, Z: ArrayLike, y: ArrayLike) -> Batch:
+def encoded(columns: tuple[Columns, Columns], X: TableLike, Z: TableLike, y: ArrayLike) -> Batch:
+    """Return the rows as numbers. If X and Z are the same table, they stay one array."""
     left = columns[0].encode(X)
     same = X is Z and columns[0].labels == columns[1].labels
     return checked_batch(left, left if same else columns[1].encode(Z), y)
