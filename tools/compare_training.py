@@ -43,9 +43,10 @@ def row_for(head, results):
     optuna = results["Optuna"]
     theirs = np.array(optuna["losses"])
     error = np.hypot(ours.std(ddof=1), theirs.std(ddof=1)) / np.sqrt(len(ours))
+    relative = ours / plan.expected
     row = {
         "expected": f"{plan.expected:.4f}",
-        "PyTorch over expected": f"{ours.mean() / plan.expected:.3f} ± {ours.std(ddof=1) / 20**0.5 / plan.expected:.3f}",
+        "PyTorch over expected": f"{relative.mean():.3f} ± {relative.std(ddof=1) / np.sqrt(len(ours)):.3f}",
         "plan over Optuna": f"{ours.mean() / theirs.mean():.3f} ± {error / theirs.mean():.3f}",
         "seconds": f"{seconds:.2f}",
         "speed-up": f"{optuna['seconds'] / seconds:.0f}",
@@ -85,20 +86,22 @@ def large_tables():
 
 def time_least_squares(requests):
     """Time each plan from the user's rows, beside `plan.run` on them and beside that run's steps alone."""
-    for name, X, y in large_tables():
+    for number, (name, X, y) in enumerate(large_tables()):
         for label, request in requests.items():
             problem, preparing = timed(lambda: DataProblem(X, y, intercept=True, standardise=True))  # noqa: B023
             plan, planning = timed(lambda: tune(problem, samples=10**6, **request))  # noqa: B023
             _, running = timed(lambda: plan.run(X, y, rng=0))  # noqa: B023
-            runs, stepping = timed(lambda: simulate(*plan, trials=8, rng=0, keep=[plan.steps]))  # noqa: B023
+            runs, stepping = timed(lambda: simulate(*plan, trials=4, rng=0, keep=[plan.steps]))  # noqa: B023
+            if number == 0:  # The first table is there to compile everything.
+                continue
             yield {
                 "table": name,
                 "request": label,
                 "preparing": f"{preparing:.2f} s",
                 "planning": f"{planning:.2f} s",
                 "plan.run": f"{running:.2f} s",
-                "its steps": f"{stepping / 8:.2f} s",
-                "8 runs over promise": f"{float(runs.sq_error.mean()) / plan.expected:.2f}",
+                "its steps": f"{stepping / 4:.2f} s",
+                "4 runs over promise": f"{float(runs.sq_error.mean()) / plan.expected:.2f}",
             }
 
 

@@ -76,8 +76,9 @@ def _batch_size_note(goal: Goal, planned: _Run, shortest: _Run) -> str:
     rows = goal.problem.sampling.rows or 0
     run = shortest
     while True:
-        m, steps = 2 * run.method.m, int(_STEPS_KEPT * run.steps)
-        can_go_on = m <= rows and steps > 0 and m * steps <= _MOST_WORK * planned.method.m * planned.steps
+        m = 2 * run.method.m
+        steps = _in_whole_epochs(goal, m, int(_STEPS_KEPT * run.steps)) if m <= rows else 0
+        can_go_on = 0 < m * steps <= _MOST_WORK * planned.method.m * planned.steps
         larger = _squeezed(goal, run, m, steps, planned) if can_go_on else None
         if larger is None:
             break
@@ -89,6 +90,12 @@ def _batch_size_note(goal: Goal, planned: _Run, shortest: _Run) -> str:
         f"The largest batch size that still saves steps is {'about' if can_go_on else 'at least'} {run.method.m:,}. "
         f"It can end at {run.value:.3g} in {run.steps:,} steps."
     )
+
+
+def _in_whole_epochs(goal: Goal, m: int, steps: int) -> int:
+    """Round a number of steps down to whole epochs, if it makes one. A part of an epoch counts some rows twice."""
+    per_epoch = len(goal.problem.sampling.epoch(m))
+    return steps // per_epoch * per_epoch or steps
 
 
 def _squeezed(goal: Goal, run: _Run, m: int, steps: int, planned: _Run) -> _Run | None:

@@ -97,7 +97,9 @@ class DiagonalObjective(ScheduleObjective):
     def _tables(self, bins: Array, shares: Array, kappa: float) -> Tables:
         moments = self._moments
         method = self.setting.method
-        b = np.add.reduceat(moments.rows**2, np.flatnonzero(np.diff(bins, prepend=-1)), axis=1)
+        kept, row_shares = moments.importance_sample
+        rows, residual = moments.rows[kept], moments.residual[kept]
+        b = np.add.reduceat(rows**2, np.flatnonzero(np.diff(bins, prepend=-1)), axis=1)
         least = method.least_lam(self.setting.problem)
         V = moments.h
         entries: list[tuple[Array, ...]] = []
@@ -106,12 +108,10 @@ class DiagonalObjective(ScheduleObjective):
             for _ in range(4 if self._is_proximal and entries else 0):
                 R = 1 / (least * math.exp(level) + kappa * V)
                 weights = 1 / (1 + b @ np.bincount(bins, shares * R) / method.m)
-                V = shares * (weights @ b)[bins] / len(b)
-            pulls = weights * moments.residual
-            damped = b * weights[:, None]
-            entries.append(
-                (V, pulls @ moments.rows / len(b), shares * (pulls**2 @ b)[bins] / len(b), damped.T @ damped / len(b))
-            )
+                V = moments.h * ((row_shares * weights) @ b / (row_shares @ b))[bins]
+            g = (row_shares * (weights - 1) * residual) @ rows  # Over all the rows, E[ar] is exactly 0.
+            squared = row_shares * weights**2
+            entries.append((V, g, shares * ((squared * residual**2) @ b)[bins], (b.T * squared) @ b))
         V, g, N, F = (np.array(column[::-1]) for column in zip(*entries, strict=True))
         return Tables(V, g, N, F, math.log(least))
 

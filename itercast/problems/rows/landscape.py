@@ -60,7 +60,7 @@ class RowsLandscape(Landscape[DataProblem]):
         return self.problem.loss_function == SQUARED
 
     def largest_batch(self) -> int:
-        return _LARGEST_BATCH
+        return min(_LARGEST_BATCH, len(self.problem.table.y)) if self.problem.shuffle else _LARGEST_BATCH
 
     def in_users_terms(self, quantity: str, value: float) -> str | None:
         if quantity != SQ_ERROR.name:
@@ -77,7 +77,14 @@ class RowsLandscape(Landscape[DataProblem]):
             notes.append(
                 "These validation rows chose the plan, so the figure is not a test score, and new rows may do worse."
             )
-        elif values.get(TRAIN_LOSS.name, math.inf) < self.negligible_value(TRAIN_LOSS.name):
+        if self.problem.held_out is not None:
+            notes.append("The steps are counted for the training rows alone, which are X[~plan.problem.held_out].")
+        if self._is_negligible(VALIDATION_LOSS.name, values):
+            notes.append(
+                "The classes of the validation rows are separable, so these rows cannot show overconfidence. The plan "
+                "stops once their loss is negligible. Only more rows would tell better plans from worse."
+            )
+        elif not self.problem.has_validation and self._is_negligible(TRAIN_LOSS.name, values):
             notes.append(
                 "The training rows' classes are separable, so their loss falls for ever as the coefficients grow, and "
                 'such a model is overconfident. Give validation= (--validation) and weight_decay="auto" instead.'
@@ -88,6 +95,9 @@ class RowsLandscape(Landscape[DataProblem]):
                 "standardise=True (--standardise) usually ends far lower."
             )
         return notes
+
+    def _is_negligible(self, quantity: str, values: Mapping[str, float]) -> bool:
+        return 0 <= values.get(quantity, math.inf) < self.negligible_value(quantity)
 
     def precision(self, quantity: str) -> float:
         return super().precision(quantity) if quantity == SQ_ERROR.name else _LOSS_PRECISION

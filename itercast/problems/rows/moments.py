@@ -145,23 +145,30 @@ class RowMoments(FourthMoments):
         return FourthMoments.noise(self.sample, mean, covariance, with_residual)
 
     @cached_property
-    def sample(self) -> FourthMoments:
-        """Rows with the same fourth moments as these. For a long table they are an importance sample of it.
+    def importance_sample(self) -> tuple[Array, Array]:
+        """The numbers of some rows, and the share of all rows that each stands for. A short table keeps every row.
 
-        A row's chance grows with its part in those moments, so each long row and each large residual is surely kept.
-        Scaling a kept row by the fourth root of its weight makes plain means of fourth powers unbiased.
+        A row's chance grows with its part in the fourth moments, so each long row and large residual is surely kept.
         """
         count = len(self.rows)
         wanted = max(_SAMPLE_ROWS, 10 * len(self.h))
         if count <= 2 * wanted:
-            return self
+            return np.arange(count), np.full(count, 1 / count)
         metrics = np.column_stack([np.full(len(self.h), 1 / self.h[0]), 1 / self.h])
         blocks = _parts(count, max(_BLOCK // len(self.h), 1))
         length, leverage = np.concatenate([self.rows[part] ** 2 @ metrics for part in blocks]).T
         parts = [np.ones(count), length**2, leverage**2, leverage * self.residual**2]
         chances = np.minimum(wanted * np.mean([part / part.sum() for part in parts if part.any()], axis=0), 1)
         kept = np.flatnonzero(np.random.default_rng(0).random(count) < chances)
-        scales = (len(kept) / count / chances[kept]) ** 0.25
+        return kept, 1 / (count * chances[kept])
+
+    @cached_property
+    def sample(self) -> FourthMoments:
+        """The importance sample's rows, scaled so that plain means of their fourth powers are unbiased."""
+        kept, shares = self.importance_sample
+        if len(kept) == len(self.rows):
+            return self
+        scales = (len(kept) * shares) ** 0.25
         return FourthMoments(self.rows[kept] * scales[:, None], self.residual[kept] * scales, self.roots)
 
     @cached_property
