@@ -1,6 +1,7 @@
 """A prox-linear step for a loss that is not quadratic, as a convex problem in one variable for each sample.
 
-The move is Jᵀv/ridge, where each pull vᵢ = −ℓ′(outputᵢ + (Kv)ᵢ, yᵢ) and K = JJᵀ/ridge.
+The move is Jᵀv/ridge, where the dual variables are the negative gradients vᵢ = −ℓ′(outputᵢ + (Kv)ᵢ, yᵢ),
+and K = JJᵀ/ridge.
 """
 
 import numpy as np
@@ -12,10 +13,10 @@ from itercast.compiled.loops import add_multiple
 from itercast.model.losses import CompiledLoss, LossShape
 from itercast.support.checks import Array, UnconvergedError
 
-_TOLERANCE = 1e-7  # on the last sweep's change in the outputs, over all that the step changes them
+_TOLERANCE = 1e-7  # This bounds the last sweep's change in the outputs, relative to the whole step's.
 _MOST_SWEEPS = 200_000
 _MOST_NEWTON_STEPS = 100
-_LEAST_MOVE = 1e-5
+_LEAST_MOVE = 1e-5  # Newton's method stops at a smaller move, after which its error is about the square of that.
 
 
 def dual_move(J: Array, output: Array, y: Array, ridge: float, loss: CompiledLoss) -> Array:
@@ -24,26 +25,27 @@ def dual_move(J: Array, output: Array, y: Array, ridge: float, loss: CompiledLos
     if loss.shape.logistic:
         y = np.where(y > 0, 1.0, -1.0)
     K = (J @ J.mT / ridge).reshape(-1, m, m)
-    pulls = np.empty((len(K), m))
-    if not _solve_all(K, output.reshape(-1, m).copy(), y.reshape(-1, m).copy(), loss.shape, pulls):
+    duals = np.empty((len(K), m))
+    if not _solve_all(K, output.reshape(-1, m).copy(), y.reshape(-1, m).copy(), loss.shape, duals):
         raise UnconvergedError(f"a prox-linear step with the {loss.name} loss did not converge: raise λ, or lower m")
-    return times(J.mT, pulls.reshape(y.shape)) / ridge
+    return times(J.mT, duals.reshape(y.shape)) / ridge
 
 
 @kernel
-def _solve_all(K: Array, output: Array, y: Array, loss: LossShape, pulls: Array) -> bool:
+def _solve_all(K: Array, output: Array, y: Array, loss: LossShape, duals: Array) -> bool:
+    """Fill in each trial's dual variables, and return whether all of the solves converged."""
     converged = True
     for trial in range(len(K)):
-        converged &= solve_pulls(K[trial], output[trial], y[trial], loss, pulls[trial])
+        converged &= solve_pulls(K[trial], output[trial], y[trial], loss, duals[trial])
     return converged
 
 
 @inner
 def solve_pulls(K: Array, output: Array, y: Array, loss: LossShape, v: Array) -> bool:
-    """By coordinate descent. It overwrites `output`, and returns whether it converged. An overflow gives NaN."""
+    """Find the dual variables v by coordinate descent, and return whether that converged. This overwrites `output`."""
     for i in range(len(v)):
         v[i] = 0.0
-    if not loss.logistic:  # the residual keeps its digits however small it gets
+    if not loss.logistic:  # Working with the residual keeps its digits, however small it gets.
         for i in range(len(v)):
             output[i] -= y[i]
     for _ in range(_MOST_SWEEPS):
@@ -66,14 +68,14 @@ def solve_pulls(K: Array, output: Array, y: Array, loss: LossShape, v: Array) ->
 
 @inline
 def capped_pull(residual: float, gamma: float, loss: LossShape) -> float:
-    """The v that solves v = −ℓ′(f + γv, y), for the squared, Huber's or the absolute loss."""
+    """Return the v that solves v = −ℓ′(f + γv, y), for the squared, Huber's or the absolute loss."""
     v = residual / (loss.softness + gamma + 1e-300)
     return loss.cap if v > loss.cap else -loss.cap if v < -loss.cap else v
 
 
 @inner
 def _logistic_size(margin: float, gamma: float) -> float:
-    """|v| for the logistic loss, by Newton's method in x = y(f + γv)."""
+    """Return |v| for the logistic loss at the margin yf, by Newton's method in the new margin x = y(f + γv)."""
     x = _first_margin(margin, gamma)
     size = 0.0
     for _ in range(_MOST_NEWTON_STEPS):
@@ -86,7 +88,7 @@ def _logistic_size(margin: float, gamma: float) -> float:
 
 @inner
 def logistic_sizes(margins: Array, gamma: Array, sizes: Array) -> None:
-    """|v| at many margins yf, with Newton's steps side by side. `sizes` holds x until the last of them."""
+    """Write |v| at many margins into `sizes`, taking Newton's steps side by side. Until the end, it holds x."""
     for n in range(len(sizes)):
         sizes[n] = _first_margin(margins[n], gamma[n])
     for _ in range(_MOST_NEWTON_STEPS):
@@ -103,13 +105,13 @@ def logistic_sizes(margins: Array, gamma: Array, sizes: Array) -> None:
 
 @inline
 def _first_margin(margin: float, gamma: float) -> float:
-    """The point nearest to the inflection, from where Newton's method cannot overshoot."""
+    """Return the possible new margin that is nearest to 0, from where Newton's method cannot overshoot."""
     return min(max(0.0, margin), margin + gamma)
 
 
 @inline
 def _newton_step(x: float, margin: float, gamma: float) -> tuple[float, float]:
-    """The move of x, and |v| after it."""
+    """Return Newton's move of the new margin x, and |v| after that move."""
     size = sigmoid(-x)
     slope = size * (1 - size)
     move = (margin + gamma * size - x) / (1 + gamma * slope)

@@ -12,19 +12,22 @@ from itercast.support.checks import Array
 
 
 class Batch(NamedTuple):
-    """m samples: X is (…, m, d), Z is (…, m, d̃) and y is (…, m)."""
+    """A batch of m samples, in which X is (…, m, d), Z is (…, m, d̃) and y is (…, m)."""
 
     X: Array
     Z: Array
     y: Array
 
     def part(self, rows: slice) -> "Batch":
+        """Return the batch of these rows alone."""
         return Batch(self.X[rows], self.Z[rows], self.y[rows])
 
 
 class Stepped(NamedTuple):
+    """The iterate after some steps."""
+
     theta: Array
-    may_hold_outlier: bool  # or else no scaled entry of the rows was beyond `small_batches.FAR`
+    may_hold_outlier: bool  # It is false only if no scaled entry of the rows exceeded `small_batches.FAR`.
 
 
 def step(theta: Array, X: Array, Z: Array, y: Array, lam: float) -> Array:
@@ -36,13 +39,13 @@ def step(theta: Array, X: Array, Z: Array, y: Array, lam: float) -> Array:
     width = X.shape[-1] + Z.shape[-1]
     if not (X.shape[:-1] == Z.shape[:-1] == y.shape and theta.shape == (*y.shape[:-1], width)):
         raise ValueError(f"the shapes {theta.shape, X.shape, Z.shape} of θ, X and Z do not fit y's {y.shape}")
-    if small_batches.suits(m, width):  # the kernel checks no bounds
+    if small_batches.suits(m, width):  # The shapes were checked above, since the kernel checks no bounds.
         return _small_steps(theta, as_side(X), as_side(Z), y, np.array([lam]), m).theta
     return _large_step(theta, X, Z, y, lam * m)
 
 
 def steps(theta: Array, x: Side, z: Side, y: Array, lams: Array, m: int) -> Stepped:
-    """One step for each λ, on m rows each. A short last batch keeps the penalty λm, so all rows count alike."""
+    """Take one step for each λ, on m rows each. A short last batch keeps the penalty λm, so rows count alike."""
     if small_batches.suits(m, len(theta)):
         return _small_steps(theta, x, z, y, lams, m)
     for t, lam in enumerate(lams):
@@ -53,17 +56,19 @@ def steps(theta: Array, x: Side, z: Side, y: Array, lams: Array, m: int) -> Step
 
 
 def as_side(X: Array) -> Side:
-    """All the rows, as they are."""
+    """Return all the rows of X, unscaled, in the form that the compiled steps take."""
     X = np.ascontiguousarray(X, float).reshape(-1, X.shape[-1])
-    return X, *_unchanged(*X.shape)
+    return X, *_every_row_unscaled(*X.shape)
 
 
 @lru_cache(4)
-def _unchanged(count: int, d: int) -> tuple[Array, Array]:
+def _every_row_unscaled(count: int, d: int) -> tuple[Array, Array]:
+    """Return the row numbers and the column scales that leave a matrix as it is."""
     return np.arange(count), np.ones(d)
 
 
 def _small_steps(theta: Array, x: Side, z: Side, y: Array, lams: Array, m: int) -> Stepped:
+    """Take the steps in compiled code, which is quicker than BLAS on small batches."""
     theta = np.array(theta, float, order="C")
     width = theta.shape[-1]
     work = np.empty(small_batches.work_shape(m, width))
@@ -72,10 +77,11 @@ def _small_steps(theta: Array, x: Side, z: Side, y: Array, lams: Array, m: int) 
 
 
 def _large_step(theta: Array, X: Array, Z: Array, y: Array, ridge: float) -> Array:
+    """Take one step by forming the Jacobian and calling BLAS."""
     d = X.shape[-1]
     mu, nu = theta[..., :d], theta[..., d:]
     G, Gt = times(X, mu), times(Z, nu)
     A = np.empty((*y.shape, theta.shape[-1]))
     np.multiply(Gt[..., None], X, out=A[..., :d])
     np.multiply(G[..., None], Z, out=A[..., d:])
-    return theta + ridge_move(A, y - G * Gt, ridge, idle=np.concatenate([mu, -nu], axis=-1))
+    return theta + ridge_move(A, y - G * Gt, ridge, null_direction=np.concatenate([mu, -nu], axis=-1))

@@ -12,15 +12,16 @@ from itercast.compiled.loops import dot, solve_positive
 from itercast.support.checks import Array
 
 Side: TypeAlias = tuple[Array, Array, Array]
-FAR = 30
+FAR = 30  # A scaled entry beyond this may be an outlier, which the caller then looks for.
 
 
 def suits(m: int, width: int) -> bool:
-    """Whether this beats BLAS on batches of m rows, with d + d̃ = `width`."""
+    """Return whether these kernels beat BLAS on batches of m rows, with d + d̃ = `width`."""
     return m <= 64 if m < width else m * width**2 <= 2**20
 
 
 def work_shape(m: int, width: int) -> tuple[int, int]:
+    """Return the shape of the scratch array that `run` needs."""
     return (m + 3 if m < width else 2 * width + 4), m + 4
 
 
@@ -53,7 +54,7 @@ def run(theta: Array, x: Side, z: Side, y: Array, lams: Array, m: int, work: Arr
 
 @inner
 def _by_rows(mu: Array, nu: Array, x: Side, z: Side, ridge: float, work: Array) -> None:
-    """Δ = Aᵀ(AAᵀ + λmI)⁻¹r."""
+    """Add Δ = Aᵀ(AAᵀ + λmI)⁻¹r to μ and ν, for a batch with fewer rows than columns. A is the Jacobian."""
     G = work[0]
     Gt = work[1]
     v = work[2]
@@ -73,7 +74,7 @@ def _by_rows(mu: Array, nu: Array, x: Side, z: Side, ridge: float, work: Array) 
 
 @inner
 def _by_columns(mu: Array, nu: Array, x: Side, z: Side, ridge: float, work: Array) -> None:
-    """Δ = (AᵀA + λmI)⁻¹Aᵀr. A gets the extra row √m(μ, −ν), as `ridge_move` explains."""
+    """Add Δ = (AᵀA + λmI)⁻¹Aᵀr to μ and ν. The Jacobian A gets the extra row √m(μ, −ν), as `ridge_move` explains."""
     d = len(mu)
     n = len(mu) + len(nu)
     m = len(x[1])
@@ -96,6 +97,7 @@ def _by_columns(mu: Array, nu: Array, x: Side, z: Side, ridge: float, work: Arra
 
 @inner
 def _fill_columns(side: Side, weights: Array, last: Array, factor: float, out: Array) -> None:
+    """Write one side's columns of the Jacobian into the rows of `out`, each with one more entry of factor·last."""
     X, rows, scale = side
     for k in range(len(scale)):
         for i in range(len(rows)):
@@ -104,8 +106,8 @@ def _fill_columns(side: Side, weights: Array, last: Array, factor: float, out: A
 
 
 @inline
-def _four(side: Side, i: int) -> tuple[Array, Array, Array, Array]:
-    """Rows i to i + 3, with the last repeated past the end. Memory serves four at once faster than one by one."""
+def _four_rows(side: Side, i: int) -> tuple[Array, Array, Array, Array]:
+    """Return rows i to i + 3, repeating the last past the end. Memory serves four at once faster than one by one."""
     X = side[0]
     rows = side[1]
     last = len(side[1]) - 1
@@ -114,10 +116,11 @@ def _four(side: Side, i: int) -> tuple[Array, Array, Array, Array]:
 
 @reducing
 def _times(side: Side, vector: Array, out: Array) -> bool:
+    """Write the side's product with the vector into `out`. Return whether no scaled entry was far out."""
     scale = side[2]
     all_near = True
     for i in range(0, len(side[1]), 4):
-        p, q, r, s = _four(side, i)
+        p, q, r, s = _four_rows(side, i)
         vp = vq = vr = vs = 0.0
         for k in range(len(vector)):
             v = vector[k] * scale[k]
@@ -135,9 +138,9 @@ def _times(side: Side, vector: Array, out: Array) -> bool:
 
 @reducing
 def _add_rows(side: Side, weights: Array, out: Array) -> None:
-    """The weights must run on with three zeros."""
+    """Add the weighted sum of the side's rows to `out`. The weights must be followed by three zeros."""
     for i in range(0, len(side[1]), 4):
-        p, q, r, s = _four(side, i)
+        p, q, r, s = _four_rows(side, i)
         wp = weights[i]
         wq = weights[i + 1]
         wr = weights[i + 2]
@@ -152,9 +155,9 @@ def _add_gram(side: Side, weights: Array, K: Array) -> None:
     scale = side[2]
     m = len(side[1])
     for i in range(0, m, 2):
-        upper, lower, _, _ = _four(side, i)
+        upper, lower, _, _ = _four_rows(side, i)
         for j in range(0, min(i + 2, m), 4):
-            p, q, r, s = _four(side, j)
+            p, q, r, s = _four_rows(side, j)
             ap = aq = ar = as_ = bp = bq = br = bs = 0.0
             for k in range(len(scale)):
                 a, b = upper[k] * scale[k] ** 2, lower[k] * scale[k] ** 2

@@ -9,17 +9,18 @@ from typer import Option
 
 
 def count(text: str) -> int | float:
-    """Reads 1e6 as well. The library says so if the number is not whole."""
+    """Read a count, which may be written like 1e6. The library refuses a number that is not whole."""
     value = float(text)
     return int(value) if value.is_integer() else value
 
 
 def counted(*names: str, help: str) -> Any:
+    """Declare an option that takes a count."""
     return Option(*names, help=help, parser=count, metavar="N")
 
 
 def _run_files(files: list[Path] | None) -> list[Path]:
-    """As modules that worker processes cannot import, so their classes are sent whole."""
+    """Run the files that --load names. Worker processes cannot import them, so their classes are pickled whole."""
     for file in files or []:
         module = ModuleType(f"itercast_loaded_{file.stem}")
         module.__file__ = str(file.resolve())
@@ -55,6 +56,7 @@ Figures = Annotated[str | None, Option(help="Also save each figure beside the re
 
 
 def numbers(name: str, text: str) -> list[float]:
+    """Read an option's list of numbers, which have commas or spaces between them."""
     try:
         values = [float(word) for word in text.replace(",", " ").split()]
     except ValueError:

@@ -20,53 +20,59 @@ _RATES = {"lam", "learning_rate"}
 _DEFAULTS = {"d": 200, "sigma": 0.1, "m": 32, "steps": 100}
 
 
-def _of(panel: str, help: str, *names: str, default: str | bool = False, **more: Any) -> Any:
+def _option(panel: str, help: str, *names: str, default: str | bool = False, **more: Any) -> Any:
+    """Declare an option that --help lists under this panel."""
     return Option(*names, help=help, show_default=default, rich_help_panel=panel, **more)
 
 
-def _whole(panel: str, help: str, *names: str, default: str | bool = False) -> Any:
-    return _of(panel, help, *names, default=default, parser=count, metavar="N")
+def _count_option(panel: str, help: str, *names: str, default: str | bool = False) -> Any:
+    """Declare such an option that takes a count."""
+    return _option(panel, help, *names, default=default, parser=count, metavar="N")
 
 
 @dataclass(frozen=True)
 class ProblemOptions:
-    """None stands for an option that was not given."""
+    """The options that describe a problem and its start. None stands for an option that was not given."""
 
-    d: Annotated[int | None, _whole("Problem", "Dimension of μ.", "--d", default="200")] = None
-    d_tilde: Annotated[int | None, _whole("Problem", "Dimension of ν, if not d.")] = None
-    sigma: Annotated[float | None, _of("Problem", "Standard deviation of the noise.", default="0.1")] = None
-    spectrum: Annotated[str | None, _of("Problem", "A power law's exponent, eigenvalues with commas, or a file.")] = (
+    d: Annotated[int | None, _count_option("Problem", "Dimension of μ.", "--d", default="200")] = None
+    d_tilde: Annotated[int | None, _count_option("Problem", "Dimension of ν, if not d.")] = None
+    sigma: Annotated[float | None, _option("Problem", "Standard deviation of the noise.", default="0.1")] = None
+    spectrum: Annotated[
+        str | None, _option("Problem", "A power law's exponent, eigenvalues with commas, or a file.")
+    ] = None
+    spectrum_tilde: Annotated[str | None, _option("Problem", "The same for ν's side, if it differs.")] = None
+    rank: Annotated[int | None, _count_option("Problem", "Of the truth, in matrix sensing.", default="1")] = None
+    iterate_rank: Annotated[int | None, _count_option("Problem", "Of the iterate, if it differs.")] = None
+    link: Annotated[
+        str | None, _option("Problem", "identity, square, erf, tanh, relu or a formula, as in u^3 - u.")
+    ] = None
+    loss: Annotated[str | None, _option("Problem", "squared, huber, absolute, logistic or softmax.")] = None
+    units: Annotated[int | None, _count_option("Problem", "The number of links that are summed.")] = None
+    outliers: Annotated[float | None, _option("Problem", "The share of gross outliers in y.")] = None
+    data: Annotated[Path | None, _option("Rows", "A linear model of this table, .npz file or folder.")] = None
+    y: Annotated[str | None, _option("Rows", "The column to explain.", "--y", default="y")] = None
+    x: Annotated[str | None, _option("Rows", "The columns of X, as for fit.", "--x", default="all the others")] = None
+    z: Annotated[str | None, _option("Rows", "The columns of Z, for the bilinear model.", "--z")] = None
+    validation: Annotated[str | None, _option("Rows", "A share of the rows to hold out, or a file of such rows.")] = (
         None
     )
-    spectrum_tilde: Annotated[str | None, _of("Problem", "The same for ν's side, if it differs.")] = None
-    rank: Annotated[int | None, _whole("Problem", "Of the truth, in matrix sensing.", default="1")] = None
-    iterate_rank: Annotated[int | None, _whole("Problem", "Of the iterate, if it differs.")] = None
-    link: Annotated[str | None, _of("Problem", "identity, square, erf, tanh, relu or a formula, as in u^3 - u.")] = None
-    loss: Annotated[str | None, _of("Problem", "squared, huber, absolute, logistic or softmax.")] = None
-    units: Annotated[int | None, _whole("Problem", "The number of links that are summed.")] = None
-    outliers: Annotated[float | None, _of("Problem", "The share of gross outliers in y.")] = None
-    data: Annotated[Path | None, _of("Rows", "A linear model of this table, .npz file or folder.")] = None
-    y: Annotated[str | None, _of("Rows", "The column to explain.", "--y", default="y")] = None
-    x: Annotated[str | None, _of("Rows", "The columns of X, as for fit.", "--x", default="all the others")] = None
-    z: Annotated[str | None, _of("Rows", "The columns of Z, for the bilinear model.", "--z")] = None
-    validation: Annotated[str | None, _of("Rows", "A share of the rows to hold out, or a file of such rows.")] = None
-    intercept: Annotated[bool | None, _of("Rows", "Add a column of ones.", "--intercept")] = None
-    standardise: Annotated[bool | None, _of("Rows", "Centre and scale the columns.", "--standardise")] = None
-    pilot: Annotated[bool | None, _of("Rows", "The rows are a sample of a larger stream.", "--pilot")] = None
-    categories: Annotated[str | None, _of("Rows", "Columns of numbers to take as categories.")] = None
-    decimal: Annotated[str | None, _of("Rows", "A table's decimal mark, . or ,", default="detected")] = None
-    encoding: Annotated[str | None, _of("Rows", "A table's text encoding.", default="utf-8")] = None
+    intercept: Annotated[bool | None, _option("Rows", "Add a column of ones.", "--intercept")] = None
+    standardise: Annotated[bool | None, _option("Rows", "Centre and scale the columns.", "--standardise")] = None
+    pilot: Annotated[bool | None, _option("Rows", "The rows are a sample of a larger stream.", "--pilot")] = None
+    categories: Annotated[str | None, _option("Rows", "Columns of numbers to take as categories.")] = None
+    decimal: Annotated[str | None, _option("Rows", "A table's decimal mark, . or ,", default="detected")] = None
+    encoding: Annotated[str | None, _option("Rows", "A table's text encoding.", default="utf-8")] = None
     start: Annotated[
         str | None,
-        _of("Problem", "An overlap with the truth, α,β,α̃,β̃, or random.", "--start", "--overlap", default="0.9"),
+        _option("Problem", "An overlap with the truth, α,β,α̃,β̃, or random.", "--start", "--overlap", default="0.9"),
     ] = None
     load: Load = None
-    problem: Annotated[str | None, _of("Problem", "The name of a kind of problem that was loaded.")] = None
-    other: Annotated[list[str] | None, _of("Problem", "NAME=VALUE, for any other setting.", "--set")] = None
+    problem: Annotated[str | None, _option("Problem", "The name of a kind of problem that was loaded.")] = None
+    other: Annotated[list[str] | None, _option("Problem", "NAME=VALUE, for any other setting.", "--set")] = None
 
     @property
     def files(self) -> list[Path | None]:
-        """Those that are read."""
+        """The files that these options read, which no output may overwrite."""
         stored = self._stored.get("problem", {}).get("data")
         names = [name for name in (self.spectrum, self.spectrum_tilde, stored) if name and Path(name).exists()]
         names += [self.validation] if self.validation and Path(self.validation).exists() else []
@@ -74,6 +80,7 @@ class ProblemOptions:
 
     @cached_property
     def built_problem(self) -> "AbstractProblem":
+        """The problem that the options describe, on top of any saved plan's."""
         from itercast.problems import kind_taking, problem_named
 
         skipped = "start", "load", "problem", "other"
@@ -87,23 +94,26 @@ class ProblemOptions:
         keys = kind.keys()
         given |= {name: value for name, value in self.others.items() if name in keys}
         defaults = {name: _DEFAULTS[name] for name in ("d", "sigma") if name in keys}
-        if isinstance(given.get("spectrum"), str | list):  # it shows d
+        if isinstance(given.get("spectrum"), str | list):  # The spectrum shows d.
             defaults.pop("d", None)
         return kind.from_settings(defaults | stored | given)
 
     @property
     def built_start(self) -> Any:
+        """The start that was given or stored, or None for the usual one."""
         start = self._stored.get("start") if self.start is None else _parsed("start", self.start)
         return None if start is None else self.built_problem.start_from(start)
 
     @cached_property
     def others(self) -> dict[str, Any]:
+        """The settings that were given as --set NAME=VALUE."""
         pairs = [word.partition("=") for word in self.other or []]
         if not all(name and value for name, _, value in pairs):
             raise ValueError(f"--set takes NAME=VALUE, got {self.other}")
         return {name.replace("-", "_"): _plain(value) for name, _, value in pairs}
 
     def method_of(self, name: str, m: int, **settings: Any) -> "Method":
+        """Build the named method from these settings and any that --set gives."""
         from itercast.algorithms import method_named
 
         keys = self.built_problem.keys()
@@ -119,30 +129,37 @@ class ProblemOptions:
 
 @dataclass(frozen=True)
 class SettingOptions(ProblemOptions):
-    method: Annotated[str | None, _of("Method", METHOD_NAMES, default="prox_linear")] = None
-    m: Annotated[int | None, _whole("Method", "Batch size.", "--m", default="32")] = None
+    """The options that describe a whole setting: a problem, a start, a method and a length."""
+
+    method: Annotated[str | None, _option("Method", METHOD_NAMES, default="prox_linear")] = None
+    m: Annotated[int | None, _count_option("Method", "Batch size.", "--m", default="32")] = None
     learning_rate: Annotated[
         str | None,
-        _of(
+        _option(
             "Method",
             "A number, one for each step with commas, or a schedule such as 'cosine(0.1, warmup=10)'.",
             "--learning-rate",
             "--lr",
         ),
     ] = None
-    lam: Annotated[str | None, _of("Method", "Or the inverse λ of the learning rate.", default="d(1 + σ²)/m")] = None
-    momentum: Annotated[float | None, _of("Method", "For SGD and signSGD.")] = None
-    weight_decay: Annotated[float | None, _of("Method", "For any method with a learning rate.")] = None
-    clip: Annotated[float | None, _of("Method", "Shorten each gradient to at most this norm.")] = None
-    average: Annotated[float | None, _of("Method", "Measure a moving average of the iterates, with this decay.")] = None
-    steps: Annotated[int | None, _whole("Method", "Number of steps.", default="100")] = None
-    plan: Annotated[Path | None, _of("Method", "Take the settings from a saved plan. Others override them.")] = None
+    lam: Annotated[str | None, _option("Method", "Or the inverse λ of the learning rate.", default="d(1 + σ²)/m")] = (
+        None
+    )
+    momentum: Annotated[float | None, _option("Method", "For SGD and signSGD.")] = None
+    weight_decay: Annotated[float | None, _option("Method", "For any method with a learning rate.")] = None
+    clip: Annotated[float | None, _option("Method", "Shorten each gradient to at most this norm.")] = None
+    average: Annotated[
+        float | None, _option("Method", "Measure a moving average of the iterates, with this decay.")
+    ] = None
+    steps: Annotated[int | None, _count_option("Method", "Number of steps.", default="100")] = None
+    plan: Annotated[Path | None, _option("Method", "Take the settings from a saved plan. Others override them.")] = None
 
     @property
     def files(self) -> list[Path | None]:
         return [*super().files, self.plan]
 
     def setting(self) -> "Setting":
+        """Return the checked setting. A method with no learning rate given takes its usual one."""
         from itercast.model import checked_setting
 
         stored = dict(self._stored.get("method", {}))
@@ -169,7 +186,7 @@ class SettingOptions(ProblemOptions):
 
 
 def with_options(command: Callable[..., Any]) -> Callable[..., Any]:
-    """Typer sees the fields of the command's first parameter as options of the command itself."""
+    """Wrap a command so that Typer sees the fields of its first parameter as options of the command itself."""
     first, *own = inspect.signature(command).parameters.values()
     shared = [
         inspect.Parameter(each.name, inspect.Parameter.KEYWORD_ONLY, default=None, annotation=each.type)
@@ -201,10 +218,12 @@ def _parsed(name: str, value: Any) -> Any:
 
 
 def _one_or_all(values: list[float]) -> Any:
+    """Return a single number as itself, and several as a list."""
     return values[0] if len(values) == 1 else values
 
 
 def _plain(text: str) -> Any:
+    """Return the value that this text stands for in JSON, or else the text itself."""
     try:
         return json.loads(text)
     except ValueError:

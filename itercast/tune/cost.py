@@ -15,7 +15,7 @@ from itercast.support.parallel import one_blas_thread
 def measure_cost(problem: AbstractProblem, method: Method, start: Any = None) -> float:
     """Time the method's real step on one thread, with the batch already in memory.
 
-    problem, method, start: as for `simulate`. The method's λ is not used.
+    problem, method, start: as for `simulate`. The method's learning rate is not used.
 
     Returns seconds.
 
