@@ -21,18 +21,20 @@ def predict(
     csv: o.Csv = None,
     as_json: o.Json = False,
 ) -> None:
-    """Compute the deterministic recursion."""
+    """Predict what runs of a method will do, from its theory."""
     from itercast import predictions
-    from itercast.results.curves import names_in
+    from itercast.results.curves import names_in, split_arrays
 
     Output(as_json, files=[(csv, CSV)], inputs=given.files)
     setting = given.setting()
     _require_room(setting.steps * (17 if band else 6), csv, as_json)
     theory = predictions.predict(*setting, band=band)
-    _deliver(theory, csv, as_json)
+    _write_requested(theory, csv, as_json)
     if not as_json:
         print(setting)
-        _print_steps(theory[[name for name in theory if "sq_error" in str(name) or name in names_in(theory)]])
+        objective = setting.problem.objective.name
+        theory = split_arrays(theory)
+        _print_steps(theory[[name for name in theory if str(name).startswith(objective) or name in names_in(theory)]])
         print("This setting lies in the proven range." if theory["in_proven_range"] else theory.attrs.get("notes", ""))
         if band:
             print(f"The band comes from {theory.attrs['band_source']}.")
@@ -62,17 +64,19 @@ def simulate(
     runs = library.simulate(
         *setting, trials=trials, rng=seed, workers=workers, engine=engine, design=design, shuffle=shuffle
     )
-    _deliver(runs, csv, as_json)
+    _write_requested(runs, csv, as_json)
     if not as_json:
+        objective = setting.problem.objective
         print(f"{setting}, seed {json.loads(runs.attrs['settings'])['seed']}")
         print(
-            f"Squared error over {trials:,} trials on the {runs.engine} engine, of which "
+            f"The {objective.label} over {trials:,} trials on the {runs.engine} engine, of which "
             f"{int(runs['diverged'].sum()):,} diverged:"
         )
-        _print_steps(summary_of(_few_steps(runs))["sq_error"].to_dataset("statistic"))
+        _print_steps(summary_of(_few_steps(runs))[objective.name].to_dataset("statistic"))
 
 
 def _require_room(numbers: float, csv: Path | None, as_json: bool) -> None:
+    """Refuse, before the work starts, to write more numbers as JSON or as a table than memory allows."""
     from itercast.results.result import require_room_for_json
     from itercast.support.checks import require_memory
 
@@ -82,11 +86,13 @@ def _require_room(numbers: float, csv: Path | None, as_json: bool) -> None:
         require_memory(5.0 * numbers, f"{numbers:,.0f} numbers as a table", "ask for fewer")
 
 
-def _deliver(curves: "xr.Dataset", csv: Path | None, as_json: bool) -> None:
+def _write_requested(curves: "xr.Dataset", csv: Path | None, as_json: bool) -> None:
+    """Write the curves to the CSV file and print them as JSON, as far as the user has asked for each."""
     from itercast.data.writing import write_csv
+    from itercast.results.curves import split_arrays
 
     if csv:
-        write_csv(curves.to_dataframe().reset_index(), csv)
+        write_csv(split_arrays(curves).to_dataframe().reset_index(), csv)
     if as_json:
         print_json(
             curves.attrs
@@ -96,10 +102,12 @@ def _deliver(curves: "xr.Dataset", csv: Path | None, as_json: bool) -> None:
 
 
 def _few_steps(curves: "xr.Dataset") -> "xr.Dataset":
+    """Return the curves at each tenth of the run."""
     last = curves.sizes["step"] - 1
     return curves.isel(step=sorted({round(last * tenth / 10) for tenth in range(11)}))
 
 
 def _print_steps(curves: "xr.Dataset") -> None:
+    """Print the curves as a table, at each tenth of the run."""
     frame = _few_steps(curves)[[name for name in curves if curves[name].dims]].to_dataframe()
     print_table(frame.reset_index().to_dict("records"))

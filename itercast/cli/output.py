@@ -4,11 +4,11 @@ import json
 import logging
 import shlex
 import sys
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 from rich.console import Console
 from rich.table import Table
@@ -39,7 +39,7 @@ class Output:
     as_json: bool
     report: Path | None = None
     figures: str | None = None
-    files: Sequence[tuple[Path | None, Sequence[str]]] = ()  # each with the formats that it can have
+    files: Sequence[tuple[Path | None, Sequence[str]]] = ()  # Each comes with its possible formats.
     inputs: Sequence[Path | None] = ()
 
     def __post_init__(self) -> None:
@@ -64,9 +64,12 @@ class Output:
             require_file(file)
 
     def finish(
-        self, results: "Sequence[Result]", title: str, seed: int | None = None, data: dict[str, Any] | None = None
+        self, results: "Sequence[Result]", title: str, seed: int | None = None, data: dict[str, object] | None = None
     ) -> None:
-        """Write the report, and print the results, or `data` for JSON. `seed` is for a run that drew its own."""
+        """Write the report, and print the results, or `data` for JSON.
+
+        `seed` is one that the command drew itself, which the report adds to its command line.
+        """
         page = None
         if self.report:
             from itercast.reports import save_figures, write_report
@@ -85,6 +88,7 @@ class Output:
 
 
 def _show(result: "Result", brief: bool) -> None:
+    """Print a result. A brief one has only its title and summary."""
     status = (f"{result.status}: ", _COLOURS[result.status]) if result.status else ""
     Console(highlight=False).print(Text.assemble(status, (result.title, "bold")), soft_wrap=True)
     print(*(f"  {line}" for line in [result.summary, *([] if brief else result.notes)]), sep="\n")
@@ -92,13 +96,15 @@ def _show(result: "Result", brief: bool) -> None:
         print_table(result.table)
 
 
-def print_json(data: Any) -> None:
+def print_json(data: object) -> None:
+    """Print the data as one line of strict JSON."""
     from itercast.results.result import plain
 
     print(json.dumps(plain(data), allow_nan=False))
 
 
-def print_table(rows: Sequence[Any], most: int = 24) -> None:
+def print_table(rows: Sequence[Mapping[str, object]], most: int = 24) -> None:
+    """Print the first `most` rows as a table, and say how many are left out."""
     table = Table(box=None)
     for name, value in rows[0].items():
         table.add_column(Text(name), justify="left" if isinstance(value, str) else "right", overflow="fold")

@@ -12,12 +12,14 @@ from io import TextIOWrapper
 
 
 class Exit(IntEnum):
+    """The exit statuses of the commands."""
+
     DONE = 0
     DISAGREES = 1
     BAD_INPUT = 2
     INCONCLUSIVE = 3
-    UNFINISHED = 4  # a crash, or a lost scheduler or worker
-    CLOSED_PIPE = 141  # as a shell reports SIGPIPE
+    UNFINISHED = 4  # There was a crash, or a scheduler or worker was lost.
+    CLOSED_PIPE = 141  # A shell reports SIGPIPE so.
     TERMINATED = 143
 
 
@@ -35,12 +37,13 @@ _SPELLINGS = {
 
 
 def exit_with(status: str | None) -> None:
+    """End the command with the exit status of this verdict."""
     statuses = {"disagrees": Exit.DISAGREES, "inconclusive": Exit.INCONCLUSIVE, "failed": Exit.INCONCLUSIVE}
     raise Finished(statuses.get(status or "agrees", Exit.DONE))
 
 
 def status_of(command: Callable[[], None]) -> int:
-    """Run it, and say on standard error why it failed, if it did."""
+    """Run a command and return its exit status. If it fails, say why on standard error."""
     try:
         status = _status_unless_it_fails(command)
         sys.stdout.flush()
@@ -69,7 +72,7 @@ def take_over_process() -> None:
 
 
 def drop_unwritten_output() -> None:
-    """Python would try to flush it again at exit, and then exit with a status of its own."""
+    """Discard output that cannot be written, which Python would flush again at exit and then fail with."""
     try:
         sys.stdout.flush()
     except OSError:
@@ -77,6 +80,7 @@ def drop_unwritten_output() -> None:
 
 
 def _status_unless_it_fails(command: Callable[[], None]) -> int:
+    """Run a command and return its exit status. Typer's own status of 1 must not pass for a disagreement."""
     try:
         command()
     except Finished as finished:
@@ -89,7 +93,7 @@ def _status_unless_it_fails(command: Callable[[], None]) -> int:
 
 
 def _spell(error: UnicodeError) -> tuple[str, int]:
-    """In ASCII, a character that the terminal lacks: σ as sigma."""
+    """Spell in ASCII a character that the terminal lacks, such as σ as sigma. This is an error handler for codecs."""
     assert isinstance(error, UnicodeEncodeError)
     character = error.object[error.start]
     name = unicodedata.name(character, "").replace("LAMDA", "LAMBDA")

@@ -29,17 +29,17 @@ def run(
     """Run a grid of settings. The same command resumes it, and computes only what is new."""
     from itercast import studies
 
-    grid = studies.read_study(study)
+    parsed = studies.read_study(study)
     folder = out or Path("reports", study.stem)
     if dry_run:
-        estimate = studies.dry_run(grid, folder, workers=workers)
+        estimate = studies.dry_run(parsed, folder, workers=workers)
         if as_json:
             return print_json(estimate.to_dict())
         print_table(estimate.table, most=len(estimate.table))
         return print(estimate.summary)
-    _require_places(folder, figures, tables, study)
-    results = studies.run_study(grid, folder, workers=workers, scheduler=scheduler)
-    _report(results, folder, figures, tables, as_json)
+    _require_writable(folder, figures, tables, study)
+    results = studies.run_study(parsed, folder, workers=workers, scheduler=scheduler)
+    _write_and_print(results, folder, figures, tables, as_json)
     return exit_with(results.status)
 
 
@@ -54,12 +54,13 @@ def report(
     from itercast.studies import open_results
 
     stored = open_results(results)
-    _require_places(out or stored.path.parent, figures, tables, stored.path)
-    _report(stored, out, figures, tables, as_json)
+    _require_writable(out or stored.path.parent, figures, tables, stored.path)
+    _write_and_print(stored, out, figures, tables, as_json)
     exit_with(stored.status)
 
 
-def _require_places(folder: Path, figures: str | None, tables: bool, source: Path) -> None:
+def _require_writable(folder: Path, figures: str | None, tables: bool, source: Path) -> None:
+    """Refuse, before the work starts, a report or a table that could not be written or would replace the source."""
     from itercast.data.places import require_file
 
     beside = folder.parent if folder.suffix == ".html" else folder
@@ -69,7 +70,10 @@ def _require_places(folder: Path, figures: str | None, tables: bool, source: Pat
         require_file(file, ours=True)
 
 
-def _report(results: "StudyResults", folder: Path | None, figures: str | None, tables: bool, as_json: bool) -> None:
+def _write_and_print(
+    results: "StudyResults", folder: Path | None, figures: str | None, tables: bool, as_json: bool
+) -> None:
+    """Write the report of a study, and print its tally with the cells that need a look."""
     from itercast.reports import report_study
 
     page = report_study(results, folder, figures=figures, tables=tables)

@@ -1,4 +1,4 @@
-"""A learner against a stream."""
+"""Play an online eigenvector learner against a stream of rewards."""
 
 import time
 from itertools import islice
@@ -18,12 +18,12 @@ from itercast.support.parallel import one_blas_thread
 from itercast.support.seeds import Rng, as_seed
 
 
-@one_blas_thread()  # SciPy and NumPy each keep threads, which would compete and blur the timing
+@one_blas_thread()  # SciPy and NumPy each keep threads, which would compete and blur the timing.
 def play_game(learner: Learner, stream: Stream, rounds: int, *, rng: Rng = None, checks: int = 60) -> xr.Dataset:
     """Play a fresh learner against a stream.
 
-    learner, stream: of the same d.
-    rounds: how many.
+    learner, stream: the two players, which must have the same d.
+    rounds: the number of rounds to play.
     rng: seeds the stream.
     checks: the most rounds to record.
 
@@ -46,8 +46,8 @@ def play_game(learner: Learner, stream: Stream, rounds: int, *, rng: Rng = None,
     generator = np.random.default_rng(as_seed(rng))
     last_play = np.zeros(stream.d)
     guess = generator.standard_normal(stream.d)
-    marks = set(spaced_steps(rounds, whole("checks", checks, 1) + 1).tolist())
-    total = learner.history
+    recorded_rounds = set(spaced_steps(rounds, whole("checks", checks, 1) + 1).tolist())
+    reward_sum = learner.history
     gain = 0.0
     seconds = 0.0
     rows = []
@@ -57,13 +57,13 @@ def play_game(learner: Learner, stream: Stream, rounds: int, *, rng: Rng = None,
         learner.update(reward)
         seconds += time.perf_counter() - began
         gain += learner.expected_gain(reward)
-        if learner.history.empty:  # this learner keeps no sum, so keep one for it
-            total = History(stream.d) if t == 1 else total
-            total.add(checked(reward, stream.d, np.inf))
-        if t in marks:
-            top, best = total.top(guess / np.linalg.norm(guess))
-            captured = total.times(last_play[None])[0] @ last_play
-            rows.append((t, top - gain, captured / top if top else 1.0, seconds))
+        if learner.history.empty:  # This learner keeps no sum of the rewards, so one is kept for it.
+            reward_sum = History(stream.d) if t == 1 else reward_sum
+            reward_sum.add(checked(reward, stream.d, np.inf))
+        if t in recorded_rounds:
+            top_eigenvalue, best = reward_sum.top(guess / np.linalg.norm(guess))
+            captured = reward_sum.times(last_play[None])[0] @ last_play
+            rows.append((t, top_eigenvalue - gain, captured / top_eigenvalue if top_eigenvalue else 1.0, seconds))
     at, *columns = map(np.array, zip(*rows, strict=True))
     curves = {name: ("round", values) for name, values in zip(("regret", "share", "seconds"), columns, strict=True)}
     vectors = {"last_play": ("coordinate", last_play), "best": ("coordinate", best)}
@@ -71,6 +71,6 @@ def play_game(learner: Learner, stream: Stream, rounds: int, *, rng: Rng = None,
 
 
 def require_room(stream: Stream, rounds: int) -> None:
-    """For the sum of the rewards, a Krylov basis and some vectors."""
+    """Raise ValueError unless the sum of the rewards, a Krylov basis and some vectors fit in memory."""
     numbers = stream.numbers_kept(rounds) + min(stream.d**2, BASIS_NUMBERS) + 50.0 * stream.d
     require_memory(numbers, f"{rounds:,} rounds at d = {stream.d:,}", "play fewer rounds, or lower d")

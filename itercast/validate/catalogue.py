@@ -21,7 +21,7 @@ def claims() -> dict[str, Claim]:
     Returns a dictionary by name. Each claim has a `title` and a `statement`.
 
     >>> claims()["speed-up"].title
-    'Twice the batch takes half the steps'
+    'Prox-linear with twice the batch size takes half the steps'
     """
     own = {name: each for name, each in DEFINED.items() if not each.is_built_in}
     from itercast.validate.definitions import MODULES  # It is slow to import.

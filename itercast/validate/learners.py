@@ -1,4 +1,4 @@
-"""The eigenvector learners side by side on one stream: regret against the bounds, and time."""
+"""Compare the eigenvector learners on one stream, by their regret and their time."""
 
 import math
 from collections.abc import Iterable
@@ -27,14 +27,16 @@ _MMWU_BY_DEFAULT = DENSE_UP_TO // 10
 
 @dataclass(frozen=True, kw_only=True, repr=False, eq=False)
 class Standings(Result):
-    games: dict[str, xr.Dataset]  # by learner, as `play_game` returns them
-    vectors: dict[str, Array]  # each learner's last play, and "best" in hindsight
+    """The outcome of `compare_learners`."""
+
+    games: dict[str, xr.Dataset]  # These are what `play_game` returned, by learner.
+    vectors: dict[str, Array]  # These are each learner's last play, and "best" in hindsight.
 
     def details(self) -> dict[str, Any]:
         return {"vectors": self.vectors}
 
     def frame(self, names: list[str] | None = None) -> pd.DataFrame:
-        """The vectors, with a row for each coordinate."""
+        """Return the vectors as a table, with a row for each coordinate."""
         return pd.DataFrame({"coordinate": names or range(len(self.vectors["best"])), **self.vectors})
 
 
@@ -68,7 +70,7 @@ def compare_learners(
     names = list(learners or (name for name in LEARNERS if name != "mmwu" or d <= _MMWU_BY_DEFAULT))
     kinds = {name: choose("learner", name.lower(), LEARNERS) for name in names}
     players = {name: kind(d, T, rng=subseed(seed, name)) for name, kind in kinds.items()}
-    for kind in kinds.values():  # so that loading the kernels is not timed
+    for kind in kinds.values():  # This warms up, so that loading compiled code is not timed.
         play_game(kind(d, 2, rng=0), stream, min(T, 2), rng=0, checks=1)
     games = {name: play_game(players.pop(name), stream, T, rng=subseed(seed, "stream")) for name in kinds}
 
@@ -79,7 +81,7 @@ def compare_learners(
         name: game["last_play"].values * math.copysign(1, game["last_play"].values @ best)
         for name, game in games.items()
     }
-    table = [_row(kinds[name].title, game, bound, epsilon) for name, game in games.items()]
+    table = [_table_row(kinds[name].title, game, bound, epsilon) for name, game in games.items()]
     ranking = ", ".join(
         f"{row['regret']:,.4g} for {row['learner']} ({row['share captured']:.0%})"
         for row in sorted(table, key=lambda row: row["regret"])
@@ -104,21 +106,23 @@ def compare_learners(
     )
 
 
-def _row(title: str, game: xr.Dataset, bound: float, epsilon: float) -> dict[str, Any]:
+def _table_row(title: str, game: xr.Dataset, bound: float, epsilon: float) -> dict[str, Any]:
+    """Return a learner's row of the table."""
     rounds, regret, seconds = (game[name].values for name in ("round", "regret", "seconds"))
-    settled = np.logical_and.accumulate((regret <= epsilon * rounds)[::-1])[::-1]
+    stays_below_epsilon = np.logical_and.accumulate((regret <= epsilon * rounds)[::-1])[::-1]
     return {
         "learner": title,
         "regret": float(regret[-1]),
         "share captured": float(game["share"][-1]),
         "over MMWU's bound": float(regret[-1] / bound),
         "ms a round": float(1000 * seconds[-1] / rounds[-1]),
-        "seconds to ε": float(seconds[settled][0]) if settled.any() else None,
+        "seconds to ε": float(seconds[stays_below_epsilon][0]) if stays_below_epsilon.any() else None,
         "last overlap with the best": float((game["last_play"].values @ game["best"].values) ** 2),
     }
 
 
 def _panels(games: dict[str, xr.Dataset], d: int, epsilon: float) -> list[Panel]:
+    """Return the figures of regret against rounds, and of average regret against time."""
     t = next(iter(games.values()))["round"].values
     each = list(enumerate(games.items()))
     bound = Series("guide", "MMWU's bound", t, mmwu_bound(d, t[-1], t), group=-1)

@@ -13,7 +13,7 @@ from sklearn.datasets import load_breast_cancer, load_diabetes, load_digits, loa
 
 from benchmarks import literal_learners
 from itercast.algorithms import FTCL, LEARNERS, MMWU, Factor, FollowTheLeader, Oja
-from itercast.algorithms.eigen.triples import three_products
+from itercast.algorithms.eigen.three_products import three_products
 from itercast.simulate.games import play_game
 from itercast.simulate.streams import STREAMS, Alternating, DataRows, Matchings, Spiked
 from itercast.validate.learners import compare_learners

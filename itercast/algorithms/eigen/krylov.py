@@ -1,4 +1,4 @@
-"""A block Krylov basis that shrinks its block, instead of breaking down, where S has low rank."""
+"""The block Lanczos method. Where S has low rank, its block shrinks in place of breaking down."""
 
 import math
 from collections.abc import Callable
@@ -10,36 +10,39 @@ from itercast.compiled import inner, kernel
 from itercast.compiled.loops import add_multiple, dot
 from itercast.support.checks import Array
 
-BASIS_NUMBERS = 6 * 10**7  # the most that a basis may hold
-_DEEPEST = 400  # of a search for the top eigenvector, before it starts again from its best guess
+BASIS_NUMBERS = 6 * 10**7  # A basis holds at most this many numbers.
+_DEEPEST = 400  # After so many steps, the search for the top eigenvector restarts from its best guess.
 
 
 class Krylov:
-    """Orthonormal rows that span X, XS, XS², …. The projection of S is known on the first `size` of them."""
+    """An orthonormal basis of the rows of X, XS, XS², …, with the projection of S onto its first `size` rows."""
 
     def __init__(self, times: Callable[[Array], Array], start: Array, capacity: int) -> None:
         self.times = times
         self.capacity = capacity
         self.basis = np.empty((capacity + len(start), start.shape[1]))
         self._projection = np.empty((0, 0))
-        self.start = np.zeros((len(start), len(start)))  # the starting rows' coordinates
-        self.ends = [0, _append(self.basis, 0, start.copy(), self.start, 0.0)]  # of the blocks
+        self.start = np.zeros((len(start), len(start)))  # These are the starting rows' coordinates.
+        self.ends = [0, _extend_basis(self.basis, 0, start.copy(), self.start, 0.0)]  # The blocks end here.
         self._scale = 0.0
 
     @property
     def size(self) -> int:
+        """The number of basis vectors that have been multiplied by S."""
         return self.ends[-2]
 
     @property
     def exhausted(self) -> bool:
-        """Whether the span is invariant, so that functions of S are exact on it."""
+        """Whether the span is invariant under S, so that functions of S are exact on it."""
         return self.ends[-1] == self.ends[-2]
 
     @property
     def full(self) -> bool:
+        """Whether the basis has no room for another block."""
         return self.ends[-1] > self.capacity
 
     def grow(self) -> None:
+        """Multiply the last block by S, and add what is new in the result as the next block."""
         first, last = self.ends[-2:]
         if len(self._projection) < last + len(self.start):
             old = self._projection
@@ -47,48 +50,52 @@ class Krylov:
             self._projection[: len(old), : len(old)] = old
         images = self.times(self.basis[first:last])
         self._scale = max(self._scale, math.sqrt(np.vdot(images, images)))
-        self.ends.append(_append(self.basis, last, images, self._projection[first:last], 1e-13 * self._scale))
+        self.ends.append(_extend_basis(self.basis, last, images, self._projection[first:last], 1e-13 * self._scale))
 
     def ritz(self) -> tuple[Array, Array]:
+        """Return the eigenvalues and eigenvectors of the projection of S."""
         return eigh(self._projection[: self.size, : self.size])
 
     def top_ritz(self) -> tuple[float, Array, float]:
-        """For a single starting row: the top Ritz value, its vector's coordinates, and the norm of its residual."""
+        """Return the top Ritz value, its vector's coordinates and its residual's norm, for a single starting row."""
         n = self.size
-        beside = self._projection.diagonal(1)[:n]
-        value, vector = top_of_tridiagonal(self._projection.diagonal()[:n], beside[:-1])
-        return value, vector, abs(beside[-1] * vector[-1])
+        off_diagonal = self._projection.diagonal(1)[:n]
+        value, vector = top_of_tridiagonal(self._projection.diagonal()[:n], off_diagonal[:-1])
+        return value, vector, abs(off_diagonal[-1] * vector[-1])
 
 
 def top_by_lanczos(times: Callable[[Array], Array], guess: Array) -> tuple[float, Array]:
-    """The top eigenpair. Among tied eigenvectors it is the nearest to `guess`, so nothing else is left to chance."""
+    """Return the top eigenvalue and eigenvector of a matrix. Among tied eigenvectors it is the nearest to `guess`."""
     d = len(guess)
     for _ in range(200):
         krylov = Krylov(times, guess[None], min(d, _DEEPEST, max(BASIS_NUMBERS // d, 10)))
-        check = 4
+        next_check = 4
         while not krylov.full:
             krylov.grow()
-            if krylov.size >= check or krylov.exhausted or krylov.full:
+            if krylov.size >= next_check or krylov.exhausted or krylov.full:
                 value, coordinates, residual = krylov.top_ritz()
                 guess = coordinates @ krylov.basis[: krylov.size]
                 if krylov.exhausted or residual <= 1e-10 * value:
                     return value, guess
-                check = krylov.size + 2 + krylov.size // 8
+                next_check = krylov.size + 2 + krylov.size // 8
     raise ValueError("the search for the top eigenvector did not converge")
 
 
 @kernel
-def _append(basis: Array, count: int, rows: Array, coordinates: Array, negligible: float) -> int:
-    """Add to the basis what is new in each row, and note the rows' coordinates. Returns the new count."""
+def _extend_basis(basis: Array, count: int, rows: Array, coordinates: Array, negligible: float) -> int:
+    """Orthogonalise each row against the first `count` of the basis, and append it unless it is negligible.
+
+    The rows' coordinates are added to `coordinates`. Returns the new size of the basis.
+    """
     for i in range(len(rows)):
         row = rows[i]
         recent = max(count - 2 * len(coordinates), 0)
-        for j in range(recent, count):  # Lanczos's own terms, which are the large ones
-            coordinates[i, j] += _remove(basis[j], row)
+        for j in range(recent, count):  # The terms of the Lanczos recurrence are the large ones.
+            coordinates[i, j] += _remove_component(basis[j], row)
         for _ in range(3):
             before = math.sqrt(dot(row, row, len(row)))
             for j in range(count):
-                coordinates[i, j] += _remove(basis[j], row)
+                coordinates[i, j] += _remove_component(basis[j], row)
             length = math.sqrt(dot(row, row, len(row)))
             if length > 0.5 * before:
                 break
@@ -101,7 +108,8 @@ def _append(basis: Array, count: int, rows: Array, coordinates: Array, negligibl
 
 
 @inner
-def _remove(unit: Array, row: Array) -> float:
+def _remove_component(unit: Array, row: Array) -> float:
+    """Subtract from the row its component along a unit vector, and return that component's coefficient."""
     part = dot(unit, row, len(row))
     add_multiple(-part, unit, row)
     return part

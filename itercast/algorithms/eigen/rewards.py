@@ -15,8 +15,8 @@ from itercast.compiled.loops import cholesky
 from itercast.data.arrays import real_array
 from itercast.support.checks import Array
 
-SLACK = 1e-6  # relative to the bound: enough for rewards made in single precision
-EXACT_UP_TO = 256  # beyond this d, the range is checked by a few Lanczos steps, which can miss a slight excess
+SLACK = 1e-6  # This tolerance, relative to the bound, admits rewards that were made in single precision.
+EXACT_UP_TO = 256  # Beyond this d, a few Lanczos steps check the range, and they can miss a slight excess.
 _PROBES = 8
 _FINE, _NOT_FINITE, _ASYMMETRIC, _NEGATIVE, _TOO_LARGE = range(5)
 
@@ -28,11 +28,11 @@ class Factor:
     F: Any
 
 
-Reward: TypeAlias = Any  # an array, a SciPy sparse matrix or a Factor
+Reward: TypeAlias = Any  # This is an array, a SciPy sparse matrix or a Factor.
 
 
 def times(reward: Reward, X: Array) -> Array:
-    """XA."""
+    """Return XA for the reward A."""
     if isinstance(reward, Factor):
         F = np.asarray(reward.F).reshape(X.shape[1], -1)
         return X.dot(F).dot(F.T)  # type: ignore[no-any-return]
@@ -40,7 +40,7 @@ def times(reward: Reward, X: Array) -> Array:
 
 
 def frobenius_norm(reward: Reward) -> float:
-    """Of a reward in its standard form. It is the top eigenvalue at rank one, and above it otherwise."""
+    """Return a checked reward's Frobenius norm. That is its top eigenvalue at rank one, and more otherwise."""
     if isinstance(reward, Factor):
         F = reward.F
         if F.shape[1] == 1:
@@ -51,7 +51,7 @@ def frobenius_norm(reward: Reward) -> float:
 
 
 def checked(reward: Reward, d: int, bound: float) -> Reward:
-    """The reward in its standard form: a C array of doubles, a CSR array, or a Factor with two axes."""
+    """Return the reward as a C array of doubles, a CSR array or a Factor with two axes, or raise ValueError."""
     if isinstance(reward, Factor):
         F = reward.F
         if not (type(F) is np.ndarray and F.dtype == float and F.ndim == 2 and F.size):
@@ -67,7 +67,7 @@ def checked(reward: Reward, d: int, bound: float) -> Reward:
         if d <= EXACT_UP_TO:
             fault = _dense_fault(reward, bound, np.empty((d, d)))
         else:
-            fault = _dense_fault(reward, bound, np.empty((0, 0))) or _probe(reward, bound)
+            fault = _dense_fault(reward, bound, np.empty((0, 0))) or _probed_range_fault(reward, bound)
     else:
         real_array("the reward", np.ones(1, reward.dtype), 1)
         reward = sparse.csr_array(reward, dtype=float)
@@ -84,33 +84,35 @@ def checked(reward: Reward, d: int, bound: float) -> Reward:
 
 
 def _factor_fault(F: Array, bound: float) -> int:
+    """Return the code of what is wrong with the reward FFᵀ, or `_FINE`."""
     trace = np.vdot(F, F)
     if not math.isfinite(trace):
         return _NOT_FINITE
     if trace <= bound * (1 + SLACK):
         return _FINE
     if min(F.shape) > EXACT_UP_TO:
-        return _probe(Factor(F), bound)
+        return _probed_range_fault(Factor(F), bound)
     return _range_fault(0.0, eigh(F.T @ F if F.shape[1] < len(F) else F @ F.T)[0][-1], bound)
 
 
-def _sparse_fault(A: Any, bound: float) -> int:
+def _sparse_fault(A: sparse.csr_array, bound: float) -> int:
+    """Return the code of what is wrong with a sparse reward, or `_FINE`."""
     if A.shape[0] <= EXACT_UP_TO:
         return _dense_fault(A.toarray(), bound, np.empty(A.shape))
     if not np.isfinite(A.data).all():
         return _NOT_FINITE
-    slack = SLACK * _size(np.abs(A.data).max(initial=0), bound)
+    slack = SLACK * _tolerance_scale(np.abs(A.data).max(initial=0), bound)
     if np.abs((A - A.T).data).max(initial=0) > slack:
         return _ASYMMETRIC
     diagonal = A.diagonal()
     sums = abs(A).sum(axis=1)
-    if sums.max() <= bound + slack and (2 * diagonal - sums).min() >= -slack:  # Gershgorin's discs settle it
+    if sums.max() <= bound + slack and (2 * diagonal - sums).min() >= -slack:  # Gershgorin's discs settle it.
         return _FINE
-    return _range_fault(diagonal.min(), diagonal.max(), bound) or _probe(A, bound)
+    return _range_fault(diagonal.min(), diagonal.max(), bound) or _probed_range_fault(A, bound)
 
 
-def _probe(reward: Reward, bound: float) -> int:
-    """Ritz values lie inside the spectrum, so a valid reward always passes."""
+def _probed_range_fault(reward: Reward, bound: float) -> int:
+    """Check the reward's range by a few Lanczos steps. Ritz values lie inside the spectrum, so a valid one passes."""
     d = len(reward.F) if isinstance(reward, Factor) else reward.shape[0]
     start = np.random.default_rng(0).standard_normal((1, d))
     krylov = Krylov(lambda X: np.ascontiguousarray(times(reward, X)), start, _PROBES)
@@ -121,43 +123,54 @@ def _probe(reward: Reward, bound: float) -> int:
 
 
 @inner
-def _size(largest: float, bound: float) -> float:
+def _tolerance_scale(largest: float, bound: float) -> float:
+    """Return the size that the tolerance is relative to: the bound, or without one the largest value."""
     return bound if bound < math.inf else largest
 
 
 @inner
 def _range_fault(least: float, most: float, bound: float) -> int:
-    return _TOO_LARGE if most > bound * (1 + SLACK) else _NEGATIVE if least < -SLACK * _size(most, bound) else _FINE
+    """Return the code of what is wrong with eigenvalues from `least` to `most`, or `_FINE`."""
+    return (
+        _TOO_LARGE
+        if most > bound * (1 + SLACK)
+        else _NEGATIVE
+        if least < -SLACK * _tolerance_scale(most, bound)
+        else _FINE
+    )
 
 
 @kernel
 def _dense_fault(A: Array, bound: float, work: Array) -> int:
-    """The range is checked exactly if `work` is d×d, and otherwise on the diagonal alone."""
+    """Return the code of what is wrong with a dense reward, or `_FINE`.
+
+    The range is checked exactly if `work` is d×d, and otherwise on the diagonal alone.
+    """
     least = math.inf
     most = 0.0
-    skew = 0.0
-    for corner in range(0, len(A), 16):  # a strip at a time, so that reading down the columns stays in cache
+    asymmetry = 0.0
+    for corner in range(0, len(A), 16):  # Strips keep the reads down the columns in the cache.
         for j in range(min(corner + 16, len(A))):
             for i in range(max(corner, j), min(corner + 16, len(A))):
                 difference = abs(A[i, j] - A[j, i])
                 if not difference < math.inf:
                     return _NOT_FINITE
-                skew = max(skew, difference)
+                asymmetry = max(asymmetry, difference)
     for i in range(len(A)):
         least, most = min(least, A[i, i]), max(most, A[i, i])
-    slack = SLACK * _size(most, bound) + 1e-300
-    if skew > slack:
+    slack = SLACK * _tolerance_scale(most, bound) + 1e-300
+    if asymmetry > slack:
         return _ASYMMETRIC
-    if len(work) and not _positive(A, 1.0, slack, work):
+    if len(work) and not _is_positive_definite(A, 1.0, slack, work):
         return _NEGATIVE
-    if len(work) and bound < math.inf and not _positive(A, -1.0, bound + slack, work):
+    if len(work) and bound < math.inf and not _is_positive_definite(A, -1.0, bound + slack, work):
         return _TOO_LARGE
     return _range_fault(least, most, bound)
 
 
 @inner
-def _positive(A: Array, sign: float, shift: float, L: Array) -> bool:
-    """Whether Cholesky's method gets through ±A + shift·I."""
+def _is_positive_definite(A: Array, sign: float, shift: float, L: Array) -> bool:
+    """Return whether sign·A + shift·I is positive definite, by attempting its Cholesky factorisation in L."""
     for i in range(len(A)):
         for j in range(i + 1):
             L[i, j] = sign * A[i, j]

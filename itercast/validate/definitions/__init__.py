@@ -2,4 +2,4 @@
 
 from itercast.validate.definitions import convergence, eigenvectors, fluctuations, models, reuse, tracking
 
-MODULES = tracking, models, reuse, fluctuations, convergence, eigenvectors  # in the report's order
+MODULES = tracking, models, reuse, fluctuations, convergence, eigenvectors  # The report lists them in this order.

@@ -21,47 +21,48 @@ FAMILY = "How fast the error falls"
 START = State.from_overlap(0.9)
 
 
-def _first_passage(lab: Lab, n: int, setting: Setting, levels: Array | float) -> Array:
-    """(trial, level): the step at which the squared error first falls to each level, or one past the last.
+def _first_passage_steps(lab: Lab, n: int, setting: Setting, levels: Array | float) -> Array:
+    """Return the step at which the squared error first falls to each level, over (trial, level).
 
-    Runs last longer than the claims allow, so a run that never arrives counts against them.
+    A run that never arrives gets one past its last step. Runs last longer than the claims allow, so that counts
+    against them.
     """
     errors = lab.runs(setting, n, np.arange(setting.steps + 1)).sq_error
     lowest = np.minimum.accumulate(errors, axis=1)
     return np.stack([(lowest > level).sum(axis=1) for level in np.atleast_1d(levels)], axis=1)
 
 
-def _steps_to_noise(lab: Lab, n: int, cells: list[tuple[int, int, float]]) -> tuple[Estimates, Array, list[str]]:
-    """For each (d, m, σ): the mean steps to σ² at λ = d(1 + σ²)/m, their claimed scale, and the cell in words."""
+def _steps_to_noise(lab: Lab, n: int, cases: list[tuple[int, int, float]]) -> tuple[Estimates, Array, list[str]]:
+    """Return the mean steps to reach σ² at λ = d(1 + σ²)/m, their claimed scale and a label, for each (d, m, σ)."""
     steps = []
     scales = []
-    for d, m, sigma in cells:
+    for d, m, sigma in cases:
         lam = d * (1 + sigma**2) / m
         scales.append(lam * math.log(START.sq_error / sigma**2))
         setting = Setting(Problem(d, sigma), ProxLinear(m, lam), START, math.ceil(6 * scales[-1]))
-        steps.append(mean_of(_first_passage(lab, n, setting, sigma**2)[:, 0]))
-    return Estimates.stack(steps), np.array(scales), [f"d = {d}, m = {m}, σ = {sigma:g}" for d, m, sigma in cells]
+        steps.append(mean_of(_first_passage_steps(lab, n, setting, sigma**2)[:, 0]))
+    return Estimates.stack(steps), np.array(scales), [f"d = {d}, m = {m}, σ = {sigma:g}" for d, m, sigma in cases]
 
 
-@claim("The steps to reach the noise level are as predicted", trials=64, family=FAMILY)
+@claim("Prox-linear reaches the noise level in the predicted number of steps", trials=64, family=FAMILY)
 def steps_to_noise(lab: Lab, n: int) -> Evidence:
     """At λ = d(1 + σ²)/m, the squared error reaches σ² after Θ(λ ln(err₀²/σ²)) steps on average. The factor is between
     2 and 5, which are fitted to runs, for d of 200 and 800, m = 32 and σ from 0.001 to 0.3."""
-    cells = [
+    cases = [
         (d, 32, sigma)
         for d, sigma in product((200, 800, 3200) if lab.thorough else (200, 800), (0.3, 0.1, 0.01, 0.001))
     ]
-    steps, scale, places = _steps_to_noise(lab, n, cells)
+    steps, scale, places = _steps_to_noise(lab, n, cases)
     finding = Finding("steps over λ ln(err₀²/σ²)", places, steps / scale, 2, 5)
-    labels = [f"d = {d}" for d, _, _ in cells]
-    sigmas = [sigma for _, _, sigma in cells]
+    labels = [f"d = {d}" for d, _, _ in cases]
+    sigmas = [sigma for _, _, sigma in cases]
     summary = f"Reaching σ² takes {finding.span()} times λ ln(err₀²/σ²) steps, for σ from 0.001 to 0.3."
     return Evidence(
         [finding], summary, lambda: [range_panel("steps to σ²", "σ", finding.measure, sigmas, finding, labels)]
     )
 
 
-@claim("Twice the batch takes half the steps", trials=64, family=FAMILY)
+@claim("Prox-linear with twice the batch size takes half the steps", trials=64, family=FAMILY)
 def speed_up(lab: Lab, n: int) -> Evidence:
     """At λ = d(1 + σ²)/m, the steps to reach σ² fall as 1/m, from m = 2 to m = d: the exponent is within 0.05 of −1."""
     d = 2048 if lab.thorough else 256
@@ -81,13 +82,13 @@ def speed_up(lab: Lab, n: int) -> Evidence:
     )
 
 
-@claim("Twice the dimension takes twice the samples", trials=64, family=FAMILY)
+@claim("Prox-linear needs twice the samples in twice the dimension", trials=64, family=FAMILY)
 def sample_complexity(lab: Lab, n: int) -> Evidence:
     """Reaching σ² takes at most 5d(1 + σ²) ln(err₀²/σ²) samples on average, an upper bound whose 5 is fitted to
     runs. Their exponent in d is within 0.1 of 1, at m = 50 and σ = 0.05."""
     sizes = 100 * 2 ** np.arange(8 if lab.thorough else 5)
     steps, scale, places = _steps_to_noise(lab, n, [(int(d), 50, 0.05) for d in sizes])
-    samples = steps / (1 / 50)
+    samples = steps * 50
     slope, fitted = exponents_of(samples, sizes)
     bound = Finding("samples over d(1 + σ²) ln(err₀²/σ²)", places, steps / scale, -np.inf, 5)
     growth = Finding("the exponent of d", [f"d = 100 to {sizes[-1]:,}"], slope, 0.9, 1.1)
@@ -102,71 +103,75 @@ def sample_complexity(lab: Lab, n: int) -> Evidence:
     )
 
 
-def _larger_lam(lab: Lab) -> tuple[list[Setting], Array, Array, Array]:
-    """Settings long enough to settle, with their λm/d, their floor σ²d/(λm), and their time scale."""
+def _settings_of_growing_lam(lab: Lab) -> tuple[list[Setting], Array, Array, Array]:
+    """Return settings of growing λ that run until they settle, with their λm/d, floor σ²d/(λm) and time scale."""
     d = 100
     m = 25
     sigma = 0.1
-    load = np.array([1, 3, 10, 30, 100, 300, 1000] if lab.thorough else [1, 3, 10, 30, 100])
-    lam = load * d / m
-    level = sigma**2 / load
+    lam_m_over_d = np.array([1, 3, 10, 30, 100, 300, 1000] if lab.thorough else [1, 3, 10, 30, 100])
+    lam = lam_m_over_d * d / m
+    level = sigma**2 / lam_m_over_d
     scale = lam * np.log(START.sq_error / level)
-    lengths = np.ceil(scale * (1 + 6 / load)).astype(int).tolist()
+    lengths = np.ceil(scale * (1 + 6 / lam_m_over_d)).astype(int).tolist()
     settings = [Setting(Problem(d, sigma), ProxLinear(m, x), START, t) for x, t in zip(lam, lengths, strict=True)]
-    return settings, load, level, scale
+    return settings, lam_m_over_d, level, scale
 
 
-@claim("Shorter steps end at a lower error", trials=128, family=FAMILY)
+@claim("A smaller step size ends at a proportionally lower error", trials=128, family=FAMILY)
 def floor(lab: Lab, n: int) -> Evidence:
     """For λm/d from 1 to 100 at d = 100, the mean squared error settles at no more than σ²d/(λm), to within 10%.
     This is an upper bound, and it is attained, to within 10%, for λm/d ≥ 100."""
-    settings, load, level, _ = _larger_lam(lab)
+    settings, lam_m_over_d, level, _ = _settings_of_growing_lam(lab)
     runs = [lab.runs(each, n) for each in settings]
     floors = Estimates.stack(
         [mean_of(each.sq_error[:, each.step > 0.85 * each.step[-1]].mean(axis=1)) for each in runs]
     )
     finding = Finding(
         "the floor over σ²d/(λm)",
-        [f"λm/d = {x}" for x in load],
+        [f"λm/d = {x}" for x in lam_m_over_d],
         floors / level,
-        np.where(load >= 100, 0.9, -np.inf),
+        np.where(lam_m_over_d >= 100, 0.9, -np.inf),
         1.1,
     )
     summary = (
         f"It holds as an upper bound that is sharp at large λ: the floor is {finding.estimates.value[0]:.2f} times "
-        f"σ²d/(λm) at λm/d = 1, and {finding.estimates.value[-1]:.2f} times at λm/d = {load[-1]}."
+        f"σ²d/(λm) at λm/d = 1, and {finding.estimates.value[-1]:.2f} times at λm/d = {lam_m_over_d[-1]}."
     )
     bound = Finding(finding.measure, finding.places, finding.estimates, -np.inf, 1.1)
     return Evidence(
-        [finding], summary, lambda: [range_panel("d = 100, m = 25, σ = 0.1", "λm/d", "floor / (σ²d/λm)", load, bound)]
+        [finding],
+        summary,
+        lambda: [range_panel("d = 100, m = 25, σ = 0.1", "λm/d", "floor / (σ²d/λm)", lam_m_over_d, bound)],
     )
 
 
-@claim("They take proportionally longer to get there", trials=64, family=FAMILY)
+@claim("A smaller step size takes proportionally longer to converge", trials=64, family=FAMILY)
 def lambda_dependence(lab: Lab, n: int) -> Evidence:
     """For λm/d ≥ 1, coming within twice σ²d/(λm) takes Θ(λ ln(err₀²λm/(σ²d))) steps on average. At d = 100 the
     factor lies between 0.4 and 0.6 + 3d/(λm), so it tends to about ½. Those constants are fitted to runs."""
-    settings, load, level, scale = _larger_lam(lab)
+    settings, lam_m_over_d, level, scale = _settings_of_growing_lam(lab)
     steps = Estimates.stack(
-        [mean_of(_first_passage(lab, n, each, 2 * x)[:, 0]) for each, x in zip(settings, level, strict=True)]
+        [mean_of(_first_passage_steps(lab, n, each, 2 * x)[:, 0]) for each, x in zip(settings, level, strict=True)]
     )
-    allowed = 0.6 + 3 / load
-    finding = Finding("steps over λ ln(err₀²λm/(σ²d))", [f"λm/d = {x}" for x in load], steps / scale, 0.4, allowed)
-    summary = f"It takes {finding.span()} times λ ln(err₀²λm/(σ²d)) steps, for λm/d from 1 to {load[-1]}."
+    allowed = 0.6 + 3 / lam_m_over_d
+    finding = Finding(
+        "steps over λ ln(err₀²λm/(σ²d))", [f"λm/d = {x}" for x in lam_m_over_d], steps / scale, 0.4, allowed
+    )
+    summary = f"It takes {finding.span()} times λ ln(err₀²λm/(σ²d)) steps, for λm/d from 1 to {lam_m_over_d[-1]}."
     return Evidence(
         [finding],
         summary,
-        lambda: [range_panel("d = 100, m = 25, σ = 0.1", "λm/d", "steps / (λ × logarithm)", load, finding)],
+        lambda: [range_panel("d = 100, m = 25, σ = 0.1", "λm/d", "steps / (λ × logarithm)", lam_m_over_d, finding)],
     )
 
 
-@claim("Noiseless runs converge linearly, and no faster", trials=64, family=FAMILY)
+@claim("Without noise, prox-linear converges linearly and no faster", trials=64, family=FAMILY)
 def linear_convergence(lab: Lab, n: int) -> Evidence:
     """At σ = 0, every fall by a factor of 10⁴, from 10⁻⁴ to 10⁻²⁴, takes the same number of steps on average, to within
     10%, at d = 200, m = 32 and λ = 10."""
     setting = Setting(Problem(200), ProxLinear(32, 10), START, 1400)
     levels = 10.0 ** -np.arange(4, 25, 4)
-    passages = _first_passage(lab, n, setting, levels)
+    passages = _first_passage_steps(lab, n, setting, levels)
     durations = np.diff(passages, axis=1)
     shares = mean_of(durations / durations.mean(axis=1, keepdims=True))
     places = [f"the fall to {level:.0e}" for level in levels[1:]]

@@ -1,4 +1,4 @@
-"""Claims about how far one step strays from the recursion. Throughout, err is the square root of the squared error."""
+"""Claims about how far one step deviates from the theory. Throughout, err is the root of the squared error."""
 
 import math
 from itertools import product
@@ -18,17 +18,18 @@ from itercast.validate.figures import points, range_panel
 from itercast.validate.lab import Lab
 from itercast.validate.statistics import Estimates, deviation_of, exponents_of, mean_of
 
-FAMILY = "How far one step strays"
-_SQUARED = np.array([1, 2, 1, 2, 1])  # β² stands in for β, which is singular at 0
+FAMILY = "The randomness of one step"
+_POWERS = np.array([1, 2, 1, 2, 1])  # β² stands in for β, which is singular at 0.
 _FACTORS = "λ", "m", "err + σ"
 
 
 def _setting(d: int, m: int, lam: float, angle: float, sigma: float) -> Setting:
+    """Return one step of prox-linear from unit vectors at this angle to the truth."""
     return Setting(Problem(d, sigma), ProxLinear(m, lam), State.from_overlap(math.cos(angle)), 1)
 
 
 def _proven_range(lab: Lab) -> list[Setting]:
-    """From the least proven λ to 1,000 times that, from m = 1 to m = d, and with errors and noise large and small."""
+    """Return settings with λ from the least proven to 1,000 times that, m from 1 to d, and any error and noise."""
     sizes = (200, 1000) if lab.thorough else (200,)
     levels = (0.6, 0.0), (0.003, 0.0), (0.3, 0.3), (0.01, 1.0)
     return [
@@ -39,25 +40,29 @@ def _proven_range(lab: Lab) -> list[Setting]:
 
 
 def _factors(settings: list[Setting]) -> Array:
-    """λ, m and err + σ, a row each."""
+    """Return the settings' λ, m and err + σ, a row each."""
     return np.array(
         [(s.method.schedule(1)[0], s.method.m, s.start.sq_error**0.5 + s.problem.noise) for s in settings]
     ).T
 
 
 def _after_one_step(lab: Lab, n: int, setting: Setting) -> Array:
-    """(trial, quantity). Small batches have heavy tails and cost little, so they get more trials."""
+    """Return the quantities after one step, over (trial, quantity).
+
+    Small batches have heavy tails and cost little, so they get more trials.
+    """
     runs = lab.runs(setting, n * max(1, 64 // setting.method.m), np.array([1]))
-    return runs.values[:, :, 0].T ** _SQUARED  # type: ignore[no-any-return]
+    return runs.values[:, :, 0].T ** _POWERS  # type: ignore[no-any-return]
 
 
 def rms_deviations(lab: Lab, n: int, settings: list[Setting]) -> Estimates:
-    """(setting, quantity), from the recursion."""
-    gaps = (_after_one_step(lab, n, each) - ProxLinearTheory(each).path()[:, 1] ** _SQUARED for each in settings)
+    """Estimate the root mean square deviation of one step from the theory, over (setting, quantity)."""
+    gaps = (_after_one_step(lab, n, each) - ProxLinearTheory(each).path()[:, 1] ** _POWERS for each in settings)
     return Estimates.stack([mean_of(gap**2) for gap in gaps]).sqrt()
 
 
 def _places(settings: list[Setting]) -> list[str]:
+    """Describe each setting by the values that the claims vary."""
     return [
         f"{s.problem}, m = {m:g}, λ = {lam:.3g}, err + σ = {size:.2g}"
         for s, (lam, m, size) in zip(settings, _factors(settings).T, strict=True)
@@ -65,10 +70,15 @@ def _places(settings: list[Setting]) -> list[str]:
 
 
 def _by_m(settings: list[Setting]) -> list[str]:
+    """Label each setting by its batch size."""
     return [f"m = {each.method.m}" for each in settings]
 
 
-@claim("A step strays less with shorter steps, larger batches and less error", trials=512, family=FAMILY)
+@claim(
+    "The randomness of one prox-linear step falls with a smaller step size, a larger batch and less error",
+    trials=512,
+    family=FAMILY,
+)
 def fluctuation_scale(lab: Lab, n: int, claimed: tuple[float, float, float] = (-1, -0.5, 1), d: int = 200) -> Evidence:
     """The RMS deviation of α after one step has exponents −1, −½ and 1 in λ, m and err + σ, each to within 0.1. This
     is claimed only for λm/d ≥ 30: below that, the proximal term damps the step and the scale is just an upper bound."""
@@ -115,7 +125,9 @@ def fluctuation_scale(lab: Lab, n: int, claimed: tuple[float, float, float] = (-
     )
 
 
-@claim("It never strays much more than that, across the proven range", trials=512, family=FAMILY)
+@claim(
+    "The randomness of one prox-linear step stays within its bound across the proven range", trials=512, family=FAMILY
+)
 def fluctuation_bound(lab: Lab, n: int) -> Evidence:
     """As an upper bound only, for unit vectors: the RMS deviation of α after one step is at most 3(err + σ)/(λ√m), and
     that of β² at most 5(err + σ)²/(λ√m). The theorem leaves its constants open, so 3 and 5 are fitted to runs. It is
@@ -126,7 +138,7 @@ def fluctuation_bound(lab: Lab, n: int) -> Evidence:
     scale = size / (lam * np.sqrt(m))
     alpha = Finding("α's RMS deviation over its scale", _places(settings), deviation[:, 0] / scale, -np.inf, 3)
     beta = Finding("β²'s RMS deviation over its scale", _places(settings), deviation[:, 1] / (size * scale), -np.inf, 5)
-    load = lam * m / [each.problem.dimension for each in settings]
+    lam_m_over_d = lam * m / [each.problem.dimension for each in settings]
     summary = (
         f"It holds as an upper bound. Over {len(settings)} settings, α's deviation is {alpha.span()} times the scale "
         f"(bound 3), and β²'s {beta.span()} times (bound 5)."
@@ -136,12 +148,13 @@ def fluctuation_bound(lab: Lab, n: int) -> Evidence:
         [alpha, beta],
         summary,
         lambda: [
-            range_panel(name, "λm/d", "RMS deviation / scale", load, f, _by_m(settings), "xy") for name, f in pairs
+            range_panel(name, "λm/d", "RMS deviation / scale", lam_m_over_d, f, _by_m(settings), "xy")
+            for name, f in pairs
         ],
     )
 
 
-@claim("How far it strays is predicted to 15%", trials=2048, family=FAMILY)
+@claim("The standard deviation of one prox-linear step is predicted to within 15%", trials=2048, family=FAMILY)
 def fluctuation_constant(lab: Lab, n: int) -> Evidence:
     """On a grid over the proven range at d = 200, the standard deviations of α and β² after one step are within 15% of
     the predicted ones."""

@@ -18,12 +18,13 @@ START = State.from_overlap(0.7)
 
 
 def _tracks(lab: Lab, n: int, *settings: Setting) -> Evidence:
+    """Return the joint evidence on whether n runs of each method follow its theory."""
     parts = {str(each.method): tracking(predicted(each), lab.runs(each, n)) for each in settings}
     evidence = all_tracking(parts, "for", "The runs follow the theory at every step")
     return replace(evidence, notes=[f"Problem: {settings[0].problem}."])
 
 
-@claim("The theory holds for correlated features", trials=512, family=FAMILY)
+@claim("The theory predicts runs on correlated features", trials=512, family=FAMILY)
 def spectrum(lab: Lab, n: int) -> Evidence:
     """For rank-one sensing with eigenvalues ∝ 1/j at d = 200 and σ = 0.1, the runs' mean squared error lies within
     `compare`'s default margin of the recursion, for prox-linear and for SGD. It grows from 5% to under 7.5%."""
@@ -31,7 +32,7 @@ def spectrum(lab: Lab, n: int) -> Evidence:
     return _tracks(lab, n, Setting(problem, ProxLinear(32, 30), START, 40), Setting(problem, SGD(32, 120), START, 150))
 
 
-@claim("It holds on rows that are far from normal", trials=1024, family=FAMILY)
+@claim("The theory of least squares predicts runs on rows that are far from normal", trials=1024, family=FAMILY)
 def rows(lab: Lab, n: int) -> Evidence:
     """For least squares on 500 made-up rows of 12 skewed, correlated columns with uneven noise, the runs' mean squared
     error is within 15% of the theory for SGD with momentum, and within 25% for prox-linear."""
@@ -44,7 +45,7 @@ def rows(lab: Lab, n: int) -> Evidence:
     return _tracks(lab, n, *(Setting(problem, method, None, 300) for method in methods))
 
 
-@claim("It holds for robust phase retrieval", trials=256, family=FAMILY, slow=True)
+@claim("The theory predicts runs of robust phase retrieval", trials=256, family=FAMILY, slow=True)
 def index_models(lab: Lab, n: int) -> Evidence:
     """For y = ⟨x, w★⟩² at d = 300, with 10% gross outliers and the absolute loss, the runs' means lie within
     `compare`'s default margin of the general recursion, for prox-linear and for SGD with momentum."""
@@ -53,7 +54,7 @@ def index_models(lab: Lab, n: int) -> Evidence:
     return _tracks(lab, n, *(Setting(problem, method, START, 100) for method in methods))
 
 
-@claim("It holds for matrices of rank two", trials=256, family=FAMILY, slow=True)
+@claim("The theory predicts runs that sense a matrix of rank two", trials=256, family=FAMILY, slow=True)
 def rank_two(lab: Lab, n: int) -> Evidence:
     """For sensing a matrix of rank two at d = 300 and σ = 0.1, the runs' mean squared error lies within `compare`'s
     default margin of the general recursion, for prox-linear and for SGD."""
@@ -61,7 +62,7 @@ def rank_two(lab: Lab, n: int) -> Evidence:
     return _tracks(lab, n, Setting(problem, ProxLinear(32, 40), START, 120), Setting(problem, SGD(32, 80), START, 200))
 
 
-@claim("It says when runs from a random start set off", trials=512, family=FAMILY, slow=True)
+@claim("The theory predicts when runs from a random start begin to learn", trials=512, family=FAMILY, slow=True)
 def random_start(lab: Lab, n: int) -> Evidence:
     """For rank-one sensing from random unit vectors at d = 200, the geometric mean of the squared error follows the
     theory, to within 7% of the time taken and `compare`'s default margin."""

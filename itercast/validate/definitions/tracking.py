@@ -19,21 +19,23 @@ from itercast.validate.figures import power_law, range_panel
 from itercast.validate.lab import Lab
 from itercast.validate.statistics import Estimates, deviation_of, exponents_of, mean_of
 
-FAMILY = "The recursion follows the runs"
+FAMILY = "The theory against whole runs"
 UNEVEN = State(0.9, 0.5, 1.2, 0.3)
 NEAR = State.from_overlap(0.9)
 
 
 def _tracks(lab: Lab, n: int, setting: Setting, resolvable: bool = False) -> Evidence:
+    """Return the evidence on whether n runs of the setting follow its theory."""
     return trajectory.tracking(trajectory.predicted(setting), lab.runs(setting, n), resolvable=resolvable)
 
 
 def _all_track(lab: Lab, n: int, settings: list[Setting]) -> Evidence:
+    """Return the joint evidence for settings of different sizes, with the margin that n runs can resolve."""
     parts = {f"d = {setting.problem.dimension:,}": _tracks(lab, n, setting, resolvable=True) for setting in settings}
     return trajectory.all_tracking(parts, "at", "Whole runs follow the recursion in every quantity")
 
 
-@claim("The recursion tracks the runs", trials=2048, family=FAMILY)
+@claim("The theory of prox-linear predicts the mean of its runs", trials=2048, family=FAMILY)
 def tracking(lab: Lab, n: int) -> Evidence:
     """For prox-linear at d = 400, m = 32, λ = 50 and σ = 0.1, at each step the runs' mean squared error and mean
     coordinates lie within `compare`'s default margin of the recursion, once that is corrected to order 1/d. The margin
@@ -41,7 +43,7 @@ def tracking(lab: Lab, n: int) -> Evidence:
     return _tracks(lab, n, Setting(Problem(400, 0.1), ProxLinear(32, 50), UNEVEN, 400))
 
 
-@claim("It tracks noiseless runs down to rounding", trials=256, family=FAMILY)
+@claim("The theory of prox-linear predicts noiseless runs down to rounding error", trials=256, family=FAMILY)
 def noiseless_tracking(lab: Lab, n: int) -> Evidence:
     """At σ = 0, with d = 400, m = 64 and λ = 8, the error falls through 25 orders of magnitude, and the runs' mean
     stays within the margin that 256 runs can resolve: about half of one run's scatter."""
@@ -49,21 +51,21 @@ def noiseless_tracking(lab: Lab, n: int) -> Evidence:
     return replace(evidence, panels=lambda: evidence.panels()[:2])
 
 
-@claim("SGD's recursion tracks its runs", trials=2048, family=FAMILY)
+@claim("The theory of SGD predicts the mean of its runs", trials=2048, family=FAMILY)
 def sgd_tracking(lab: Lab, n: int) -> Evidence:
     """For SGD at d = 400, m = 32, λ = 60 and σ = 0.1, the runs' means lie within `compare`'s default margin of its
     corrected recursion at each step."""
     return _tracks(lab, n, Setting(Problem(400, 0.1), SGD(32, 60), UNEVEN, 400))
 
 
-@claim("Alternating minimisation's recursion tracks its runs", trials=2048, family=FAMILY)
+@claim("The theory of alternating minimisation predicts the mean of its runs", trials=2048, family=FAMILY)
 def alt_min_tracking(lab: Lab, n: int) -> Evidence:
     """For alternating minimisation at d = 60, m = 480 and σ = 0.1, the runs' means lie within `compare`'s default
     margin of its corrected recursion at each of three steps."""
     return _tracks(lab, n, Setting(Problem(60, 0.1), AltMin(480), UNEVEN, 3))
 
 
-@claim("The fast sampler behaves like the real iteration", trials=4096, family=FAMILY)
+@claim("The fast sampler draws runs with the same distribution as the real iteration", trials=4096, family=FAMILY)
 def engines(lab: Lab, n: int) -> Evidence:
     """The reduced engine and the real iteration give each quantity the same mean, to 0.1 standard deviations, and the
     same standard deviation, to 15%, for prox-linear at the end of three short runs with d up to 30. The squared error
@@ -89,7 +91,7 @@ def engines(lab: Lab, n: int) -> Evidence:
     means = Finding(
         "the difference of means, in standard deviations", places, Estimates.stack(shifts).flat(), -0.1, 0.1
     )
-    spreads = Finding("ln(ratio of standard deviations)", places, Estimates.stack(ratios).flat(), -0.15, 0.15)
+    deviation_ratios = Finding("ln(ratio of standard deviations)", places, Estimates.stack(ratios).flat(), -0.15, 0.15)
 
     def panels() -> list[Panel]:
         levels = np.linspace(0.01, 0.99, 25)
@@ -107,12 +109,12 @@ def engines(lab: Lab, n: int) -> Evidence:
     summary = (
         f"Over {len(settings)} settings and {n:,} trials of each engine, means differ by at most "
         f"{np.abs(means.estimates.value).max():.3f} standard deviations, and standard deviations by at most "
-        f"{np.abs(spreads.estimates.value).max():.1%}."
+        f"{np.abs(deviation_ratios.estimates.value).max():.1%}."
     )
-    return Evidence([means, spreads], summary, panels, [f"Settings: {'; '.join(map(str, settings))}."])
+    return Evidence([means, deviation_ratios], summary, panels, [f"Settings: {'; '.join(map(str, settings))}."])
 
 
-@claim("The gap from the runs shrinks as the dimension grows", trials=1024, family=FAMILY)
+@claim("The gap between theory and runs shrinks as the dimension grows", trials=1024, family=FAMILY)
 def gap(lab: Lab, n: int) -> Evidence:
     """The mean squared error's gap from the recursion falls as 1/d, and one run's scatter as 1/√d: the exponents are
     within 0.4 of −1 and within 0.1 of −½, for d from 64 to 1,024, after a noiseless descent with m = d/8 and λ = 8."""
@@ -149,7 +151,7 @@ def gap(lab: Lab, n: int) -> Evidence:
     )
 
 
-@claim("It holds up to a million dimensions", trials=1024, family=FAMILY)
+@claim("The theory of prox-linear holds up to a million dimensions", trials=1024, family=FAMILY)
 def large_d(lab: Lab, n: int) -> Evidence:
     """With m = d/100 and λ = 100, one step's deviation from the recursion has an exponent of d within 0.1 of −½, for d
     from 10³ to 10⁶, and in each quantity is within 30% of its predicted size. Only the thorough setting follows whole
@@ -181,7 +183,7 @@ def large_d(lab: Lab, n: int) -> Evidence:
     )
 
 
-@claim("Predicted bands cover the runs", trials=2048, family=FAMILY)
+@claim("A predicted 90% band holds 90% of the runs", trials=2048, family=FAMILY)
 def band_coverage(lab: Lab, n: int) -> Evidence:
     """A predicted 90% band for the squared error holds 87% to 93% of the runs, early, midway and late. It is tested
     in three settings with d ≥ 200, m ≤ d/4 and a starting overlap of 0.6 or more, from 100 samples on."""
