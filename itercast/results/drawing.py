@@ -111,7 +111,7 @@ def add_legend(ax: Axes, entries: Mapping[str, tuple[Artist, ...]], is_crowded: 
     if not entries:
         return
     options: dict[str, Any] = {"fontsize": "small", "edgecolor": "0.8", "handlelength": 2.6}
-    if is_crowded or len(entries) > 5:
+    if is_crowded or len(entries) > 6:
         columns = 2 if max(map(len, entries)) <= 26 else 1
         options.update(loc="upper left", ncols=columns, fontsize="x-small", columnspacing=1, labelspacing=0.3)
         share_of_height = min(0.05 + 0.055 * math.ceil(len(entries) / columns), 0.5)
