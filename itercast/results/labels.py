@@ -12,6 +12,7 @@ Values: TypeAlias = Mapping[str, object]  # These are one setting's values by na
 
 _SYMBOLS = {
     "lam": "λ", "sigma": "σ", "d_tilde": "d̃",
+    "n_over_d": "n/d", "m_over_d": "m/d", "m_over_n": "m/n", "lam_m_over_d": "λm/d", "samples_over_d": "samples/d",
     "start_alpha": "α₀", "start_beta": "β₀", "start_alpha_tilde": "α̃₀", "start_beta_tilde": "β̃₀",
 }  # fmt: skip
 _SELF_EXPLAINING = "method", "problem", "design", "quantity"  # Their values are shown without their names.

@@ -44,6 +44,7 @@ class Cell:
     rate: CellRate
     design: str
     options: SharedOptions
+    ratios: dict[str, float]  # These are the keys, such as m_over_d, that some of the settings were derived from.
 
     @property
     def trials(self) -> int:
@@ -78,7 +79,7 @@ class Cell:
         values: dict[str, object] = {"method": method.name, "design": self.design, "problem": problem.name}
         values |= self._problem_settings() | self._method_settings()
         values = {name: value for name, value in values.items() if name not in ("name", "lam")}
-        values |= {**self.rate.columns(), "steps": steps, **problem.start_columns(start)}
+        values |= {**self.rate.columns(), "steps": steps, **problem.start_columns(start), **self.ratios}
         return {name: _as_scalar(value) for name, value in values.items()}
 
     def __str__(self) -> str:

@@ -11,7 +11,7 @@ from itercast.model.fields import field_names, setting_fields
 from itercast.model.problem import Start
 from itercast.problems.kinds import kind_taking
 from itercast.studies.cells import Cell, SharedOptions
-from itercast.studies.keys import BATCH_SIZES, LENGTHS, RATES, STARTS, StudyKeys
+from itercast.studies.keys import BATCH_SIZES, LENGTHS, RATES, RATIOS, STARTS, StudyKeys
 from itercast.studies.rates import CellRate
 from itercast.support.checks import MAX_STEPS, whole
 
@@ -47,12 +47,13 @@ class MethodGrid:
 
     def check(self) -> None:
         """Raise ValueError if a method, a problem or a start cannot be built."""
-        for problem, start, _ in product(self.problems, self._run_axes()[0], self.methods[:1]):
+        for (problem, _), start, _ in product(self.problems, self._run_axes()[0], self.methods[:1]):
             _checked_start(problem, start)
 
     @cached_property
-    def problems(self) -> list[AbstractProblem]:
-        return [_problem(kind, values) for kind in self.problem_kinds for values in self._combinations(kind)]
+    def problems(self) -> list[tuple[AbstractProblem, dict[str, Any]]]:
+        """Each problem, with the values of the keys that it was built from."""
+        return [(_problem(kind, values), values) for kind in self.problem_kinds for values in self._combinations(kind)]
 
     @cached_property
     def methods(self) -> list[Method]:
@@ -65,12 +66,13 @@ class MethodGrid:
     def cells(self, options: SharedOptions) -> Iterator[Cell]:
         """Yield a cell for every combination of values."""
         combinations = product(self.methods, self.keys.design, self.problems, *self._run_axes())
-        for method, design, problem, start_choice, batch_size, rate, length in combinations:
+        for method, design, (problem, problem_keys), start_choice, batch_size, rate, length in combinations:
             start = _checked_start(problem, start_choice)
             method = method.resized(_batch_size(problem, batch_size))
             steps = _steps(problem, method, length)
             base = Setting(problem.for_start(start), method, start, steps)
-            yield Cell(base, _rate(problem, method, rate).for_steps(steps), design, options)
+            ratios = {key: value for key, value in (*problem_keys.items(), batch_size, rate, length) if key in RATIOS}
+            yield Cell(base, _rate(problem, method, rate).for_steps(steps), design, options, ratios)
 
     def _combinations(self, kind: Kind) -> Iterator[dict[str, Any]]:
         return (dict(choices) for choices in product(*self._own_axes(kind)))
@@ -133,6 +135,7 @@ def _problem(kind: type[AbstractProblem] | AbstractProblem, values: dict[str, An
     """Build a problem of this class from these settings, or change them in this instance."""
     if "n_over_d" in values:
         d = whole("with n_over_d, d", values.get("d", getattr(kind, "d", None)), 1)
+        values = dict(values)
         values["n"] = max(round(values.pop("n_over_d") * d), 1)
     return kind.from_settings(values) if isinstance(kind, type) else kind.with_settings(**values)
 

@@ -22,6 +22,11 @@ BATCH_SIZES = "m", "m_over_d", "m_over_n"
 RATES = "lam", "lam_m_over_d", "learning_rate", "schedule"
 LENGTHS = "steps", "samples_over_d", "epochs"
 DATA_SIZES = "n", "n_over_d"
+# Each of these keys gives a setting relative to others.
+RATIOS = {
+    "n_over_d": "n", "m_over_d": "m", "m_over_n": "m", "lam_m_over_d": "lam", "samples_over_d": "steps",
+    "epochs": "steps",
+}  # fmt: skip
 _WHOLE_STUDY = "title", "seed", "trials", "engine", "method"
 
 

@@ -1,6 +1,7 @@
 """What a study's report shows: an overview, and then the cells that most need a look."""
 
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -10,6 +11,7 @@ from itercast.results.curves import names_in
 from itercast.results.figures import LogAxes
 from itercast.results.labels import distinct_labels, distinguishing_names, rate_name, symbol, value_in_words
 from itercast.results.panels import curve_panel
+from itercast.studies.keys import RATIOS
 from itercast.studies.results import URGENCY, StudyResults
 from itercast.support.checks import Array
 
@@ -92,6 +94,14 @@ def _preferred(results: StudyResults, name: str) -> str:
     return "lam" if {rate_name(method) for method in results.cells["method"].unique()} == {"lam"} else "learning_rate"
 
 
+def _as_in_the_study(settings: list[dict[str, Any]]) -> list[dict[str, Any]]:
+    """Put a ratio such as m/d in the place of the setting that it gave, wherever all the cells were given so."""
+    ratio_for = {name: ratio for ratio, name in RATIOS.items() if all(ratio in each for each in settings)}
+    if "lam" in ratio_for:
+        ratio_for["learning_rate"] = ratio_for["lam"]
+    return [{(key := ratio_for.get(name, name)): each[key] for name in each} for each in settings]
+
+
 class _OverviewFigures:
     """The figures of the objective across the cells that have run."""
 
@@ -99,14 +109,15 @@ class _OverviewFigures:
         self.results = results
         self.ran = ran
         self.cells = results.cells.loc[ran]
-        self.values = [results.values_of(i) for i in ran]
+        self.values = _as_in_the_study([results.values_of(i) for i in ran])
+        self.axes = distinguishing_names(self.values)
         objectives = [results.data[name].attrs for name in dict.fromkeys(map(results.objective_of, ran))]
         self.ylabel = " or ".join(each["long_name"] for each in objectives)
         self.is_log = all(each["scale"] != "linear" for each in objectives)
 
     def panels(self) -> list[Panel]:
         """Return the curves of a few cells, and then the objective against up to two numeric settings."""
-        varied = (_preferred(self.results, name) for name in self.results.varied)
+        varied = (_preferred(self.results, name) for name in self.axes)
         numeric = [name for name in varied if sum(isinstance(each.get(name), int | float) for each in self.values) > 1]
         return [self._curves(), *(panel for name in numeric[:2] for panel in self._against(name))]
 
@@ -118,7 +129,7 @@ class _OverviewFigures:
 
     def _curves(self) -> Panel:
         chosen = np.unique(np.linspace(0, len(self.ran) - 1, _MOST_CURVES).astype(int))
-        labels = distinct_labels([self.values[k] for k in chosen], self.results.varied)
+        labels = distinct_labels([self.values[k] for k in chosen], self.axes)
         series = []
         for group, (k, label) in enumerate(zip(chosen, labels, strict=True)):
             step, predicted, mean = self._predicted_and_mean(self.ran[k])
@@ -154,7 +165,8 @@ class _OverviewFigures:
 
     def _by_others(self, name: str, x: Array, predicted: Array, mean: Array) -> Sequence[Series]:
         """Return a line and markers for each combination of the other settings, or markers alone if those are many."""
-        labels = np.array(distinct_labels(self.values, distinguishing_names(self.values, [name])))
+        others = [each for each in self.axes if _preferred(self.results, each) != name]
+        labels = np.array(distinct_labels(self.values, others))
         distinct = list(dict.fromkeys(labels.tolist()))
         if len(distinct) > _MOST_CURVES:
             return self._by_status(x, mean)

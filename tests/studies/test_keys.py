@@ -16,6 +16,7 @@ from itercast.algorithms.gradient_method import GradientMethod
 from itercast.reports import plot, report_study
 from itercast.schedules import cosine, linear
 from itercast.studies import Study, open_results, opening, read_study, run_study
+from itercast.studies.sections import sections_of
 from tests.own_problem import Regression
 
 SMALL = {"problem": Regression, "d": 10, "m": 5, "steps": 6, "trials": 32}
@@ -90,6 +91,13 @@ def test_a_users_method_and_problem_are_stored_reported_and_plotted(tmp_path):
     assert "Cell 1: SGD, learning rate = cosine(0.1)" in report_study(results, tables=True).read_text()
     ax = plot(results, Figure().add_subplot(), statistic="median")
     assert (ax.get_ylabel(), ax.get_legend().get_texts()[-1].get_text()) == ("excess risk", "runs, 25% to 75%")
+
+
+def test_the_overview_draws_a_line_for_each_value_of_a_ratio(tmp_path):
+    study = Study(problem=Regression, d=[8, 16], method="sgd", m_over_d=[0.25, 0.5], lam=10, steps=3, trials=32)
+    against_d = sections_of(run_study(study, tmp_path, workers=1))[0].panels[1]
+    markers = {each.label: each.x.tolist() for each in against_d.series if each.kind == "points"}
+    assert markers == {"m/d = 0.25": [8, 16], "m/d = 0.5": [8, 16]}
 
 
 def test_a_cell_that_disagrees_at_a_small_d_says_so(tmp_path):
