@@ -51,11 +51,12 @@ def extrapolate(gaps: Gaps, is_relative: Array, exponent: float | None) -> Limit
     """Return the limit of the gaps. Where they are relative, 1 + gap is a ratio. An `exponent` rules out all others."""
     logs = (gaps.estimates + 1.0).log()
     on_log_scale = is_relative & np.isfinite(logs.value).all(axis=0)
-    preferred = _fit(gaps, exponent or 1, where(on_log_scale, logs, gaps.estimates))
-    preferred = preferred._replace(limit=where(on_log_scale, preferred.limit.exp() - 1.0, preferred.limit))
+    of_logs = _fit(gaps, exponent or 1, where(on_log_scale, logs, gaps.estimates))
+    of_logs = of_logs._replace(limit=where(on_log_scale, of_logs.limit.exp() - 1.0, of_logs.limit))
     by_exponent = {each: _fit(gaps, each) for each in ([exponent] if exponent else _EXPONENTS)}
-    laws = [preferred, *by_exponent.values()]
-    chosen, _, chi_square = preferred
+    # A stated exponent is that of the gap itself, so the logarithm then comes second.
+    laws = [*by_exponent.values(), of_logs] if exponent else [of_logs, *by_exponent.values()]
+    chosen, _, chi_square = laws[0]
     for law in reversed(laws):
         chosen = where(law.fits, law.limit, chosen)
         chi_square = np.where(law.fits, law.chi_square, chi_square)
