@@ -1,6 +1,7 @@
 """Take the steps of a chain of built-in transforms inside a compiled loop, with the arithmetic of `transforms`."""
 
 import math
+from functools import cache
 from typing import NamedTuple
 
 import numpy as np
@@ -37,16 +38,22 @@ class CompiledChain(NamedTuple):
 def compiled_chain(method: GradientMethod) -> CompiledChain | None:
     """Return the method as kernels take it, or None if any part of its step is a user's own Python code."""
     chain = [*([] if method.clip is None else [Clip(method.clip)]), *method.transforms()]
-    has_own_step = any(defining_class(type(method), name) is not GradientMethod for name in _STEP_FUNCTIONS)
-    if has_own_step or any(type(transform) not in _CODES for transform in chain):
+    if _has_own_step(type(method)) or any(type(transform) not in _CODES for transform in chain):
         return None
     codes = [_CODES[type(transform)] for transform in chain]
     settings = np.zeros((len(chain), 3))
     for row, transform in zip(settings, chain, strict=True):
-        numbers = [number for value in vars(transform).values() for number in np.ravel(value)]
+        numbers = (
+            [*transform.betas, transform.eps] if isinstance(transform, ScaleByAdam) else [*vars(transform).values()]
+        )
         row[: len(numbers)] = numbers
     state_vectors = sum(_STATE_VECTORS.get(code, 0) for code in codes)
     return CompiledChain(np.array(codes, np.int64), settings, method.average or 0.0, state_vectors)
+
+
+@cache
+def _has_own_step(kind: type) -> bool:
+    return any(defining_class(kind, name) is not GradientMethod for name in _STEP_FUNCTIONS)
 
 
 @inner

@@ -29,7 +29,7 @@ _TRIALS_FOR_SCATTER = 8
 _MOST_TRIALS = 48
 _STANDARD_ERROR = 0.06  # Scores share their random numbers, so their differences are far more precise than this.
 _NOISE_IN_GAINS = 0.5  # A gain of less than this share of the standard error is as likely to be luck.
-_CAUTION = 0.3  # A peak that is e times as high has to gain this share of the goal's precision.
+_CAUTION = 0.3  # A peak that is e times as high has to gain at least this share of the goal's precision.
 _HEAT = 0.25  # Every candidate gets this share of the trials first, which doubles that standard error.
 _HOPELESS = 5 * _STANDARD_ERROR  # A candidate that then scores this much worse than the best is dropped.
 _LATER_SEED = 100  # This is added to the seed for the remaining trials.
@@ -130,8 +130,9 @@ class RunsForecaster(MethodForecaster):
         affordable_runs = _SEARCH_SECONDS / seconds
         self.most_candidates = int(np.clip(affordable_runs, _FEWEST_CANDIDATES, 2 * _USUAL_CANDIDATES))
         self._most_trials = int(np.clip(affordable_runs / _USUAL_CANDIDATES, 1, _MOST_TRIALS))
-        self._seeks_small_gains = goal.precision < USUAL_PRECISION  # Runs then scatter little, as a rule.
-        self._use(min(fewest_trials or (1 if self._seeks_small_gains else _FIRST_TRIALS), self._most_trials), seed)
+        seeks_small_gains = goal.precision < USUAL_PRECISION  # Runs then scatter little, as a rule.
+        self._peak_penalty = _CAUTION * goal.precision if seeks_small_gains else 0.0
+        self._use(min(fewest_trials or (1 if seeks_small_gains else _FIRST_TRIALS), self._most_trials), seed)
         self.chooses_decay = goal.chooses_decay
         # A run that ends at a high rate scatters widely, and a search by a few such runs would only fit their luck.
         self.ends_at_zero = goal.problem.sampling.rows is not None
@@ -153,11 +154,13 @@ class RunsForecaster(MethodForecaster):
             scatter = self.goal.score(values).std(axis=-1).max()
         needed = math.ceil(np.fmin((scatter / _STANDARD_ERROR) ** 2, self._most_trials))
         needed = max(needed, _FIRST_TRIALS if scatter > self.goal.precision else 1)
-        is_out_of_date = needed > self._trials
-        if is_out_of_date:
-            self._use(needed, self._seed)
-        self.tolerance = max(self.tolerance, _NOISE_IN_GAINS * np.fmin(scatter / self._trials**0.5, _STANDARD_ERROR))
-        return is_out_of_date
+        noise = _NOISE_IN_GAINS * float(np.fmin(scatter / max(needed, self._trials) ** 0.5, _STANDARD_ERROR))
+        self.tolerance = max(self.tolerance, noise)
+        if needed <= self._trials:
+            return False
+        self._use(needed, self._seed)
+        self._peak_penalty = self._peak_penalty and max(self._peak_penalty, noise)
+        return True
 
     def renew(self) -> bool:
         if self._most_trials == 1:
@@ -166,9 +169,9 @@ class RunsForecaster(MethodForecaster):
         return True
 
     def _caution(self, candidates: Sequence[Array]) -> Array:
-        """Return a small penalty on high peaks, whose rare bad runs a few trials do not show. It only breaks ties."""
+        """Return a small penalty on high peaks, whose rare bad runs a few trials do not show. It grows with the noise."""
         peaks = np.array([rates.max() for rates in candidates])
-        return _CAUTION * self.goal.precision * np.log(peaks / self.usual_rate) * self._seeks_small_gains
+        return self._peak_penalty * np.log(peaks / self.usual_rate)
 
     def _use(self, trials: int, seed: int) -> None:
         """Score by so many trials with this seed from now on."""

@@ -1,6 +1,8 @@
 """A plan, handed to PyTorch, takes itercast's own steps."""
 
 import io
+import re
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -121,3 +123,16 @@ def test_a_method_that_pytorch_lacks_is_refused():
     plan = planned(DataProblem(X, NUMBERS), ProxLinear(8, 1))
     with pytest.raises(ValueError, match="PyTorch has no optimizer for prox-linear"):
         plan.optimizer(plan.model().parameters())
+
+
+def test_the_manuals_loop_ends_where_its_plan_expects(seed):
+    page = (Path(__file__).parents[2] / "docs/training.md").read_text(encoding="utf-8")
+    names = {}
+    exec(re.search(r"```python\n(.*?)```", page, re.DOTALL)[1], names)
+    plan, losses = names["plan"], []
+    inputs, targets = torch.tensor(plan.transform(names["X_valid"])), torch.tensor(plan.targets(names["y_valid"]))
+    torch.manual_seed(seed)
+    for _ in range(6):
+        exec(re.search(r"```py\n(.*?)```", page, re.DOTALL)[1], names)
+        losses.append(names["loss"](names["model"](inputs), targets).item())
+    assert np.mean(losses) == pytest.approx(plan.expected, rel=0.06)
