@@ -48,7 +48,8 @@ def best_within(goal: Goal, method: Method, steps: int) -> Option:
         return _checked(goal, method, steps, "", np.zeros(1), _CHECK_SEEDS[0])
     forecaster = _quickest_forecaster(goal, method, steps)
     forecaster.offsets = _hindsight_scores(goal, method, steps)
-    proposal = best_schedule(forecaster, goal.schedule)
+    proposals = [best_schedule(forecaster, goal.schedule), *_proposals_for_replacement(forecaster)]
+    proposal = min(proposals, key=lambda each: each.score)
     first = _checked_proposal(forecaster, proposal, _CHECK_SEEDS[0])
     better_informed = _after_contradiction(forecaster, proposal, first)
     if better_informed is None:
@@ -154,6 +155,23 @@ def _quickest_forecaster(goal: Goal, method: Method, steps: int) -> MethodForeca
             "the greedy schedule is known only for rank-one sensing on white features: choose free, simple or constant"
         )
     return by_theory if by_theory and not by_theory.is_slower_than_runs() else RunsForecaster(goal, method, steps)
+
+
+def _proposals_for_replacement(forecaster: MethodForecaster) -> list[Proposal]:
+    """For shuffled epochs, return any theory's schedule for rows drawn with replacement, as this forecaster scores it.
+
+    Within one or two epochs the two ways of sampling hardly differ, and a theory finds a finer schedule than runs can.
+    """
+    goal = forecaster.goal
+    if not (forecaster.is_noisy and goal.problem.sampling.shuffle) or goal.chooses_decay:
+        return []
+    unshuffled = goal.problem.with_settings(shuffle=False, drop_last=False)
+    goal = replace(goal, scenarios=(goal.scenarios[0]._replace(problem=unshuffled),))
+    by_theory = _quickest_forecaster(goal, forecaster.method, forecaster.steps)
+    if by_theory.is_noisy:
+        return []
+    proposal = best_schedule(by_theory, goal.schedule)
+    return [proposal._replace(score=float(forecaster.scores([proposal.rates(forecaster.times)])[0]))]
 
 
 def _hindsight_scores(goal: Goal, method: Method, steps: int) -> Array:
