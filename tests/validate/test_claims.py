@@ -1,17 +1,16 @@
 """Each claim holds, and fails once a fault is planted in the code that users run."""
 
 import math
-from importlib import import_module
 
 import numpy as np
 import pytest
 
 from itercast.algorithms import FTCL, FTPL, MMWU, FollowTheLeader, Learner, Oja
 from itercast.algorithms.eigen.learner import Perturbed
+from itercast.simulate import Sampler
 from itercast.simulate.rank_one import reduced
 from itercast.validate import assert_claim, catalogue, claims, verify
 
-runs = import_module("itercast.simulate.runs")
 BUILT_IN = [name for name, each in claims().items() if each.is_built_in]
 
 
@@ -20,25 +19,25 @@ def test_the_claim_holds(name, seed):
     assert assert_claim(name, rng=seed).panels
 
 
-def in_the_engines(change, run=runs._run):
+def in_the_engines(change, run=Sampler.fill):
     """The engines are handed another setting than `simulate` was asked for."""
-    return runs, "_run", lambda engine, *rest: run(type(engine)(change(engine.setting)), *rest)
+    return Sampler, "fill", lambda engine, *rest: run(type(engine)(change(engine.setting)), *rest)
 
 
 def scaled_lam(factor):
-    return in_the_engines(lambda job: job.varied({"lam": job.method.lam * factor(job)}))
+    return in_the_engines(lambda setting: setting.varied({"lam": setting.method.lam * factor(setting)}))
 
 
-NOISIER = in_the_engines(lambda job: job.varied({"sigma": 1.3 * job.problem.sigma + 1e-9}))
+NOISIER = in_the_engines(lambda setting: setting.varied({"sigma": 1.3 * setting.problem.sigma + 1e-9}))
 
 
 def wider(setting, sizes_of=reduced.sizes_of):
     return sizes_of(setting)._replace(d=setting.problem.d + 2.0)
 
 
-def shaken(engine, job, workers, run=runs._run):
-    run(engine, job, workers)
-    job.out[0] += np.random.default_rng(0).normal(0, 1e-4, job.out[0].shape)
+def shaken(engine, trials, workers, run=Sampler.fill):
+    run(engine, trials, workers)
+    trials.out[0] += np.random.default_rng(0).normal(0, 1e-4, trials.out[0].shape)
 
 
 def rate_times(kind, factor):
@@ -64,12 +63,12 @@ FAULTS = {
     "gap": scaled_lam(lambda _: 1.05),
     "large-d": scaled_lam(lambda _: 1.3),
     "band-coverage": scaled_lam(lambda _: 1.05),
-    "fluctuation-scale": scaled_lam(lambda job: math.sqrt(job.method.m)),
-    "fluctuation-bound": (runs, "_run", shaken),
+    "fluctuation-scale": scaled_lam(lambda setting: math.sqrt(setting.method.m)),
+    "fluctuation-bound": (Sampler, "fill", shaken),
     "fluctuation-constant": scaled_lam(lambda _: 1.4),
     "steps-to-noise": scaled_lam(lambda _: 10),
-    "speed-up": scaled_lam(lambda job: math.sqrt(job.method.m)),
-    "sample-complexity": scaled_lam(lambda job: job.problem.d / 100),
+    "speed-up": scaled_lam(lambda setting: math.sqrt(setting.method.m)),
+    "sample-complexity": scaled_lam(lambda setting: setting.problem.d / 100),
     "floor": NOISIER,
     "lambda-dependence": scaled_lam(lambda _: 1.5),
     "linear-convergence": NOISIER,
