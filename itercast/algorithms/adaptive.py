@@ -10,10 +10,12 @@ from itercast.algorithms.transforms import Momentum, ScaleByAdam, Sign, Transfor
 from itercast.model import AbstractProblem
 from itercast.model.fields import optional
 from itercast.model.landscape import landscape_of
+from itercast.model.method import TorchOptimizer
 from itercast.model.rates import MAX_LAM
 from itercast.schedules import LARGEST_RATE
 from itercast.support.checks import number
 
+_SIGN_EPS = 1e-18  # The square of this still fits in float32.
 _USUAL_RATE = 1e-3  # This is PyTorch's default for Adam.
 
 
@@ -51,6 +53,10 @@ class Adam(GradientMethod):
         decay = [WeightDecay(self.weight_decay)] if self.weight_decay else []
         return [ScaleByAdam(self.betas, self.eps), *decay]
 
+    def in_pytorch(self, loss_scale: float) -> TorchOptimizer:
+        eps = self.eps * loss_scale
+        return self._as_torch("AdamW", loss_scale, betas=self.betas, eps=eps, weight_decay=self.weight_decay)
+
     def usual(self, problem: AbstractProblem) -> Self:
         return self.with_settings(learning_rate=_usual_rate(problem))
 
@@ -84,6 +90,12 @@ class SignSGD(GradientMethod):
         momentum = [Momentum(self.momentum)] if self.momentum else []
         decay = [WeightDecay(self.weight_decay)] if self.weight_decay else []
         return [*momentum, Sign(), *decay]
+
+    def in_pytorch(self, loss_scale: float) -> TorchOptimizer | None:
+        """Return AdamW without its moving averages, whose step is g/(|g| + eps). That cannot have momentum."""
+        if self.momentum:
+            return None
+        return self._as_torch("AdamW", loss_scale, betas=(0.0, 0.0), eps=_SIGN_EPS, weight_decay=self.weight_decay)
 
     def usual(self, problem: AbstractProblem) -> Self:
         return self.with_settings(learning_rate=_usual_rate(problem))

@@ -9,6 +9,7 @@ from itercast.algorithms.transforms import Clip, Transform, TransformState, movi
 from itercast.model import AbstractProblem, Minibatch, SteppedMethod
 from itercast.model.fields import opt_in
 from itercast.model.landscape import landscape_of
+from itercast.model.method import TorchOptimizer
 from itercast.model.problem import Start
 from itercast.support.checks import Array, number
 
@@ -83,6 +84,10 @@ class GradientMethod(SteppedMethod):
             return self
         clip = landscape_of(problem).guarding_clip(self.m, start)
         return self if clip is None else self.with_settings(clip=clip)
+
+    def _as_torch(self, name: str, loss_scale: float, rate_factor: float = 1.0, **settings: object) -> TorchOptimizer:
+        """Return this optimizer of PyTorch's, together with the method's clipping and averaging."""
+        return TorchOptimizer(name, settings, rate_factor, self.clip and self.clip * loss_scale, self.average)
 
     @cached_property
     def _chain(self) -> Sequence[Transform]:

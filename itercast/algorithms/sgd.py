@@ -7,6 +7,7 @@ from itercast.algorithms.transforms import Momentum, Transform, WeightDecay
 from itercast.model import AbstractProblem
 from itercast.model.fields import optional
 from itercast.model.landscape import landscape_of
+from itercast.model.method import TorchOptimizer
 from itercast.model.rates import MAX_LAM
 from itercast.support.checks import number
 
@@ -43,6 +44,10 @@ class SGD(GradientMethod):
         decay = [WeightDecay(self.weight_decay)] if self.weight_decay else []
         momentum = [Momentum(self.momentum)] if self.momentum else []
         return [*decay, *momentum]
+
+    def in_pytorch(self, loss_scale: float) -> TorchOptimizer:
+        decay = self.weight_decay * loss_scale
+        return self._as_torch("SGD", loss_scale, 1 / loss_scale, momentum=self.momentum, weight_decay=decay)
 
     def least_lam(self, problem: AbstractProblem) -> float:
         return landscape_of(problem).least_gradient_lam(self.m, self.momentum) + self.weight_decay

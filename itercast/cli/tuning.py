@@ -119,7 +119,7 @@ def train(
     import pandas as pd
 
     from itercast.data.writing import write_csv
-    from itercast.tune.training import coefficients_from, planned_rows
+    from itercast.fit.from_plan import coefficients_from, planned_rows
 
     Output(as_json, files=[(save, CSV)], inputs=[plan, data, planned_rows(plan)])
     table = coefficients_from(plan, data, seed, shuffle, x=x, z=z, y=y, decimal=decimal, encoding=encoding)

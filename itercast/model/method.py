@@ -7,7 +7,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from functools import partial
-from typing import Any, ClassVar, NoReturn, Self, TypeAlias
+from typing import Any, ClassVar, NamedTuple, NoReturn, Self, TypeAlias
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -23,6 +23,16 @@ __all__ = ["KINDS", "MAX_LAM", "MIN_LAM", "Carried", "Method", "Minibatch", "Ste
 
 Carried: TypeAlias = Any  # Each method chooses what it carries from one step to the next.
 KINDS: dict[str, type["Method"]] = {}
+
+
+class TorchOptimizer(NamedTuple):
+    """A method as one of the classes in `torch.optim`."""
+
+    name: str
+    settings: dict[str, object]  # These are that class's keyword arguments, apart from `lr`.
+    rate_factor: float = 1.0  # Each learning rate is multiplied by this.
+    clip: float | None = None  # The gradients are clipped to this norm before each step.
+    average: float | None = None  # This is the decay of a moving average of the iterates that the user has to keep.
 
 
 class Minibatch:
@@ -151,6 +161,13 @@ class Method(Named, ABC):
         """Return whether the batch size and every step's learning rate lie in the safe range."""
         low, high = self.batch_range(problem)
         return bool(low <= self.m <= high and self.schedule(steps).min(initial=np.inf) >= self.least_lam(problem))
+
+    def in_pytorch(self, loss_scale: float) -> TorchOptimizer | None:
+        """Return the optimizer that takes the same steps on `loss_scale` times the loss, if PyTorch has one.
+
+        A subclass does not inherit the answer, since it may take other steps.
+        """
+        return None
 
     def guarded(self, problem: AbstractProblem, start: Start) -> Self:
         """Return the method with any guard that it needs against samples unlike the problem's own."""

@@ -1,14 +1,15 @@
 """What a plan offers to a training loop in PyTorch."""
 
 import logging
-from typing import TYPE_CHECKING, cast
+from typing import TYPE_CHECKING
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from itercast.model import AbstractProblem, Method, SteppedMethod
+from itercast.model.method import TorchOptimizer
+from itercast.model.on_columns import ModelOfColumns
 from itercast.model.problem import Start
-from itercast.problems import DataProblem
 from itercast.support.checks import Array
 
 if TYPE_CHECKING:
@@ -49,31 +50,22 @@ class HandOver:
         Categories become indicators, and the columns are standardised as the training rows were. With an intercept,
         the last column holds ones, so the model needs no bias of its own.
         """
-        problem = self._linear_problem("transform")
-        columns = problem.columns
-        # A column that was constant in training has no effect, but in a pilot it may be one that should be learned.
-        (prepared,) = columns.transform(X) if problem.pilot else columns.prepare(columns.encode(X, None))
-        return prepared.astype(np.float32, copy=False)
+        return self._columns("transform").layer_inputs(X)
 
     def targets(self, y: ArrayLike) -> Array:
         """Return y as PyTorch's loss takes it: class numbers for the softmax loss, and otherwise a float32 matrix."""
-        targets = self._linear_problem("targets").targets
-        numbers = targets.encode(y)
-        if targets.classes and targets.outputs > 1:
-            return numbers[:, 0].astype(np.int64)
-        return numbers.reshape(len(numbers), -1).astype(np.float32)
+        return self._columns("targets").layer_targets(y)
 
     @property
     def classes(self) -> tuple[str | float, ...]:
         """A classifier's labels, in the order of their numbers."""
-        return self._linear_problem("classes").targets.classes
+        return self._columns("classes").classes
 
     def model(self) -> "torch.nn.Linear":
         """Return a linear layer for the transformed columns. It holds the plan's start, which by default is zero."""
         from itercast.tune.pytorch import make_linear_layer
 
-        problem = self._linear_problem("model")
-        return make_linear_layer(problem.first_theta(self.start).reshape(problem.targets.outputs, -1))
+        return make_linear_layer(self._columns("model").layer_weight(self.start))
 
     def optimizer(self, parameters: "Parameters") -> "torch.optim.Optimizer":
         """Return PyTorch's `SGD` or `AdamW` with the plan's settings, for these parameters or parameter groups.
@@ -82,8 +74,16 @@ class HandOver:
         """
         from itercast.tune.pytorch import make_optimizer, parameter_values
 
-        optimizer = make_optimizer(self.method, parameters, float(self.learning_rates.max()), self._loss_scale)
-        for note in self._notes_on(parameter_values(optimizer)) if isinstance(self.problem, DataProblem) else []:
+        wanted = self._in_pytorch()
+        optimizer = make_optimizer(wanted, parameters, float(self.learning_rates.max()))
+        notes = self._notes_on(parameter_values(optimizer)) if isinstance(self.problem, ModelOfColumns) else []
+        if wanted.average:
+            notes.append(
+                "The plan is for a moving average of the iterates, which the optimizer does not keep. Use "
+                f"AveragedModel with get_ema_multi_avg_fn({wanted.average:g}), and update it before training and at "
+                "each step."
+            )
+        for note in notes:
             logging.getLogger(__name__).warning("%s", note)
         return optimizer
 
@@ -93,24 +93,28 @@ class HandOver:
         The first parameter group gets the plan's rate, and the others keep their ratios to it. To resume from a
         checkpoint, make the scheduler again and load its `state_dict`.
         """
-        from itercast.tune.pytorch import rate_factor
-
-        return scheduler_for(optimizer, self.learning_rates * rate_factor(self.method, self._loss_scale))
+        factor = 1.0 if self._loss_scale == 1 else self._in_pytorch().rate_factor
+        return scheduler_for(optimizer, self.learning_rates * factor)
 
     @property
     def _loss_scale(self) -> float:
         """The ratio of the loss in the user's loop to the one that the plan's rates are for."""
-        return self.problem.targets.reported_scale if isinstance(self.problem, DataProblem) else 1.0
+        return self.problem.loss_scale if isinstance(self.problem, ModelOfColumns) else 1.0
 
-    def _linear_problem(self, what: str) -> DataProblem:
-        if not (isinstance(self.problem, DataProblem) and self.problem.is_linear):
-            raise ValueError(f"only a plan for a linear model on rows has {what}, and this is for {self.problem}")
+    def _in_pytorch(self) -> TorchOptimizer:
+        wanted = self.method.in_pytorch(self._loss_scale) if "in_pytorch" in vars(type(self.method)) else None
+        if wanted is None:
+            raise ValueError(f"PyTorch has no optimizer for {self.method}: plan for method=SGD or method=Adam")
+        return wanted
+
+    def _columns(self, what: str) -> ModelOfColumns:
+        if not isinstance(self.problem, ModelOfColumns):
+            raise ValueError(f"only a plan for a model on rows has {what}, and this is for {self.problem}")
         return self.problem
 
     def _notes_on(self, values: Array) -> list[str]:
-        """Say how a model with these parameters, or its loop, would differ from the runs that were planned."""
-        problem = cast(DataProblem, self.problem)
-        start = problem.first_theta(self.start)
+        """Say how a model with these parameters differs from the one that was planned for."""
+        start = self._columns("a start").layer_weight(self.start).ravel()
         notes = []
         if len(values) != len(start):
             notes.append(
@@ -121,10 +125,5 @@ class HandOver:
             notes.append(
                 "These parameters are not at the plan's start, which by default is zero, so the run may not end where "
                 "expected. plan.model() gives a layer that starts there. This does not matter when you resume a run."
-            )
-        if average := getattr(self.method, "average", None):
-            notes.append(
-                f"The plan is for a moving average of the iterates, which the optimizer does not keep. Use "
-                f"AveragedModel with get_ema_multi_avg_fn({average:g}), and update it before training and at each step."
             )
         return notes

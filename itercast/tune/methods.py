@@ -8,12 +8,12 @@ from itercast.algorithms import SGD, AltMin, ProxLinear
 from itercast.model import AbstractProblem, Setting
 from itercast.model.landscape import landscape_of
 from itercast.model.setting import start_in_words
-from itercast.predictions import predict
+from itercast.predictions.curves import predict
 from itercast.predictions.theory import has_theory
 from itercast.progress import track
 from itercast.results import Panel, Result, Series
 from itercast.results.curves import spaced_steps
-from itercast.simulate import simulate
+from itercast.simulate.runs import simulate
 from itercast.support.checks import Array, whole
 from itercast.support.seeds import Rng, as_seed, subseed
 from itercast.tune.planner import tune

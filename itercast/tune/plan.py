@@ -20,7 +20,7 @@ from itercast.data.places import format_of
 from itercast.data.writing import replacing, write_csv
 from itercast.model import AbstractProblem, Method, checked_setting
 from itercast.model.problem import Start
-from itercast.problems import DataProblem, problem_named
+from itercast.problems.kinds import problem_named
 from itercast.results import Panel, Result
 from itercast.support.seeds import Rng
 from itercast.tune.curves import expected_curves
@@ -44,7 +44,7 @@ def _with_start_units(plan: dict[str, Any]) -> dict[str, Any]:
     Format 2 did not store a table's columns and scales either, so they are still found from the file that it names.
     """
     settings = plan["settings"]
-    if settings["problem"].get("name") != DataProblem.name or settings["start"] is None:
+    if settings["problem"].get("name") != "data" or settings["start"] is None:
         return plan
     return plan | {"settings": settings | {"start": settings["start"] | {"units": "prepared"}}}
 

@@ -7,41 +7,24 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from itercast.algorithms import SGD, Adam, SignSGD
-from itercast.model import Method
+from itercast.model.method import TorchOptimizer
 from itercast.support.checks import Array
 
 try:
     import torch
-    from torch.optim import AdamW, Optimizer
+    from torch.optim import Optimizer
     from torch.optim.lr_scheduler import LRScheduler
 except ModuleNotFoundError as error:
     raise ModuleNotFoundError("handing a plan to PyTorch needs it installed: pip install 'itercast[torch]'") from error
 
 Parameters: TypeAlias = Iterable[torch.Tensor] | Iterable[dict[str, Any]]
-_SIGN_EPS = 1e-18  # With no moving averages, Adam's step is g/(|g| + eps). The square of this still fits in float32.
 
 
-def rate_factor(method: Method, loss_scale: float) -> float:
-    """Return what a learning rate is multiplied by when the loss is multiplied by `loss_scale`."""
-    return 1.0 if isinstance(method, Adam | SignSGD) else 1 / loss_scale
-
-
-def make_optimizer(method: Method, parameters: Parameters, peak: float, loss_scale: float) -> Optimizer:
-    """Return the optimizer that takes the method's steps on a loss that is `loss_scale` times the method's own."""
-    rate = peak * rate_factor(method, loss_scale)
-    optimizer: Optimizer
-    if type(method) is SGD:
-        optimizer = torch.optim.SGD(parameters, rate, method.momentum, weight_decay=method.weight_decay * loss_scale)
-    elif type(method) is Adam:
-        optimizer = AdamW(parameters, rate, method.betas, method.eps * loss_scale, method.weight_decay)
-    elif type(method) is SignSGD and not method.momentum:
-        optimizer = AdamW(parameters, rate, (0.0, 0.0), _SIGN_EPS, method.weight_decay)
-    else:
-        name = "signSGD with momentum" if type(method) is SignSGD else method.title
-        raise ValueError(f"PyTorch has no optimizer for {name}: plan for method=SGD or method=Adam")
-    if method.clip is not None:
-        optimizer.register_step_pre_hook(partial(_clip_before_step, method.clip * loss_scale))
+def make_optimizer(wanted: TorchOptimizer, parameters: Parameters, peak: float) -> Optimizer:
+    """Return the optimizer, set to the plan's peak learning rate."""
+    optimizer: Optimizer = getattr(torch.optim, wanted.name)(parameters, peak * wanted.rate_factor, **wanted.settings)
+    if wanted.clip is not None:
+        optimizer.register_step_pre_hook(partial(_clip_before_step, wanted.clip))
     return optimizer
 
 

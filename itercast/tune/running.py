@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from itercast.model import Setting
-from itercast.simulate import train
+from itercast.simulate.carrying_out import UserRows, train
 from itercast.support.seeds import Rng, as_seed
 from itercast.tune.handover import HandOver
 
@@ -30,7 +30,7 @@ class PlannedSetting(Setting, HandOver):
         self, X: Any, y: Any, Z: Any = None, *, weights: ArrayLike | None = None, rng: Rng = None, shuffle: bool = False
     ) -> Any:
         """Carry out the plan on these rows, as `Plan.run` does."""
-        trained = train(self, X, y, Z, weights, np.random.default_rng(as_seed(rng)), shuffle)
+        trained = train(self.problem, self, UserRows(X, y, Z, weights), np.random.default_rng(as_seed(rng)), shuffle)
         log = logging.getLogger(__name__)
         for note in trained.notes:
             log.warning("%s", note)

@@ -15,6 +15,7 @@ from itercast.data.reading import read_regression
 from itercast.model import AbstractProblem
 from itercast.model.fields import opt_in, optional
 from itercast.model.losses import SQUARED, Logistic, Loss, Softmax, loss_from
+from itercast.model.on_columns import ModelOfColumns
 from itercast.model.problem import SQ_ERROR, Quantity, Rng, Samples, Truth
 from itercast.model.sampling import Sampling
 from itercast.problems.rows.measuring import TRAIN_LOSS, VALIDATION_ACCURACY, VALIDATION_LOSS, measured
@@ -31,7 +32,7 @@ _DECIDING_ROWS = "data", "validation", *FILE_KEYS
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class DataProblem(AbstractProblem):
+class DataProblem(AbstractProblem, ModelOfColumns):
     """A linear model on your own rows, for regression or classification. Batches are drawn with replacement.
 
     Results have `train_loss`, on the scale of PyTorch's losses. With validation rows they also have `validation_loss`,
@@ -261,6 +262,37 @@ class DataProblem(AbstractProblem):
 
     def start_columns(self, start: Vectors | None) -> dict[str, Any]:
         return {"start": "vectors" if start else "zeros" if self.is_linear else "spectral"}
+
+    # The model as a layer in a user's own training loop.
+
+    def layer_inputs(self, X: ArrayLike) -> Array:
+        self._require_linear()
+        columns = self.columns
+        # A column that was constant in training has no effect, but in a pilot it may be one that should be learned.
+        (prepared,) = columns.transform(X) if self.pilot else columns.prepare(columns.encode(X, None))
+        return prepared.astype(np.float32, copy=False)
+
+    def layer_targets(self, y: ArrayLike) -> Array:
+        numbers = self.targets.encode(y)
+        if self.classes and self.targets.outputs > 1:
+            return numbers[:, 0].astype(np.int64)
+        return numbers.reshape(len(numbers), -1).astype(np.float32)
+
+    def layer_weight(self, start: Vectors | None) -> Array:
+        self._require_linear()
+        return self.first_theta(start).reshape(self.targets.outputs, -1)
+
+    @property
+    def classes(self) -> tuple[str | float, ...]:
+        return self.targets.classes
+
+    @property
+    def loss_scale(self) -> float:
+        return self.targets.reported_scale
+
+    def _require_linear(self) -> None:
+        if not self.is_linear:
+            raise ValueError("the bilinear model is not a linear layer: use plan.run, or plan.learning_rates")
 
     # Other rows, and files.
 

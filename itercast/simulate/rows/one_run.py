@@ -1,10 +1,8 @@
 """One real run of a plan on a user's rows, for its coefficients."""
 
 from dataclasses import replace
-from typing import Any, NamedTuple
 
 import numpy as np
-from numpy.typing import ArrayLike
 
 from itercast.algorithms import SGD, GradientMethod
 from itercast.model import Minibatch, Setting
@@ -12,7 +10,7 @@ from itercast.model.losses import SQUARED
 from itercast.model.sampling import RowOrder, Sampling
 from itercast.problems import DataProblem
 from itercast.problems.rows.measuring import mean_scores
-from itercast.problems.rows.preparation import UserCoefficients
+from itercast.simulate.carrying_out import Trained, UserRows, train
 from itercast.simulate.dense import batches_of
 from itercast.simulate.rows.least_squares import LeastSquaresSampler
 from itercast.simulate.rows.runs import recorded_iterates
@@ -25,27 +23,14 @@ _MOST_COPIES = 2  # Splitting long rows may make the table this many times as la
 _BLOW_UP = 1e3  # A run has diverged if its loss ends this many times above that of its start and of a model of zeros.
 
 
-class Trained(NamedTuple):
-    """The outcome of one run on a user's rows."""
-
-    coefficients: UserCoefficients  # They are in the user's units.
-    loss: float  # This is the training loss at the end,
-    first_loss: float  # and this is the one at the start.
-    excess: float  # For least squares, this much of the loss is surely more than the solution would leave.
-    target_rms: float
-    notes: list[str]  # They name the columns, levels and classes that the plan's rows or these rows say nothing about.
-
-
-def train(
-    setting: Setting, X: Any, y: Any, Z: Any, weights: ArrayLike | None, rng: np.random.Generator, shuffle: bool
+@train.register
+def _train_on_rows(
+    planned: DataProblem, setting: Setting, rows: UserRows, rng: np.random.Generator, shuffle: bool
 ) -> Trained:
     """Run a plan's setting once on these rows. The rows that it was planned on are not needed."""
-    planned = setting.problem
-    if not isinstance(planned, DataProblem):
-        raise ValueError(f"only a plan for a DataProblem can be run on rows, and this is for {planned}")
-    if planned.is_weighted and weights is None:
+    if planned.is_weighted and rows.weights is None:
         raise ValueError("the plan was made on weighted rows, so give weights= for these")
-    problem = planned.on_rows(X, y, Z, weights).with_settings(shuffle=shuffle or planned.shuffle)
+    problem = planned.on_rows(*rows).with_settings(shuffle=shuffle or planned.shuffle)
     table = problem.table
     start = problem.checked_start(setting.start)
     first = planned.first_theta(None) if start is None else problem.first_theta(start)
@@ -59,7 +44,7 @@ def train(
     coefficients, notes = problem.columns.learned(by_output, table.training.sides, start)
     notes += [*problem.columns.notes_on_extension(planned.columns), *table.notes]
     excess = _excess(problem, theta) if problem.loss_function == SQUARED and outputs == 1 else 0.0
-    return Trained(coefficients, loss, first_loss, excess, table.target_rms, notes)
+    return Trained(coefficients, loss, excess, table.target_rms, notes)
 
 
 def _last_theta(setting: Setting, planned: DataProblem, theta: Array, rng: np.random.Generator) -> Array:
