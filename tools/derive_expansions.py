@@ -60,7 +60,7 @@ def source():
         if value != 0:
             body.append(f"{matrix}[{i}, {j}] = {value}")
     arguments = ", ".join(f"{name}: Lanes" for name in (k0, k1, k2, k3, sigma2, u, ut))
-    return f'''"""Written by tools/derive_expansions.py. Do not edit."""
+    return f'''"""The saddle function's derivatives in terms of the moments. tools/derive_expansions.py writes this file."""
 
 from itercast.compiled import inner
 from itercast.compiled.lanes import Lanes, Rows
@@ -74,6 +74,6 @@ def expand({arguments}, M: Rows, hessian: Rows, covariance: Rows) -> None:
 
 
 if __name__ == "__main__":
-    target = Path(__file__).parents[1] / "itercast" / "predictions" / "expansions.py"
+    target = Path(__file__).parents[1] / "itercast" / "predictions" / "rank_one" / "expansions.py"
     target.write_text(source(), encoding="utf-8")
     subprocess.run([sys.executable, "-m", "ruff", "format", target], check=True)

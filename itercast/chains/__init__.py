@@ -1,6 +1,6 @@
-"""The real iteration of a `GaussianProblem`, drawn without its data matrices.
+"""Runs that both `simulate` and `predictions` can draw.
 
-`simulate` uses it as an exact sampler. `predictions` runs it on grouped eigenvalues for bands, and never for a mean.
+`simulate` uses `Chain` as an exact sampler. `predictions` takes bands from runs, and never a predicted curve.
 """
 
 from itercast.chains.chain import Chain

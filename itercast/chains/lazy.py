@@ -1,113 +1,95 @@
-"""A standard normal m × d matrix G, of which only as much is drawn as products ask for. Each lane is a trial.
+"""A standard normal m × d matrix G that is drawn lazily, only as far as products with it require. Each lane is a trial.
 
-A d-vector lists some coordinates outright. Any other *group* of equal eigenvalues is alike under rotations, so it needs
-only as many coordinates as there are vectors so far. Those come in *levels*, with one coordinate for each group, and
-each fresh random vector adds a level. A vector that is older than a level is zero there.
+A *long* vector stands for one of length d. It lists some coordinates singly. The others lie in groups of equal
+eigenvalues, and since a group is invariant under rotations, it needs only as many coordinates as there are vectors so
+far. Those are stored in *levels*, each with one coordinate for each group. Every fresh random vector adds a level, in
+which all older vectors are zero.
 """
 
 from typing import NamedTuple
 
 import numpy as np
 
-from itercast.compiled import inline, inner
+from itercast.compiled import expanded, inline, inner
 from itercast.compiled.draws import chi_square, fill_normal
 from itercast.compiled.lanes import Lanes, Rows, any_lane, broadcast, fma, where
 from itercast.compiled.solver import TINY
 from itercast.support.checks import Array
 
+RIGHT, LEFT, LEVELS = range(3)  # These name the entries of `LazyMatrix.counters`.
+_CANCELLATION = 1e-6  # A projection that leaves less than this share of a squared length is done again.
+_ROUNDING = 1e-20  # A part of a vector with less than this share of its squared length is rounding error.
 
-class Known(NamedTuple):
-    """Orthonormal vectors on one side of G, and their images on the other."""
 
-    basis: Rows
+class Basis(NamedTuple):
+    """Orthonormal vectors that G or Gᵀ has been applied to, with the results."""
+
+    vectors: Rows
     images: Rows
-    sizes: Array  # of each vector, and of its image
+    lengths: Array  # Row k holds the numbers of coordinates that vector k and its image had when they were stored.
 
 
-class Matrix(NamedTuple):
-    right: Known  # d-vectors u, with Gu
-    left: Known  # m-vectors l, with Gᵀl
-    tally: Array  # how many are known on the right and on the left, and the levels in use
-    outright: int  # coordinates
-    counts: Array  # of the eigenvalues in each group
-    weights: Rows  # the last vector's coefficients on the basis
+class LazyMatrix(NamedTuple):
+    """What has been drawn of G so far."""
+
+    right: Basis  # These are long vectors u, with Gu.
+    left: Basis  # These are m-vectors l, with Gᵀl.
+    counters: Array  # These are the sizes of the two bases, and the number of levels in use.
+    singles: int  # A long vector lists so many coordinates singly.
+    group_counts: Array  # Each of the other groups holds so many eigenvalues.
+    weights: Rows  # These are the coefficients of the last vector that was multiplied, on its basis.
     stream: Rows
 
 
-@inline
-def size_of(G: Matrix) -> int:
-    """Of a d-vector, with the levels in use."""
-    return G.outright + G.tally[2] * len(G.counts)  # type: ignore[no-any-return]
+@expanded
+def long_size(G: LazyMatrix) -> int:
+    """Return the number of coordinates that a long vector has, with the levels in use."""
+    return G.singles + G.counters[LEVELS] * len(G.group_counts)  # type: ignore[no-any-return]
 
 
-@inner
-def times(G: Matrix, x: Rows, size: int, out: Rows, always_new: bool) -> None:
-    """out = Gx. With `always_new`, x gets a place in the basis even if it adds nothing."""
-    k = G.tally[0]
-    if _extend(G.right, k, x, size, G.weights) or always_new:
+@expanded
+def multiply(G: LazyMatrix, x: Rows, out: Rows, always_new: bool) -> None:
+    """Set out = Gx. With `always_new`, x gets a place in the basis however little it adds to it."""
+    k = G.counters[RIGHT]
+    if _orthogonalise(G.right, k, x, long_size(G), 0.0 if always_new else _ROUNDING, G.weights) or always_new:
         fill_normal(G.stream, G.right.images[k])
-        _complete(G.right, k, len(out), G.left, G.tally[1])
-        G.tally[0] += 1
-    _combine(G.right, G.tally[0], G.weights, out, len(out))
+        _condition_image(G.right, k, len(out), G.left, G.counters[LEFT])
+        G.counters[RIGHT] += 1
+    _combine_images(G.right, G.counters[RIGHT], G.weights, out, len(out))
 
 
-@inner
-def transposed_times(G: Matrix, x: Rows, out: Rows) -> None:
-    """out = Gᵀx."""
-    k = G.tally[1]
-    if _extend(G.left, k, x, len(x), G.weights):
-        draw_fresh(G, G.left.images[k])
-        _complete(G.left, k, size_of(G), G.right, G.tally[0])
-        G.tally[1] += 1
-    _combine(G.left, G.tally[1], G.weights, out, size_of(G))
+@expanded
+def multiply_transposed(G: LazyMatrix, x: Rows, out: Rows) -> None:
+    """Set out = Gᵀx."""
+    k = G.counters[LEFT]
+    if _orthogonalise(G.left, k, x, len(x), _ROUNDING, G.weights):
+        draw_long_vector(G, G.left.images[k])
+        _condition_image(G.left, k, long_size(G), G.right, G.counters[RIGHT])
+        G.counters[LEFT] += 1
+    _combine_images(G.left, G.counters[LEFT], G.weights, out, long_size(G))
 
 
-@inner
-def draw_fresh(G: Matrix, out: Rows) -> None:
-    """A standard normal d-vector. All of it that is outside the levels in use becomes the next level."""
-    level = G.tally[2]
-    groups = len(G.counts)
-    size = size_of(G)
+@expanded
+def draw_long_vector(G: LazyMatrix, out: Rows) -> None:
+    """Draw a standard normal vector of length d. All of it that lies outside the levels in use becomes a new level."""
+    size = long_size(G)
     fill_normal(G.stream, out[:size])
-    for group in range(groups):
-        rest = G.counts[group] - level
-        out[size + group] = np.sqrt(chi_square(G.stream, rest)) if rest > 0 else broadcast(0.0)
-        for beyond in range(int(min(G.counts[group], level)), level):  # the group has no such coordinates
-            out[G.outright + beyond * groups + group] = broadcast(0.0)
-    G.tally[2] += 1
+    _draw_level(G.stream, G.group_counts, G.counters[LEVELS], out[G.singles :])
+    G.counters[LEVELS] += 1
 
 
-@inner
-def compress(G: Matrix, columns: Rows, scratch: Rows) -> None:
-    """Rotate each group so that these vectors need only as many levels as there are of them."""
-    count = len(columns)
-    groups = len(G.counts)
-    levels = G.tally[2]
-    for first in range(G.outright, G.outright + groups):
-        for a in range(count):
-            column = columns[a, first::groups]
-            for b in range(a + 1):
-                unit = scratch[b]
-                along = broadcast(0.0)
-                for i in range(levels):
-                    along += column[i] * (unit[i] if b < a else column[i])
-                if b == a:
-                    along = np.sqrt(along)
-                    inverse = 1 / (along + TINY)
-                    for i in range(levels):
-                        unit[i] = column[i] * inverse
-                else:
-                    for i in range(levels):
-                        column[i] -= along * unit[i]
-                G.weights[b] = along
-            for b in range(count):
-                column[b] = G.weights[b] if b <= a else broadcast(0.0)
-    G.tally[2] = count
+@expanded
+def compress(G: LazyMatrix, columns: Rows, scratch: Rows) -> None:
+    """Rotate each group so that these long vectors need only as many levels as there are vectors."""
+    for first in range(G.singles, G.singles + len(G.group_counts)):
+        _triangularise(columns, first, len(G.group_counts), G.counters[LEVELS], scratch, G.weights)
+    G.counters[LEVELS] = len(columns)
 
 
 @inline
 def dot(x: Rows, y: Rows, size: int) -> Lanes:
-    even = odd = broadcast(0.0)  # two chains of additions, so that neither waits
+    """Return the inner product of the first `size` entries."""
+    even = odd = broadcast(0.0)  # With two sums, one addition need not wait for the other.
     for i in range(size // 2):
         even = fma(x[2 * i], y[2 * i], even)
         odd = fma(x[2 * i + 1], y[2 * i + 1], odd)
@@ -118,49 +100,84 @@ def dot(x: Rows, y: Rows, size: int) -> Lanes:
 
 @inline
 def add(factor: Lanes, x: Rows, size: int, out: Rows) -> None:
+    """Add factor·x to the first `size` entries of `out`."""
     for i in range(size):
         out[i] = fma(factor, x[i], out[i])
 
 
 @inner
-def _extend(known: Known, k: int, x: Rows, size: int, weights: Rows) -> bool:
-    """Make x's part outside the first k vectors the next one, or zero if that is only rounding. False if it is."""
-    unit = known.basis[k]
+def _draw_level(stream: Rows, group_counts: Array, level: int, out: Rows) -> None:
+    """Fill in a new level with the length of each group's remaining coordinates. `out` begins at the first level."""
+    groups = len(group_counts)
+    for group in range(groups):
+        remaining = group_counts[group] - level
+        out[level * groups + group] = np.sqrt(chi_square(stream, remaining)) if remaining > 0 else broadcast(0.0)
+        for beyond in range(int(min(group_counts[group], level)), level):  # The group has no such coordinates.
+            out[beyond * groups + group] = broadcast(0.0)
+
+
+@inner
+def _triangularise(columns: Rows, first: int, stride: int, levels: int, basis: Rows, factor: Rows) -> None:
+    """Replace one group's coordinates of the columns by the R of their QR decomposition, by Gram–Schmidt."""
+    for a in range(len(columns)):
+        rest = basis[a]
+        for i in range(levels):
+            rest[i] = columns[a, first + i * stride]
+        for b in range(a):
+            factor[b] = dot(rest, basis[b], levels)
+            add(-factor[b], basis[b], levels, rest)
+        factor[a] = np.sqrt(dot(rest, rest, levels))
+        inverse = 1 / (factor[a] + TINY)
+        for i in range(levels):
+            rest[i] *= inverse
+        for b in range(len(columns)):
+            columns[a, first + b * stride] = factor[b] if b <= a else broadcast(0.0)
+
+
+@inner
+def _orthogonalise(basis: Basis, k: int, x: Rows, size: int, negligible: float, weights: Rows) -> bool:
+    """Make vector k the normalised part of x outside the earlier ones, and put x's coefficients in `weights`.
+
+    In a lane where that part is a negligible share of x, the vector is zero. Returns whether any lane has a new one.
+    """
+    unit = basis.vectors[k]
     for i in range(size):
         unit[i] = x[i]
     for j in range(k):
         weights[j] = broadcast(0.0)
-    before = length = dot(unit, unit, size)
-    for _ in range(3 if k else 0):  # project again whenever cancellation has cost accuracy
+    whole = before = length = dot(unit, unit, size)
+    for _ in range(3 if k else 0):
         for j in range(k):
-            along = dot(known.basis[j], unit, known.sizes[j, 0])
-            add(-along, known.basis[j], known.sizes[j, 0], unit)
+            along = dot(basis.vectors[j], unit, basis.lengths[j, 0])
+            add(-along, basis.vectors[j], basis.lengths[j, 0], unit)
             weights[j] += along
         before = length
         length = dot(unit, unit, size)
-        if not any_lane(length < 1e-6 * before):
+        if not any_lane(length < _CANCELLATION * before):
             break
-    weights[k] = where(length < 1e-6 * before, 0.0, np.sqrt(length))
+    weights[k] = where((length < _CANCELLATION * before) | (length < negligible * whole), 0.0, np.sqrt(length))
     inverse = where(weights[k] > 0, 1 / weights[k], 0.0)
     for i in range(size):
         unit[i] *= inverse
-    known.sizes[k, 0] = size
+    basis.lengths[k, 0] = size
     return bool(any_lane(weights[k] > 0))
 
 
 @inner
-def _complete(known: Known, k: int, size: int, other: Known, others: int) -> None:
-    """Image k holds a fresh vector. Along the other side's basis, G is already known, so put that in its place."""
-    image = known.images[k]
-    known.sizes[k, 1] = size
-    for j in range(others):
-        fixed = dot(other.images[j], known.basis[k], min(other.sizes[j, 1], known.sizes[k, 0]))
-        add(fixed - dot(other.basis[j], image, other.sizes[j, 0]), other.basis[j], other.sizes[j, 0], image)
+def _condition_image(basis: Basis, k: int, size: int, other: Basis, other_count: int) -> None:
+    """Correct image k, which holds a fresh normal vector, along the other basis, where G has already been drawn."""
+    image = basis.images[k]
+    basis.lengths[k, 1] = size
+    for j in range(other_count):
+        known = dot(other.images[j], basis.vectors[k], min(other.lengths[j, 1], basis.lengths[k, 0]))
+        drawn = dot(other.vectors[j], image, other.lengths[j, 0])
+        add(known - drawn, other.vectors[j], other.lengths[j, 0], image)
 
 
 @inner
-def _combine(known: Known, count: int, weights: Rows, out: Rows, size: int) -> None:
+def _combine_images(basis: Basis, count: int, weights: Rows, out: Rows, size: int) -> None:
+    """Set `out` to the weighted sum of the first `count` images."""
     for i in range(size):
         out[i] = broadcast(0.0)
     for j in range(count):
-        add(weights[j], known.images[j], known.sizes[j, 1], out)
+        add(weights[j], basis.images[j], basis.lengths[j, 1], out)

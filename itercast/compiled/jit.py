@@ -8,6 +8,7 @@ import logging
 import threading
 from collections.abc import Callable
 from functools import cache, update_wrapper
+from types import ModuleType
 from typing import Any, ParamSpec, TypeAlias, TypeVar, cast
 
 import numba
@@ -47,9 +48,10 @@ def inline(function: Function) -> Function:
 def expanded(function: Function) -> Function:
     """Make a function callable from kernels by pasting its body into the caller, before anything is compiled.
 
-    This suits a function with one caller that does little but call others, since it shortens the chain of calls.
+    This suits a function that does little but call others, since it shortens the chain of calls. Give `bind` its
+    module and not the function itself, or numba will miss its cache.
     """
-    return inner(function, inline="always")
+    return cast(Function, numba.njit(inline="always")(function))
 
 
 def fused(function: Function) -> Function:
@@ -78,10 +80,12 @@ def kernel(function: Function, allocates: bool = False) -> Function:
 
 
 @cache
-def bind(make_loop: Callable[..., Callable[Parameters, Result]], *parts: AnyFunction) -> Callable[Parameters, Result]:
+def bind(
+    make_loop: Callable[..., Callable[Parameters, Result]], *parts: AnyFunction | ModuleType
+) -> Callable[Parameters, Result]:
     """Compile the closure `make_loop(*parts)` as a kernel, so that one loop can be written around several methods."""
     loop = make_loop(*parts)
-    names = (f"{part.__module__.rpartition('.')[2]}.{part.__name__}" for part in parts)
+    names = (part.__name__ if isinstance(part, ModuleType) else f"{part.__module__}.{part.__name__}" for part in parts)
     loop.__qualname__ = ".".join([make_loop.__name__, *names])  # Numba names its symbols and files by this.
     return kernel(loop)
 

@@ -1,33 +1,26 @@
-"""Algebra on matrices so small that BLAS would spend its time on overhead. For `allocating` code."""
+"""Products of matrices so small that BLAS would spend its time on overhead, for kernels.
 
-import numpy as np
-from numpy.typing import NDArray
+A matrix may be stored in the corner of a wider array, with zeros beside it.
+"""
 
-from itercast.compiled.jit import allocating, inner
-from itercast.compiled.loops import cholesky, solve_factored
-
-Matrix = NDArray[np.float64]
-
-
-@allocating
-def zeros(rows: int, columns: int) -> Matrix:
-    return np.zeros((rows, columns))
-
-
-@allocating
-def times(A: Matrix, B: Matrix) -> Matrix:
-    """AB, with as many columns of A as B has rows."""
-    out = zeros(len(A), B.shape[1])
-    for i in range(len(A)):
-        for k in range(len(B)):
-            for j in range(B.shape[1]):
-                out[i, j] += A[i, k] * B[k, j]
-    return out
+from itercast.compiled.jit import inner
+from itercast.compiled.loops import Floats
 
 
 @inner
-def add_outer(factor: float, A: Matrix, B: Matrix, out: Matrix) -> None:
-    """out += factor·ABᵀ."""
+def add_product(factor: float, A: Floats, B: Floats, out: Floats) -> None:
+    """Add factor·AB to `out`, using as many columns of A as B has rows."""
+    for i in range(len(A)):
+        for j in range(B.shape[1]):
+            total = 0.0
+            for k in range(len(B)):
+                total += A[i, k] * B[k, j]
+            out[i, j] += factor * total
+
+
+@inner
+def add_outer_product(factor: float, A: Floats, B: Floats, out: Floats) -> None:
+    """Add factor·ABᵀ to `out`."""
     for i in range(len(A)):
         for j in range(len(B)):
             total = 0.0
@@ -37,28 +30,16 @@ def add_outer(factor: float, A: Matrix, B: Matrix, out: Matrix) -> None:
 
 
 @inner
-def add(factor: float, A: Matrix, out: Matrix) -> None:
-    """out += factor·A, on as much as both have."""
-    for i in range(min(len(A), len(out))):
-        for j in range(min(A.shape[1], out.shape[1])):
-            out[i, j] += factor * A[i, j]
+def set_diagonal(value: float, out: Floats) -> None:
+    """Make `out` this multiple of the identity, which for a value of 0 clears it."""
+    for i in range(len(out)):
+        for j in range(out.shape[1]):
+            out[i, j] = value if i == j else 0.0
 
 
-@allocating
-def identity(size: int) -> Matrix:
-    out = zeros(size, size)
-    for i in range(size):
-        out[i, i] = 1.0
-    return out
-
-
-@allocating
-def inverse(factor: float, A: Matrix, ridge: float, size: int) -> Matrix:
-    """Of factor·A[:size, :size] + ridge·I, which is symmetric. A direction in which it is singular gets zeros."""
-    L = zeros(size, size)
-    add(factor, A, L)
-    cholesky(L, size, ridge, 1e-13)
-    out = identity(size)
-    for i in range(size):
-        solve_factored(L, out[i], size)
-    return out
+@inner
+def set_multiple(factor: float, A: Floats, out: Floats) -> None:
+    """Copy factor·A into the first rows of `out`."""
+    for i in range(len(A)):
+        for j in range(A.shape[1]):
+            out[i, j] = factor * A[i, j]

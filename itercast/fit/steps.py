@@ -167,7 +167,7 @@ def _tuned_schedule(run: ProxLinearRun, steps: int, given_sigma: float | None) -
     if run.m > problem.d_max:  # A batch then determines the step, so λ may be far smaller.
         least = max(least / 1000, MIN_LAM)
     setting = Setting(problem, ProxLinear(run.m, 1), State(*state[:4]), steps)
-    return RankOneObjective(setting, ProxLinearTheory.equations).greedy(least, fewest_blocks=1)
+    return RankOneObjective(setting).greedy(least, fewest_blocks=1)
 
 
 def _matching_problem(run: ProxLinearRun, sigma: float) -> Problem:

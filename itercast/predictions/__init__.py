@@ -1,6 +1,7 @@
-"""Theory: recursions, fluctuations and bounds. Where a mean is found by sampling, its seed is fixed."""
+"""Predictions of what runs will do: their curves, their bands and their fluctuations."""
 
 from itercast.predictions.curves import predict
+from itercast.predictions.projections import fast_paths as _fast_paths  # noqa: F401
 from itercast.predictions.projections.random_start import escape_steps
 from itercast.predictions.rank_one.theory import one_step_spread
 from itercast.predictions.reuse import theory as _reuse  # noqa: F401

@@ -1,26 +1,37 @@
 """What theory says about the eigenvector learners, for rewards with eigenvalues in [0, 1]."""
 
-from typing import Any
+import math
 
 import numpy as np
 
-
-def mmwu_bound(d: int, T: int, rounds: Any = None) -> Any:
-    """ln d/η★ + η★t/8 on every path, after t rounds of T. At the last it comes to √(T ln d / 2)."""
-    return np.log(d) / _eta(d, T) + _eta(d, T) * (T if rounds is None else rounds) / 8
+from itercast.support.checks import Array
 
 
-def mmwu_on_alternating(d: int, T: int) -> Any:
-    """The regret on the alternating stream, where two of the d directions share the lead."""
-    return mmwu_bound(d, T) - np.log(2) / _eta(d, T)
+def mmwu_bound(d: int, T: int, rounds: Array | None = None) -> Array:
+    """Return the bound ln(d)/η + ηt/8 on the regret of matrix multiplicative weights after t of T rounds.
+
+    It holds on every stream. After the last round, which is the default, it comes to √(T ln d / 2).
+    """
+    played = np.asarray(T) if rounds is None else rounds
+    return math.log(d) / _best_learning_rate(d, T) + _best_learning_rate(d, T) * played / 8
 
 
-def oja_overlap(time: Any, start: float, theta: float, tau: float) -> Any:
-    """⟨w, v⟩² after time·d rounds with x ~ N(0, I + θvvᵀ) and η = τ/d, as d → ∞: the solution of o′ = ao − bo²."""
+def mmwu_on_alternating(d: int, T: int) -> float:
+    """Return the regret of matrix multiplicative weights on the alternating stream, where two directions lead."""
+    return float(mmwu_bound(d, T)) - math.log(2) / _best_learning_rate(d, T)
+
+
+def oja_overlap(time: Array, start: float, theta: float, tau: float) -> Array:
+    """Return ⟨w, v⟩² of Oja's rule after time·d rounds with x ~ N(0, I + θvvᵀ) and η = τ/d, in the limit d → ∞.
+
+    It solves the logistic equation o′ = ao − bo².
+    """
     a, b = tau * (2 * theta - tau), tau * theta * (2 + tau)
     growth = -np.expm1(-a * time) / a if a else time
-    return start / (b * start * growth + np.exp(-a * time))
+    overlap: Array = start / (b * start * growth + np.exp(-a * time))
+    return overlap
 
 
-def _eta(d: int, T: int) -> Any:
-    return np.sqrt(8 * np.log(d) / T)
+def _best_learning_rate(d: int, T: int) -> float:
+    """Return the η that minimises the regret bound at the last round."""
+    return math.sqrt(8 * math.log(d) / T)

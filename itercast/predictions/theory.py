@@ -14,25 +14,25 @@ from itercast.model.setting import start_in_words
 from itercast.predictions.schedule_objective import ScheduleObjective
 from itercast.support.checks import Array
 
-Curves: TypeAlias = dict[str, Array]  # over the steps from 0, by name
-NEVER = np.zeros(1, dtype=bool)  # a `stop` that nobody sets
+Curves: TypeAlias = dict[str, Array]  # These are quantities by name, each with a first axis of the steps from 0.
+NEVER = np.zeros(1, dtype=bool)  # This is a `stop` flag that is never set.
 _EPS = float(np.finfo(float).eps)
 
 
 class Expectation(NamedTuple):
     """Where the mean of the runs lies at a finite size. Arrays are over (quantity, step), each on its own scale."""
 
-    offset: Array  # of the mean from the curve. It is 0 where the expansion has broken down
-    scatter: Array  # one run's standard deviation. It is huge there
+    offset: Array  # This is the mean's distance from the curve. It is 0 where the expansion has broken down.
+    scatter: Array  # This is one run's standard deviation, which is huge there.
 
 
 class Scatter(NamedTuple):
     """How far runs stray from the curve, at some of its steps. Where the expansion breaks down, the numbers are NaN."""
 
-    step: Array  # it may stop short of the last
-    offset: Array  # ln(the runs' median squared error / the curve's)
-    width: Array  # the standard deviation of ln(squared error)
-    wander: Array  # that of an overlap with the truth
+    step: Array  # These steps may end before the run does.
+    offset: Array  # This is ln(the runs' median squared error / the curve's).
+    width: Array  # This is the standard deviation of ln(squared error),
+    wander: Array  # and this is that of an overlap with the truth.
 
 
 class Theory(Server[ProblemType, MethodType], ABC):
@@ -47,31 +47,30 @@ class Theory(Server[ProblemType, MethodType], ABC):
     docs/extending.md has an example.
     """
 
-    margin: ClassVar[float] = 0.1  # on |ln(mean of the runs / prediction)|
-    is_theorem: ClassVar[bool] = False  # whether the method's safe range is one that a cited theorem covers
-    gives_mean: ClassVar[bool] = False  # whether the curve is the runs' mean, however widely they scatter
-    has_scatter: ClassVar[bool] = False  # whether `scatter` is written
-    band_source: ClassVar[str | None] = None  # in words, if there is a band
-    has_quick_band: ClassVar[bool] = False
+    margin: ClassVar[float] = 0.1  # This bounds |ln(mean of the runs / prediction)|.
+    is_theorem: ClassVar[bool] = False  # This says whether a cited theorem covers the method's safe range.
+    gives_mean: ClassVar[bool] = False  # This says whether the curve is the runs' mean, however widely they scatter.
+    band_source: ClassVar[str | None] = None  # This says where the band comes from, if there is one.
+    has_quick_band: ClassVar[bool] = False  # This says whether the band is cheap enough to add to every verdict.
 
     @abstractmethod
     def curves(self, stop: Array = NEVER) -> Curves:
         """Return the objective, infinite after an overflow, and any other quantities. Give up once stop[0] is set."""
 
     def band(self, curves: Curves, level: float, stop: Array = NEVER) -> Curves:
-        """NAME_low and NAME_high for the quantities, and `sq_error_mean`."""
+        """Return the edges NAME_low and NAME_high between which this share of the runs lie, and `sq_error_mean`."""
         raise ValueError(f"the theory of {self.method.title} on {self.problem.title} has no noise term, so no band")
 
     def margins(self, step: Array, descent: Array) -> Array:
-        """For each step, given the e-foldings that the error has fallen by then."""
+        """Return the allowed |ln(mean / prediction)| at these steps, given the e-foldings of error fallen by each."""
         return np.full(len(descent), self.margin)
 
     def expectation(self, step: Array) -> Expectation | None:
-        """With it, `compare` judges against the corrected mean, by a margin far below `margins`."""
+        """Return the finite-size offset of the runs' mean, if it is known. `compare` then uses a far smaller margin."""
         return None
 
     def scatter(self, curves: Curves, resolution: float) -> Scatter | None:
-        """With it, `tune` needs no runs wherever the scatter is small. The resolution is in e-foldings."""
+        """Return how far runs stray, at this resolution in e-foldings, if that is known. `tune` may then skip runs."""
         return None
 
     def schedule_objective(self, quantity: str) -> ScheduleObjective:
@@ -83,11 +82,11 @@ class Theory(Server[ProblemType, MethodType], ABC):
         return None
 
     def caveats(self) -> list[str]:
-        """What results should say of this setting."""
+        """Return the sentences that a result should carry about this setting."""
         return []
 
     def plan_notes(self) -> list[str]:
-        """What a plan that ends in this setting should say."""
+        """Return the sentences that a plan should carry if it arrives at this setting."""
         return self.caveats()
 
     def too_long(self) -> str | None:
@@ -95,11 +94,12 @@ class Theory(Server[ProblemType, MethodType], ABC):
         return None
 
     def too_small(self) -> str | None:
-        """Why the default margin cannot support an agreement at this size, if it cannot."""
+        """Say in a few words why the default margin cannot support an agreement at this size, if it cannot."""
         return None
 
     @property
     def in_proven_range(self) -> bool:
+        """Whether a cited theorem covers this setting."""
         return self.is_theorem and self.method.in_safe_range(self.problem, self.steps)
 
     @property
@@ -135,7 +135,7 @@ class Recursion(Theory[ProblemType, MethodType]):
         if objective not in first:
             raise ValueError(f"{type(self).__name__}.observe must give {objective}, but it gave {[*first]}")
         curves = {name: np.full((self.steps + 1, *np.shape(value)), np.nan) for name, value in first.items()}
-        with np.errstate(all="ignore"):  # an overflow is a result here
+        with np.errstate(all="ignore"):  # An overflow is a result here.
             for t in range(self.steps + 1):
                 try:
                     state = self.advance(state, t - 1) if t else state

@@ -39,7 +39,7 @@ class IndexModel(GaussianProblem):
     spectrum: the covariance of x, as eigenvalues, a matrix or a `PowerLaw`. By default x is standard normal.
     units: the number of true weight vectors. Each ⟨x, w★ₐ⟩ has unit variance, unless `Vectors` gives the truth.
     iterate_units: the number of weight vectors that are learned, which by default is the same.
-    outliers: the share of samples whose noise has the scale below, or whose label is a coin's for_label.
+    outliers: the share of samples whose noise has the scale below, or whose label is a coin's toss.
     outlier_scale: the standard deviation of an outlier's noise.
     design: the law of the rows, as for `simulate`.
     n: the size of a data set, which each trial draws once and then reuses. By default every sample is fresh.
@@ -108,7 +108,7 @@ class IndexModel(GaussianProblem):
 
     @property
     def quantities(self) -> tuple[Quantity, ...]:
-        overlaps = _OVERLAPS if self.widths == (1, 1) else ()  # unit
+        overlaps = _OVERLAPS if self.widths == (1, 1) else self.overlap_quantities("unit")
         return *overlaps, *self.data_set_quantities, SQ_ERROR
 
     @property

@@ -107,7 +107,7 @@ class Problem(GaussianProblem):
 
     @property
     def quantities(self) -> tuple[Quantity, ...]:
-        overlaps = RANK_ONE_QUANTITIES[:-1] if self.is_rank_one else ()  # component
+        overlaps = RANK_ONE_QUANTITIES[:-1] if self.is_rank_one else self.overlap_quantities("component")
         return *overlaps, *self.data_set_quantities, SQ_ERROR
 
     @property

@@ -14,7 +14,7 @@ from itercast.support.checks import Array
 
 
 class Generators:
-    """What they give has a first axis of trials, if there is to be one."""
+    """The random numbers of a block of trials. With `with_axis`, each array has a first axis of trials."""
 
     def __init__(self, trials: Trials, block: range, with_axis: bool) -> None:
         self._trials = trials
@@ -24,14 +24,15 @@ class Generators:
         _open_streams(self.streams, trials.key, trials.first + block.start)
 
     def standard_normal(self, shape: int | tuple[int, ...]) -> Array:
+        """Return standard normals of this shape for each trial."""
         shape = shape if isinstance(shape, tuple) else (shape,)
         size = math.prod(shape)
-        memory = aligned(len(self.streams), -(-size // WIDTH))
+        memory = aligned(len(self.streams), math.ceil(size / WIDTH))
         _fill(self.streams, memory)
         return memory.reshape(len(memory), -1)[:, :size].reshape(*self._axis, *shape)
 
     def each(self, draw: Callable[[np.random.Generator], Array]) -> Array:
-        """Anything else, from each trial's own NumPy generator."""
+        """Call `draw` on each trial's own NumPy generator, and stack the results."""
         arrays = np.array([draw(generator) for generator in self.generators])
         return arrays.reshape(*self._axis, *arrays.shape[1:])
 
@@ -42,11 +43,13 @@ class Generators:
 
 @kernel
 def _open_streams(streams: Array, key: Array, first: int) -> None:
+    """Seed the stream of each trial, whose numbers begin at `first`."""
     for trial in range(len(streams)):
         open_stream(as_rows(streams)[trial], key, first + trial)
 
 
 @kernel
 def _fill(streams: Array, out: Array) -> None:
+    """Fill each trial's row of `out` with standard normals from its stream."""
     for trial in range(len(streams)):
         fill_normal(as_rows(streams)[trial], as_rows(out)[trial])

@@ -1,6 +1,4 @@
-"""The exact sampler of any model of a few projections. With a flat spectrum, its cost is free of d."""
-
-from typing import Any
+"""The exact sampler of SGD and prox-linear on fresh normal features."""
 
 import numpy as np
 
@@ -9,6 +7,7 @@ from itercast.chains import Chain
 from itercast.compiled.lanes import WIDTH
 from itercast.model import Setting
 from itercast.problems import IndexModel, Problem
+from itercast.problems.gaussian import GaussianProblem
 from itercast.problems.geometry import has_four_coordinates
 from itercast.simulate.sampler import Sampler, Trials, Work, sampler_for
 from itercast.support.checks import Array, require_memory
@@ -16,7 +15,9 @@ from itercast.support.checks import Array, require_memory
 
 @sampler_for(Problem, SGD, ProxLinear)
 @sampler_for(IndexModel, SGD, ProxLinear)
-class ProjectionSampler(Sampler[Any, Any]):
+class ProjectionSampler(Sampler[GaussianProblem, SGD | ProxLinear]):
+    """Draws runs with any spectrum, rank, link and built-in loss. With a flat spectrum, its cost is free of d."""
+
     def __init__(self, setting: Setting) -> None:
         super().__init__(setting)
         self._chain = Chain(setting, ratio=1)
@@ -33,7 +34,7 @@ class ProjectionSampler(Sampler[Any, Any]):
 
     def prepare(self, trials: Trials, workers: int) -> tuple[Work, int]:
         kept = np.union1d(trials.kept, [self.steps])
-        records = 4.0 * WIDTH * len(kept) * len(self.problem.spectra) * sum(self.problem.widths) ** 2
+        records = 6.0 * WIDTH * len(kept) * len(self.problem.spectra) * sum(self.problem.widths) ** 2
         what = f"the reduced engine at m = {self.method.m:,} and d = {self.problem.dimension:,}"
         require_memory(workers * (self.numbers() + records), what, "lower m or d, or keep fewer steps")
 

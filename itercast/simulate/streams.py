@@ -19,21 +19,21 @@ from itercast.support.checks import Array, number, whole
 
 
 class Stream(ABC):
-    """A description. `rewards` starts a fresh sequence."""
+    """A recipe for a sequence of reward matrices. Each call of `rewards` starts a fresh sequence."""
 
     name: ClassVar[str]
     most_d: ClassVar[int] = MOST_D
-    length: int | None = None  # if it ends
+    length: int | None = None  # This is the number of rounds, if the stream ends.
 
     def __init__(self, d: int) -> None:
         self.d = whole(f"d for the {self.name} stream", d, 2, self.most_d)
 
     @abstractmethod
     def rewards(self, rng: np.random.Generator, last_play: Array) -> Iterator[Reward]:
-        """When a reward is asked for, `last_play` holds the play of the round before."""
+        """Yield the rewards. Whenever one is asked for, `last_play` holds the learner's play of the round before."""
 
     def numbers_kept(self, rounds: int) -> float:
-        """About how many doubles the sum of the rewards takes. At large d it is a list of factors, which grows."""
+        """Return about how many numbers the sum of the rewards takes up. At large d it is a growing list of factors."""
         return 4.0 * self.d**2 if self.d <= DENSE_UP_TO else 2.5 * rounds * self.d
 
     def __str__(self) -> str:
@@ -41,7 +41,7 @@ class Stream(ABC):
 
 
 class Alternating(Stream):
-    """½e₁e₁ᵀ, then e₂e₂ᵀ, e₁e₁ᵀ, …, in a random basis. The leader is always the one that is about to lose."""
+    """The rewards ½e₁e₁ᵀ, e₂e₂ᵀ, e₁e₁ᵀ, … in a random basis, so that the leading direction is always about to lose."""
 
     name = "alternating"
 
@@ -51,7 +51,7 @@ class Alternating(Stream):
 
 
 class Projectors(Stream):
-    """Projectors onto independent random subspaces of half the dimension."""
+    """Rewards that project onto independent random subspaces of half the dimension."""
 
     name = "projectors"
     most_d = 3000
@@ -77,7 +77,7 @@ class Adaptive(Stream):
 
 
 class Spiked(Stream):
-    """xxᵀ with x ~ N(0, I + θe₁e₁ᵀ), and θ = d/4 by default. With `unit_rows`, x is normalised."""
+    """The rewards xxᵀ with x ~ N(0, I + θe₁e₁ᵀ), where θ is d/4 by default. With `unit_rows`, x is normalised."""
 
     name = "spiked"
 
@@ -94,7 +94,7 @@ class Spiked(Stream):
 
 
 class Matchings(Stream):
-    """Half the Laplacian of a random matching on up to 2,000 of d vertices, in which one edge recurs. Sparse."""
+    """Sparse rewards, each half the Laplacian of a random matching on up to 2,000 vertices. One edge recurs."""
 
     name = "matchings"
 
@@ -110,7 +110,7 @@ class Matchings(Stream):
 
 
 class DataRows(Stream):
-    """xxᵀ for each row x of a matrix, in order. A memory-mapped one is read in pieces.
+    """The rewards xxᵀ for each row x of a matrix, in order. A memory-mapped matrix is read in pieces.
 
     centre: subtract the mean row, so that the best vector is the first principal component.
     unit_rows: give every row length 1. Otherwise all are divided by the longest, which keeps the best vector as it is.
@@ -139,6 +139,7 @@ class DataRows(Stream):
             yield from map(Factor, (piece / np.where(lengths > 0, lengths, 1))[:, :, None])
 
     def _pieces(self) -> Iterator[Array]:
+        """Yield the rows a few at a time, checked and centred."""
         size = 1 + 2**18 // self.d
         for first in range(0, len(self._rows), size):
             piece = self._rows[first : first + size].astype(float)

@@ -70,7 +70,7 @@ def forecast(goal: Goal, setting: Setting, seed: int) -> Forecast:
         curves = theory.curves()
     except UnconvergedError:  # The theory refuses a setting for which it cannot be made accurate.
         return _from_runs(goal, setting, max(affordable, _FEWEST_RUNS), seed)
-    ends = {name: float(curve[-1]) for name, curve in curves.items()}
+    ends = {name: float(curve[-1]) for name, curve in curves.items() if curve.ndim == 1}
     predicted = ends[goal.quantity.name]
     if not goal.is_at_saddle(predicted) and (reliable := _from_theory(goal, theory, curves)):
         return reliable._replace(predicted=predicted, others=ends)

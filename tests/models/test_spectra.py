@@ -1,12 +1,18 @@
 import json
+import re
 from pathlib import Path
 
 import numpy as np
 import pytest
+from scipy import stats
 
 from itercast import SGD, PowerLaw, Problem, ProxLinear, Setting, State, Vectors
+from itercast.chains import Chain
+from itercast.compiled.draws import key_of
 from itercast.predictions import predict
-from itercast.predictions.projections.theory import ProjectionTheory, SpectrumTheory
+from itercast.predictions.projections.fast_paths import SpectrumTheory
+from itercast.predictions.projections.theory import ProjectionTheory
+from itercast.predictions.theory import NEVER
 from itercast.simulate import simulate
 from itercast.tune import read_plan, tune
 from itercast.validate import compare
@@ -31,12 +37,27 @@ def test_the_reference_curves(case):
 
 
 @pytest.mark.parametrize("method", [ProxLinear(32, 10), ProxLinear(150, 1), SGD(32, 30)], ids=str)
-@pytest.mark.parametrize(("kind", "tolerance"), [(SpectrumTheory, 1e-9), (ProjectionTheory, 1e-6)])
-def test_a_flat_spectrum_gives_the_four_dimensional_recursion(method, kind, tolerance):
+@pytest.mark.parametrize("kind", [SpectrumTheory, ProjectionTheory])
+def test_the_four_dimensional_fast_path_gives_the_general_recursions_curves(method, kind):
     setting = Setting(Problem(200, 0.1, 150), method, START, 30)
-    expected = predict(*setting)
-    for name, curve in kind(setting).curves().items():
-        np.testing.assert_allclose(curve, expected[name], rtol=tolerance)
+    fast = predict(*setting)
+    theory = kind(setting)
+    general = theory.follow(theory.starts, theory.own_steps(), level=2)
+    for name in ("alpha", "beta", "alpha_tilde", "beta_tilde", "sq_error"):
+        np.testing.assert_allclose(fast[name], general[name], rtol=1e-9 if kind is SpectrumTheory else 2e-5)
+
+
+@pytest.mark.parametrize("method", [ProxLinear(12, 3), SGD(12, 20)], ids=str)
+def test_the_four_dimensional_sampler_draws_the_general_samplers_law(method, seed):
+    setting = Setting(Problem(30, 0.3, 20), method, START, 3)
+    fast = simulate(*setting, trials=4000, engine="reduced", rng=seed).sq_error[:, -1]
+
+    def p_value(lam):
+        chain = Chain(setting._replace(method=method.scheduled(lam)), ratio=1)
+        general = [chain.run(key_of(seed + 1), group, np.array([3]), NEVER)[-1, :, 0] for group in range(500)]
+        return stats.ks_2samp(fast, np.ravel(general)).pvalue
+
+    assert p_value(1.3 * method.lam) < 1e-4 < p_value(method.lam)
 
 
 def test_groups_cost_under_a_percent_and_do_not_multiply_with_d():
@@ -66,7 +87,7 @@ def test_the_verdict_tells_a_spectrum_from_white_features_and_the_band_holds_the
 
 def test_few_strong_directions_get_a_wider_margin_that_is_stated():
     notes = [predict(Problem(200, spectrum=decay), SGD(32, 900), START, 1).notes for decay in (1, 2)]
-    assert ["within 5% of it" in each for each in notes] == [True, False]
+    assert [int(re.search(r"within (\d+)% throughout", each)[1]) < 10 for each in notes] == [True, False]
 
 
 def test_a_plan_is_kept_by_its_runs_and_survives_a_file(tmp_path, seed):

@@ -51,17 +51,17 @@ def test_steps_2_and_4_solve_the_estimating_equations(monkeypatch):
     monkeypatch.setattr(prox_linear, "resolvents", lambda *_: moments)
     monkeypatch.setattr(prox_linear, "residual", lambda _: (e, s * ct, c * st, s * st))
     monkeypatch.setattr(prox_linear, "linearised", lambda a, b, moments, x, y: (x, y))
-    sizes, work = prox_linear.Sizes(d, dt, m, sigma), prox_linear.Work(*[None] * 7)
-    move, _ = prox_linear.solve((L, 0, Lt, 0), lam, sizes, work)
+    sizes = prox_linear.Sizes(d, dt, m, sigma)
+    move, _ = prox_linear.solve((L, 0, Lt, 0), lam, sizes, None)
 
     G, Gt, along = L * g, Lt * gt, move.along / (L**2 + Lt**2)
-    delta, a = (Lt * along, L * along, move.towards / Lt, move.towardst / L), (Gt * g, G * gt, Gt * h, G * ht)
+    delta, a = (Lt * along, L * along, move.towards / Lt, move.towards_tilde / L), (Gt * g, G * gt, Gt * h, G * ht)
     unknown = sp.symbols("x:4")
     rho = (c * g + s * h) * (ct * gt + st * ht) - G * Gt - sum(x * y for x, y in zip(a, unknown, strict=True))
     solved = dict(zip(unknown, delta, strict=True))
     for feature, x in zip(a, unknown, strict=True):  # step 2
         assert sp.cancel((expectation(feature * rho * T) - lam * x).subs(solved)) == 0
-    for weight, source in ((p * g**2, move.u), (q * gt**2, move.ut)):  # step 4's right-hand side
+    for weight, source in ((p * g**2, move.u), (q * gt**2, move.u_tilde)):  # step 4's right-hand side
         assert sp.cancel(expectation(weight * (rho**2 + sigma**2) * T**2).subs(solved) - source) == 0
 
 

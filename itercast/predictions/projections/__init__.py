@@ -1,1 +1,1 @@
-"""Any model of a few normal projections: a spectrum, rank r, a link, a loss, momentum or a random start."""
+"""The theories of SGD and prox-linear on fresh normal features, with any spectrum, rank, link, loss or start."""

@@ -1,277 +1,296 @@
-"""The general recursion. A model supplies only its output, its gradient and how y is drawn."""
+"""The general recursion of SGD and prox-linear, for any model whose output depends on a few normal projections.
+
+Each step finds the means that a batch would have at the present state, and then moves the state by them.
+"""
 
 import math
 from typing import NamedTuple
 
-import numpy as np
-
-from itercast.compiled import allocating, allocating_kernel, inline, inner
-from itercast.compiled.loops import add_multiple, dot, solve_positive
-from itercast.compiled.matrices import add, times, zeros
-from itercast.predictions.projections.pulls import Points, fill_pulls, to_chances
-from itercast.predictions.projections.rules import Rule
-from itercast.predictions.projections.views import Means, Stepping, View, advance, place, proximal_move, total_of
+from itercast.compiled import expanded, inner, kernel, reducing
+from itercast.compiled.matrices import add_product, set_diagonal
+from itercast.predictions.projections import fixed_point, loss_means
+from itercast.predictions.projections.fixed_point import GUESS, IMAGE, LAST_SOLUTION, Progress, Solver
+from itercast.predictions.projections.loss_means import (
+    GAMMA,
+    MEAN_GRADIENT,
+    MEAN_HESSIAN,
+    MEAN_SQUARE,
+    OUTPUT,
+    SIGNAL,
+    SPARE,
+    VARIANCE,
+)
+from itercast.predictions.projections.order_parameters import (
+    DRIFT,
+    HESSIAN,
+    NOISE,
+    OrderParameters,
+    Scratch,
+    Step,
+    advance,
+    factorise,
+    fill_move,
+)
+from itercast.predictions.projections.saad_solla import fill_erf_means
+from itercast.problems.links import ScaledErf
 from itercast.problems.outputs import CompiledModel, evaluate
 from itercast.support.checks import Array
 
-ERROR, NOISE, ALPHA, BETA = range(4)  # the rows of the output. The last two repeat for a second view
-_MEMORY = 6  # of Anderson's method
-_MOST_ITERATIONS = 300
+OVERFLOW = 1e100  # The recursion stops once the squared error passes this.
 
 
-class Job(NamedTuple):
-    """The state's arrays have a first axis for the view, and `groups` says how much of the next is in use."""
+class Steps(NamedTuple):
+    """The method's settings over the whole run."""
 
-    model: CompiledModel
-    rule: Rule
-    groups: Array
-    values: Array
-    counts: Array
-    M: Array
-    grams: Array
     lam: Array
-    m: Array  # for each step
-    is_proximal: bool
+    m: Array
     momentum: float
-    decay: float
-    tolerance: float
+    weight_decay: float
 
 
-class Work(NamedTuple):
-    normals: Array  # for each view, the map from z to ξ
-    u: Array  # (view, projection, point)
-    slopes: Array
-    f: Array
-    points: Points
-    weighted: Array
+class Points(NamedTuple):
+    """The points of a quadrature rule, with room for the model's values there. Each array's last axis is the point."""
+
+    normals: Array  # Its first axes are the side and the normal.
+    weights: Array
+    projections: Array
+    gradients: Array  # These are the derivatives of the output in the iterate's projections.
+    outputs: Array
+    values: Array  # `loss_means` names its rows.
 
 
-@allocating_kernel
-def follow(job: Job, out: Array, stop: Array) -> int:
-    """Fill `out`, until the error overflows. Returns the step whose equations did not settle, or else −1."""
-    views, size, count = job.rule.points.shape
-    truths, width = job.M.shape[1:]
-    rows = zeros(11, count)
-    points = Points(rows[0], rows[1], rows[2], rows[3], rows[4], rows[5], rows[6], rows[9:])
-    u = np.zeros((views, size, count))
-    slopes = np.zeros((views, size, count))
-    work = Work(np.zeros((views, size, size)), u, slopes, rows[7], points, rows[8])
-    x = np.zeros(views * width * (2 * width + size))  # V, b and Z in each view
-    before = 0.0
-    for t in range(len(job.lam) + 1):
-        error = out[ERROR, t] = _evaluate(job, work)
-        for view in range(views):
-            total = total_of(_view(job, view))
-            out[ALPHA + 2 * view, t] = job.M[view, 0, 0] * math.sqrt(total[0, 0])
-            out[BETA + 2 * view, t] = math.sqrt(abs(total[truths, truths]))
-        if t == len(job.lam) or stop[0] or not error < 1e100:
+class History(NamedTuple):
+    """What the recursion records. Each array's first axis is the step."""
+
+    sq_error: Array
+    noise: Array  # This is the variance that the step's noise adds to a projection.
+    coefficients: Array  # This is M on each side,
+    residual_covariances: Array  # and this is the covariance of δ.
+
+
+@kernel
+def follow(
+    model: CompiledModel,
+    steps: Steps,
+    state: OrderParameters,
+    points: Points | None,
+    erf: ScaledErf | None,
+    solver: Solver | None,
+    means: Array,
+    scratch: Scratch,
+    history: History,
+    stop: Array,
+) -> int:
+    """Fill in the history until the error overflows. Return the step whose equations did not settle, or else −1.
+
+    The means come from the `points` of a quadrature rule, or from the closed forms for `erf` units. Prox-linear passes
+    a `solver`. Numba drops the branch for an argument that is None, so each case compiles only its own code.
+    """
+    sides = len(state.coefficients)
+    error = 0.0
+    for t in range(len(steps.lam) + 1):
+        last_error = error
+        if points is not None:
+            error = _evaluate_model(model, state, points, scratch)
+        if erf is not None:
+            noise = loss_means.noise_variance(model)
+            error = fill_erf_means(erf, noise, state.coefficients[0], state.totals[0], scratch.square, means[0])
+        history.sq_error[t] = error
+        _record(state.coefficients, state.totals, history.coefficients[t], history.residual_covariances[t])
+        if t == len(steps.lam) or stop[0] or not error < OVERFLOW:
             break
-        stepping = Stepping(job.lam[t], job.m[t], job.momentum, job.decay)
-        if not job.is_proximal:
-            _average(job, work, x, stepping, x)
-        elif not _solve(job, work, x, stepping, t == 0 or not before / 100 < error < 100 * before):
-            return t
-        before = error
-        for view in range(views):
-            added = advance(_view(job, view), work.normals[view], _means(job, x, view), stepping, job.is_proximal)
-            out[NOISE, t] = added if view == 0 else (out[NOISE, t] + added) / 2
+
+        ridge = steps.lam[t] + (0.0 if solver is None else steps.weight_decay)
+        step = Step(ridge, steps.m[t], steps.momentum, steps.weight_decay)
+        if solver is not None:
+            is_near_last = last_error / 100 < error < 100 * last_error
+            if not _solve_proximal_step(model, state, points, step, solver, means, scratch, is_near_last, t > 1):
+                return t
+        if points is not None and solver is None:
+            _fill_gradient_means(model, points, means)
+        history.noise[t] = 0.0
+        for side in range(sides):
+            history.noise[t] += advance(state, side, means[side], step, scratch) / sides
     return -1
 
 
-@allocating
-def _view(job: Job, view: int) -> View:
-    groups = job.groups[view]
-    return View(job.values[view, :groups], job.counts[view, :groups], job.M[view], job.grams[view, :groups])
-
-
-@allocating
-def _means(job: Job, x: Array, view: int) -> Means:
-    """They share the memory of x."""
-    truths, width = job.M.shape[1:]
-    square = width * width
-    wide = width * (truths + width)
-    own = x[view * (2 * square + wide) :]
-    V = own[:square].reshape(width, width)
-    Z = own[square : 2 * square].reshape(width, width)
-    return Means(V, own[2 * square : 2 * square + wide].reshape(width, truths + width), Z)
-
-
-@allocating
-def _evaluate(job: Job, work: Work) -> float:
-    """The model and the truth at each point. Returns the squared error."""
-    views, size, count = work.u.shape
-    truths, width = job.M.shape[1:]
-    projections = zeros(size, size)
-    work.u.fill(0.0)
-    for view in range(views):
-        place(_view(job, view), projections, work.normals[view])
-        for a in range(size):
-            for j in range(size):
-                add_multiple(projections[a, j], job.rule.points[view, j], work.u[view, a])
-    signal = work.points.signal
-    evaluate(job.model.link, work.u, 0, truths, signal, work.slopes)
-    evaluate(job.model.link, work.u, truths, width, work.f, work.slopes)
-    for n in range(count):
-        work.weighted[n] = (work.f[n] - signal[n]) ** 2
-    if job.model.loss.logistic:
-        to_chances(job.model, work.points)
-    return dot(work.weighted, job.rule.weights, count)
-
-
-@allocating
-def _average(job: Job, work: Work, x: Array, stepping: Stepping, out: Array) -> None:
-    """Put in `out` the V, b and Z of a batch whose move is that of x. SGD's step does not see its own move."""
-    at = work.points
-    views, size, _ = work.u.shape
-    width = job.M.shape[2]
-    at.gamma.fill(0.0)
-    at.variance.fill(0.0)
-    at.output.fill(0.0)
-    add_multiple(1.0, work.f, at.output)
-    responses = np.zeros((views, width, size))
-    for view in range(views if job.is_proximal else 0):
-        T, H, S = proximal_move(_view(job, view), work.normals[view], _means(job, x, view), stepping)
-        add(1.0, H, responses[view])
-        phi = work.slopes[view]
+@inner
+def _record(coefficients: Array, totals: Array, coefficients_out: Array, covariances_out: Array) -> None:
+    """Copy out M and the covariance of δ on each side."""
+    sides, truths, width = coefficients.shape
+    for side in range(sides):
         for a in range(width):
-            for j in range(size):
-                _add_product(H[a, j], phi[a], job.rule.points[view, j], at.output)
-            for c in range(width):
-                _add_product(T[a, c], phi[a], phi[c], at.gamma)
-                _add_product(S[a, c], phi[a], phi[c], at.variance)
-    fill_pulls(job.model, at, job.is_proximal)
-    for view in range(views):
-        V, b, Z = _means(job, out, view)
-        phi = work.slopes[view]
-        for a in range(width):
-            _fill_means(job.rule.weights, at.pull, phi[a], job.rule.points[view], work.weighted, b[a])
-            _fill_means(job.rule.weights, at.square, phi[a], phi, work.weighted, Z[a])
-            _fill_means(job.rule.weights, at.bend, phi[a], phi, work.weighted, V[a])
-        add(1.0, times(V, responses[view]), b)
+            for b in range(truths):
+                coefficients_out[side, b, a] = coefficients[side, b, a]
+            for b in range(width):
+                covariances_out[side, a, b] = totals[side, truths + a, truths + b]
 
 
-@inline
-def _add_product(factor: float, x: Array, y: Array, out: Array) -> None:
+@expanded
+def _evaluate_model(model: CompiledModel, state: OrderParameters, points: Points, scratch: Scratch) -> float:
+    """Compute the outputs of the truth and of the iterate at each point. Return the squared error."""
+    sides, truths, width = state.coefficients.shape
+    factor = scratch.square[0]
+    for side in range(sides):
+        factorise(state.coefficients[side], state.totals[side], factor, state.whitening[side])
+        _fill_projections(factor, points.normals[side], points.projections[side])
+    values = points.values
+    evaluate(model.link, points.projections, 0, truths, values[SIGNAL], points.gradients)
+    evaluate(model.link, points.projections, truths, width, points.outputs, points.gradients)
+    for n in range(len(points.outputs)):
+        values[OUTPUT, n] = points.outputs[n]
+        values[SPARE, n] = points.outputs[n] - values[SIGNAL, n]
+    error = _sum_of_products(points.weights, values[SPARE], values[SPARE])
+    if model.loss.logistic:
+        loss_means.convert_to_probabilities(model, values)
+    return error
+
+
+@inner
+def _fill_projections(factor: Array, normals: Array, out: Array) -> None:
+    """Set out = factor·normals, a row at a time."""
+    out.fill(0.0)
+    for a in range(len(out)):
+        for j in range(len(out)):
+            weight = factor[a, j]
+            for n in range(out.shape[1] if weight else 0):
+                out[a, n] += weight * normals[j, n]
+
+
+@expanded
+def _fill_gradient_means(model: CompiledModel, points: Points, means: Array) -> None:
+    """Fill in the means of a gradient step, which has no use for the Hessian."""
+    if model.loss.logistic:
+        loss_means.fill_logistic_means(points.values)
+    else:
+        loss_means.fill_regression_means(model, points.values)
+    _sum_over_points(points.weights, points.normals, points.gradients, points.values, DRIFT, means)
+
+
+@expanded
+def _solve_proximal_step(
+    model: CompiledModel,
+    state: OrderParameters,
+    points: Points,
+    step: Step,
+    solver: Solver,
+    means: Array,
+    scratch: Scratch,
+    is_near_last: bool,
+    can_extrapolate: bool,
+) -> bool:
+    """Find the means that a batch has after the very move that they cause. Return whether the iteration settled.
+
+    The first guess continues the line through the last two solutions, unless the state has changed a lot.
+    """
+    vectors = solver.vectors
+    for i in range(vectors.shape[1]):
+        trend = vectors[IMAGE, i] - vectors[LAST_SOLUTION, i] if can_extrapolate else 0.0
+        vectors[LAST_SOLUTION, i] = vectors[IMAGE, i]
+        vectors[GUESS, i] = vectors[IMAGE, i] + trend if is_near_last else 0.0
+    if not is_near_last:
+        _guess_undamped_hessian(points.weights, points.gradients, solver.means[GUESS])
+    progress = Progress(math.inf, 1.0, 0)
+    for iteration in range(fixed_point.MOST_ITERATIONS):
+        if is_near_last or iteration:
+            fixed_point.keep_positive(solver.means)
+        _fill_proximal_means(model, state, points, step, solver.means[GUESS], means, scratch, solver.means[IMAGE])
+        if iteration == 0 or iteration % 10 == 5:
+            fixed_point.fill_scales(solver.means)
+            progress = Progress(math.inf, progress.damping, 0)
+        residual = fixed_point.measure_residual(vectors)
+        if residual < fixed_point.TOLERANCE:
+            _copy_means(solver.means[IMAGE], means)
+            return True
+        progress = fixed_point.improve_guess(vectors, solver.normal_equations, residual, progress)
+    return False
+
+
+@inner
+def _guess_undamped_hessian(weights: Array, gradients: Array, guess: Array) -> None:
+    """Set the diagonal of the guessed Hessian to E[φ²], which is its value for the squared loss and a short step."""
+    for side in range(len(guess)):
+        for a in range(guess.shape[2]):
+            guess[side, HESSIAN, a, a] = _sum_of_products(weights, gradients[side, a], gradients[side, a])
+
+
+@inner
+def _copy_means(source: Array, out: Array) -> None:
+    """Copy the means of every side."""
+    for i in range(out.size):
+        out.flat[i] = source.flat[i]
+
+
+@expanded
+def _fill_proximal_means(
+    model: CompiledModel,
+    state: OrderParameters,
+    points: Points,
+    step: Step,
+    guess: Array,
+    moves: Array,
+    scratch: Scratch,
+    out: Array,
+) -> None:
+    """Fill `out` with the means that a batch has after the move that the guessed means would cause."""
+    values = points.values
+    for n in range(len(points.outputs)):
+        values[OUTPUT, n] = points.outputs[n]
+    values[VARIANCE : GAMMA + 1].fill(0.0)
+    for side in range(len(guess)):
+        fill_move(state, side, guess[side], step, scratch, moves[side])
+        _add_move_to_outputs(moves[side], points.normals[side], points.gradients[side], values)
+    if model.loss.logistic:
+        loss_means.fill_proximal_logistic_means(values)
+    else:
+        loss_means.fill_regression_means(model, values)
+    _sum_over_points(points.weights, points.normals, points.gradients, values, HESSIAN, out)
+    for side in range(len(guess)):
+        add_product(1.0, out[side, HESSIAN], moves[side, DRIFT], out[side, DRIFT])
+
+
+@inner
+def _add_move_to_outputs(move: Array, normals: Array, gradients: Array, values: Array) -> None:
+    """Add one side's move to the linearised output at each point, to its variance, and to γ."""
+    for a in range(move.shape[1]):
+        for j in range(len(normals)):
+            _add_products(move[DRIFT, a, j], gradients[a], normals[j], values[OUTPUT])
+        for b in range(a + 1):
+            copies = 1.0 if a == b else 2.0
+            _add_products(copies * move[HESSIAN, a, b], gradients[a], gradients[b], values[GAMMA])
+            _add_products(copies * move[NOISE, a, b], gradients[a], gradients[b], values[VARIANCE])
+
+
+@inner
+def _sum_over_points(weights: Array, normals: Array, gradients: Array, values: Array, first: int, out: Array) -> None:
+    """Fill in each side's means from the loss's means at the points. The kinds before `first` are left alone."""
+    weighted = values[SPARE]
+    for kind in range(first, NOISE + 1):
+        row = MEAN_HESSIAN if kind == HESSIAN else MEAN_GRADIENT if kind == DRIFT else MEAN_SQUARE
+        weighted.fill(0.0)
+        _add_products(1.0, weights, values[row], weighted)
+        for side in range(len(out)):
+            mean = out[side, kind]
+            set_diagonal(0.0, mean)
+            others = normals[side] if kind == DRIFT else gradients[side]
+            for a in range(len(mean)):
+                for j in range(len(others) if kind == DRIFT else a + 1):
+                    mean[a, j] = _sum_of_products(weighted, gradients[side, a], others[j])
+                    if kind != DRIFT:
+                        mean[j, a] = mean[a, j]
+
+
+@inner
+def _add_products(factor: float, x: Array, y: Array, out: Array) -> None:
+    """Add factor·x·y to `out`, entry by entry."""
     for n in range(len(out)):
         out[n] += factor * x[n] * y[n]
 
 
-@inner
-def _fill_means(weights: Array, x: Array, y: Array, others: Array, scratch: Array, out: Array) -> None:
-    """out[j] = E[xy·others[j]]."""
-    for n in range(len(scratch)):
-        scratch[n] = weights[n] * x[n] * y[n]
-    for j in range(len(out)):
-        out[j] = dot(scratch, others[j], len(scratch))
-
-
-@allocating
-def _solve(job: Job, work: Work, x: Array, stepping: Stepping, afresh: bool) -> bool:
-    """For the x that `_average` returns unchanged, by Anderson's method from the last step's solution.
-
-    Where that strays, it goes back to the best point so far, with shorter steps.
-    """
-    size = len(x)
-    table = zeros(5, size)
-    image, units, gap, best, best_gap = table[0], table[1], table[2], table[3], table[4]
-    points = zeros(_MEMORY, size)
-    gaps = zeros(_MEMORY, size)
-    if afresh:
-        _start(job, work, x)
-    least = math.inf
-    damping = 1.0
-    known = 0
-    for iteration in range(_MOST_ITERATIONS):
-        _average(job, work, x, stepping, image)
-        if iteration == 0 or iteration % 10 == 5:
-            _fill_units(job, x, image, units)
-            least = math.inf
-            known = 0
-        for i in range(size):
-            gap[i] = (image[i] - x[i]) / units[i]
-        miss = math.sqrt(dot(gap, gap, size))
-        if miss < job.tolerance:
-            _copy(image, x)
-            return True
-        if miss < least:
-            least = miss
-            _copy(x, best)
-            _copy(gap, best_gap)
-        elif not miss < 10 * least:
-            damping = max(damping / 2, 0.02)
-            known = 0
-            _copy(best, x)
-            _copy(best_gap, gap)
-        _copy(x, points[known % _MEMORY])
-        _copy(gap, gaps[known % _MEMORY])
-        known += 1
-        _mix(points, gaps, min(known, _MEMORY), (known - 1) % _MEMORY, units, damping, x)
-        _keep_positive(job, x, image)
-    return False
-
-
-@allocating
-def _start(job: Job, work: Work, x: Array) -> None:
-    """From no move, and V = E φφᵀ."""
-    x.fill(0.0)
-    for view in range(len(work.u)):
-        V = _means(job, x, view).V
-        phi = work.slopes[view]
-        for a in range(len(V)):
-            for n in range(len(work.weighted)):
-                V[a, a] += job.rule.weights[n] * phi[a, n] ** 2
-
-
-@allocating
-def _fill_units(job: Job, x: Array, image: Array, units: Array) -> None:
-    """The sizes of V, of Z, and of b, which is at most about √Z. A Z that is rounding sets no scale."""
-    for view in range(len(job.groups)):
-        old = _means(job, x, view)
-        new = _means(job, image, view)
-        unit = _means(job, units, view)
-        bend = square = 1e-100
-        for a in range(len(new.V)):
-            bend = max(bend, old.V[a, a], new.V[a, a])
-            square = max(square, old.Z[a, a], new.Z[a, a])
-        size = math.sqrt(square)
-        blur = 1e-14 * bend / job.tolerance
-        unit.V.fill(bend)
-        unit.b.fill(size + blur)
-        unit.Z.fill(square + size * blur + blur * blur * job.tolerance)
-
-
-@allocating
-def _mix(points: Array, gaps: Array, known: int, last: int, units: Array, damping: float, x: Array) -> None:
-    """The combination of the known points whose gap is least, moved along that gap."""
-    size = len(x)
-    changes = zeros(known, size)
-    normal = zeros(known, known)
-    weights = np.zeros(known)
-    for j in range(known):
-        for i in range(size):
-            changes[j, i] = gaps[last, i] - gaps[j, i]
-        weights[j] = dot(changes[j], gaps[last], size)
-        for k in range(j + 1):
-            normal[j, k] = dot(changes[j], changes[k], size)
-        normal[j, j] *= 1 + 1e-10
-    solve_positive(normal, 1e-300, weights, known)
-    for i in range(size):
-        x[i] = points[last, i] + damping * units[i] * gaps[last, i]
-        for j in range(known):
-            x[i] -= weights[j] * (points[last, i] - points[j, i] + damping * units[i] * changes[j, i])
-
-
-@allocating
-def _keep_positive(job: Job, x: Array, image: Array) -> None:
-    for view in range(len(job.groups)):
-        own = _means(job, x, view)
-        plain = _means(job, image, view)
-        for a in range(len(own.V)):
-            own.V[a, a] = max(own.V[a, a], plain.V[a, a] / 10)
-            own.Z[a, a] = max(own.Z[a, a], plain.Z[a, a] / 100)
-
-
-@inline
-def _copy(source: Array, out: Array) -> None:
-    for i in range(len(out)):
-        out[i] = source[i]
+@reducing
+def _sum_of_products(x: Array, y: Array, z: Array) -> float:
+    """Return Σ xₙyₙzₙ."""
+    total = 0.0
+    for n in range(len(x)):
+        total += x[n] * y[n] * z[n]
+    return total

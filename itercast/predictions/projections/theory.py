@@ -1,8 +1,8 @@
-"""The theories of SGD and prox-linear on a `GaussianProblem`, from a fixed start. None is a theorem."""
+"""The general theory of SGD and prox-linear on fresh normal features, from a fixed start. It is not a theorem."""
 
 import math
 from functools import cached_property
-from typing import Any
+from typing import NamedTuple
 
 import numpy as np
 
@@ -11,216 +11,239 @@ from itercast.chains import Chain
 from itercast.compiled.draws import key_of
 from itercast.compiled.lanes import WIDTH
 from itercast.model import Setting
+from itercast.model.losses import SQUARED
+from itercast.predictions import bands
 from itercast.predictions.merging import MergedSteps
-from itercast.predictions.projections import recursion, spectrum
-from itercast.predictions.projections.rules import rule_for
-from itercast.predictions.rank_one.moments import quadrature
+from itercast.predictions.projections import margins
+from itercast.predictions.projections.arguments import run_recursion
+from itercast.predictions.projections.quadrature import Quadrature
+from itercast.predictions.projections.recursion import Steps
 from itercast.predictions.schedule_objective import ScheduleObjective
 from itercast.predictions.theory import NEVER, Curves, Theory, theory_for
 from itercast.problems import IndexModel, Problem, RandomStart
-from itercast.problems.gaussian import StartMoments
+from itercast.problems.gaussian import GaussianProblem, StartMoments
 from itercast.problems.geometry import has_four_coordinates
-from itercast.problems.starts import COORDINATES
-from itercast.results.curves import spaced_steps
+from itercast.problems.links import ScaledErf
 from itercast.support.checks import Array, UnconvergedError
 from itercast.support.parallel import in_threads, worker_count
 
-GROUPING = 1.1  # eigenvalues within this ratio share an entry
-_MOST_UNGROUPED = 500  # in the closed form, for which they cost little
+GROUPING = 1.1  # Eigenvalues within this ratio are treated as equal, which changes a curve by under 1%.
 _BAND_GROUPING = 1.3
-_BAND_RUNS = 1024
-_FEWEST_BAND_RUNS = 256
-_BAND_SECONDS = 2.0
-_MOST_BAND_SECONDS = 120.0  # by formula, on one core
+_MOST_QUADRATURE_SECONDS = 30.0  # No finer rule is tried if, by formula, it would take longer than this.
+_DRIFT_PER_E_FOLDING = 0.002  # The margin allows for a quadrature rule's error in a rate of convergence.
+_VISIBLE_GAP = 0.04
+_NEAR_SADDLE = 4.0  # An overlap below so many times 1/√d can be outweighed by noise.
+
+
+class CheckedCurves(NamedTuple):
+    """The curves by the finest quadrature rule that was needed, and how far those by the rule before lay from them."""
+
+    curves: Curves
+    gap: Array  # This is |ln| of the ratio of the two squared errors at each step.
+    margin: Array  # This is the usual margin at each step.
 
 
 @theory_for(Problem, SGD, ProxLinear)
 @theory_for(IndexModel, SGD, ProxLinear)
-class ProjectionTheory(Theory[Any, Any]):
+class ProjectionTheory(Theory[GaussianProblem, SGD | ProxLinear]):
+    """The recursion for the second moments of the projections, for any spectrum, rank, link and built-in loss."""
+
+    _checked: CheckedCurves | None = None
+
     @classmethod
     def covers(cls, setting: Setting) -> bool:
         return Chain.covers(setting) and not has_four_coordinates(setting) and setting.start != RandomStart()
 
     @property
     def is_proximal(self) -> bool:
+        """Whether the method is prox-linear."""
         return isinstance(self.method, ProxLinear)
 
     @property
-    def band_source(self) -> str | None:  # type: ignore[override]
-        if _FEWEST_BAND_RUNS * self._band_seconds > _MOST_BAND_SECONDS:
-            return None
-        return f"a simulation of the {'low-dimensional' if self.problem.is_flat else 'grouped'} state"
+    def momentum(self) -> float:
+        """The method's momentum, which for prox-linear is 0."""
+        return self.method.momentum if isinstance(self.method, SGD) else 0.0
 
     @cached_property
-    def frames(self) -> list[StartMoments]:
-        return self.problem.start_moments(self.setting.start, GROUPING)  # type: ignore[no-any-return]
+    def starts(self) -> list[StartMoments]:
+        """The second moments of the start on each side."""
+        return self.problem.start_moments(self.setting.start, GROUPING)
 
     def curves(self, stop: Array = NEVER) -> Curves:
-        curves = self.follow(self.setting.schedule.copy(), np.full(self.steps, float(self.method.m)), stop)
-        curves["sq_error"] = np.fmin(curves["sq_error"], np.inf)
+        curves, gap, margin = self._checked_curves(stop)
+        if (gap > margin).any() and curves["sq_error"].max() < self.setting.divergence_level:
+            raise UnconvergedError(
+                f"the theory does not cover {self.setting}: from step {np.argmax(gap > margin):,} on, its integrals "
+                f"cannot be computed accurately enough, and its two finest rules differ by {_in_words(gap.max())}. "
+                "Ask for fewer steps, or simulate"
+            )
         return {quantity.name: curves[quantity.name] for quantity in self.problem.quantities}
 
-    def follow(self, lam: Array, m: Array, stop: Array = NEVER, is_coarse: bool = False) -> Curves:
-        """For any λ and m at each step. It also gives the `noise` that each step adds."""
-        momentum = getattr(self.method, "momentum", 0.0)
-        truths, width = self.problem.widths
-        groups = np.array([len(frame.covariances) for frame in self.frames])
-        size = truths + width * (2 if momentum else 1)
-        values, counts = np.zeros((2, len(groups), groups.max()))
-        grams = np.zeros((len(groups), groups.max(), size, size))
-        for view, (frame, used) in enumerate(zip(self.frames, groups, strict=True)):
-            values[view, :used] = frame.groups.values
-            counts[view, :used] = _noisy_counts(frame)
-            grams[view, :used, : truths + width, : truths + width] = frame.covariances
-        job = recursion.Job(
-            model=self.problem.compiled,
-            rule=rule_for(self.problem, self.is_proximal, self._truth_size, is_coarse),
-            groups=groups,
-            values=values,
-            counts=counts,
-            M=np.array([frame.coefficients for frame in self.frames]),
-            grams=grams,
-            lam=lam,
-            m=m,
-            is_proximal=self.is_proximal,
-            momentum=momentum,
-            decay=self.method.weight_decay,
-            tolerance=1e-5 if is_coarse else 1e-7,
-        )
-        out = np.full((6, len(lam) + 1), np.nan)
-        _require_settled(recursion.follow(job, out, stop), self.setting)
-        return dict(zip(("sq_error", "noise", *COORDINATES), out, strict=True))
+    def follow(self, starts: list[StartMoments], steps: Steps, level: int, stop: Array = NEVER) -> Curves:
+        """Run the recursion with the quadrature rule of this level. Fast paths override this.
 
-    def band(self, curves: Curves, level: float, stop: Array = NEVER) -> Curves:
-        if self.band_source is None:
-            raise ValueError("this band comes from a simulation, which would take minutes: ask for fewer steps")
-        groups = int(np.clip(_BAND_SECONDS / self._band_seconds, _FEWEST_BAND_RUNS, _BAND_RUNS)) // WIDTH
-        kept = spaced_steps(self.steps, 400)
-        runs = np.empty((len(self.problem.quantities), groups, WIDTH, len(kept)))
+        Returns the problem's quantities, and the variance `noise` that each step adds to a projection.
+        """
+        rule = self._closed_form or self._quadrature.rule(level)
+        return run_recursion(self.setting, starts, steps, rule, stop)
 
-        def work(part: range, halt: Array) -> None:
-            for group in part:
-                runs[:, group] = self._chain.run(key_of(0), group, kept, stop) if not halt[0] else 0
+    @property
+    def levels(self) -> int:
+        """The number of ever finer quadrature rules that can be afforded. A single one is exact."""
+        if self._closed_form or self._quadrature.is_exact:
+            return 1
+        finer = range(2, self._quadrature.levels)
+        return 2 + sum(self.steps * self._step_seconds(level) <= _MOST_QUADRATURE_SECONDS for level in finer)
 
-        in_threads(work, groups, 4, worker_count(None), "Finding the band", brief=False)
-        shares = (1 - level) / 2, (1 + level) / 2
-        edges = np.quantile(runs, shares, axis=(1, 2), method="closest_observation")
-        band = {"sq_error_mean": curves.get("sq_error_mean", curves["sq_error"])}
-        for quantity, low, high in zip(self.problem.quantities, *edges, strict=True):
-            if quantity.name in curves:
-                band[f"{quantity.name}_low"] = self._at_each_step(kept, low, quantity.scale != "linear")
-                band[f"{quantity.name}_high"] = self._at_each_step(kept, high, quantity.scale != "linear")
-        return band
+    def own_steps(self) -> Steps:
+        """Return the setting's own steps, as kernels take them."""
+        return self._steps_of(self.setting.schedule.copy(), np.ones(self.steps))
 
     def margins(self, step: Array, descent: Array) -> Array:
-        """Fitted by `python -m tools.calibrate_models`, to the gap of order 1/d and what strong directions add."""
-        problem = self.problem
-        smallest = min(view.d for view in problem.spectra)
-        kinked = 1.5 if self.is_proximal and problem.loss_function.name == "absolute" else 1.0
-        flat = 0.015 + (kinked * (4 + 3 * descent) + 10 * self._feedback**2) / smallest
-        few = 1 / problem.effective_size - 1 / smallest
-        return flat + np.sqrt(max(few, 0)) * (0.15 + 0.1 * descent)  # type: ignore[no-any-return]
+        return self.usual_margins(descent) + self._further_margins[step]
 
-    def schedule_objective(self, quantity: str) -> ScheduleObjective:
-        def error_after(lam: Array, lengths: Array) -> float:
-            try:
-                return float(np.fmin(self.follow(lam, self.method.m * lengths, is_coarse=True)[quantity][-1], np.inf))
-            except UnconvergedError:
-                return math.inf
-
-        curvature = self.problem.curvature
-        can_merge = not getattr(self.method, "momentum", 0) and self.problem.loss_function.name != "absolute"
-        least = max(20 * curvature.mean, 2 * curvature.top) + 20 * self.method.weight_decay if can_merge else math.inf
-        return MergedSteps(self.setting, error_after, least)
+    def usual_margins(self, descent: Array) -> Array:
+        """Return the part of the margin that depends on the curve only through the e-foldings that it has fallen."""
+        for_quadrature = _DRIFT_PER_E_FOLDING * descent if self.levels > 1 else 0.0
+        return margins.finite_size_margin(self.setting, descent) + for_quadrature
 
     def caveats(self) -> list[str]:
-        first, later = self.margins(np.array([0, self.steps]), np.array([0.0, 3.0]))
-        size = f"{self.problem.effective_size:,.3g}" if self.problem.effective_size < 1000 else "large"
+        descent = margins.descent_of(self._checked_curves().curves["sq_error"], self.rounding_floor)
+        allowed = self.margins(np.arange(self.steps + 1), descent)
         notes = [
-            f"This theory is measured, not proven. With an effective dimension that is {size}, expect the runs' mean "
-            f"within {math.expm1(first):.0%} of it at first, and {math.expm1(later):.0%} after three e-foldings."
+            f"This theory is measured, not proven. Expect the runs' mean within {_in_words(allowed[0])} of it at "
+            f"first, and within {_in_words(allowed.max())} throughout."
         ]
-        if not self.method.in_safe_range(self.problem, self.steps) and not self.is_proximal:
-            notes.append("λ is below the safe range, where runs can diverge under a calm curve.")
+        if not self.is_proximal and not self.method.in_safe_range(self.problem, self.steps):
+            notes.append(
+                "The learning rate is above the safe range, where runs can diverge although the curve is calm."
+            )
         return notes
 
     @property
     def rounding_floor(self) -> float:
-        has_units = len(self.problem.spectra) == 1 and self.problem.widths != (1, 1)
-        return max(100 * super().rounding_floor, 1e-12 if has_units else 0)
+        sums_units = len(self.problem.spectra) == 1 and self.problem.widths != (1, 1)
+        return max(100 * super().rounding_floor, 1e-12 if sums_units else 0)
+
+    @property
+    def band_source(self) -> str | None:  # type: ignore[override]
+        if not bands.is_affordable(self._seconds_per_run):
+            return None
+        return f"a simulation of the {'low-dimensional' if self.problem.is_flat else 'grouped'} state"
+
+    def band(self, curves: Curves, level: float, stop: Array = NEVER) -> Curves:
+        groups = bands.runs_for_band(self._seconds_per_run) // WIDTH
+        marks = bands.marked_steps(self.steps)
+        runs: dict[int, Array] = {}
+
+        def simulate(part: range, interrupted: Array) -> None:
+            for group in part:
+                runs[group] = self._chain.run(key_of(0), group, marks, interrupted if interrupted[0] else stop)
+
+        in_threads(simulate, groups, 4, worker_count(None), "Finding the band", brief=False)
+        edges = bands.edges_of(np.concatenate(list(runs.values()), axis=1), level)
+        mean = curves.get("sq_error_mean", curves["sq_error"])
+        return bands.band_from_edges(self.setting, edges, marks, curves) | {"sq_error_mean": mean}
+
+    def schedule_objective(self, quantity: str) -> ScheduleObjective:
+        def value_after(lam: Array, lengths: Array) -> float:
+            try:
+                return float(np.fmin(self.follow(self.starts, self._steps_of(lam, lengths), 0)[quantity][-1], np.inf))
+            except UnconvergedError:
+                return math.inf
+
+        curvature = self.problem.curvature
+        can_merge = not self.momentum and self.problem.loss_function.name != "absolute"
+        least = max(20 * curvature.mean, 2 * curvature.top) + 20 * self.method.weight_decay if can_merge else math.inf
+        return MergedSteps(self.setting, value_after, least)
+
+    def _steps_of(self, lam: Array, lengths: Array) -> Steps:
+        """Return steps with these λ, each of which takes so many batches."""
+        return Steps(lam, float(self.method.m) * lengths, self.momentum, self.method.weight_decay)
+
+    def _checked_curves(self, stop: Array = NEVER) -> CheckedCurves:
+        """Run the recursion with ever finer rules, until two agree or the finest is reached.
+
+        The finer of two rules is typically off by under a third of their gap. They agree if that gap is within a third
+        of the margin, and small enough not to be seen in a figure.
+        """
+        if self._checked is not None:
+            return self._checked
+        curves = self.follow(self.starts, self.own_steps(), 0, stop)
+        checked = CheckedCurves(curves, np.zeros(1), np.zeros(1))
+        for level in range(1, self.levels):
+            coarser, curves = curves, self.follow(self.starts, self.own_steps(), level, stop)
+            errors = np.clip(
+                [coarser["sq_error"], curves["sq_error"]], self.rounding_floor, self.setting.divergence_level
+            )
+            descent = margins.descent_of(errors[1], self.rounding_floor)
+            checked = CheckedCurves(curves, np.abs(np.log(errors[0] / errors[1])), self.usual_margins(descent))
+            allowed = np.minimum(0.005 + checked.margin / 3, _VISIBLE_GAP + 2 * _DRIFT_PER_E_FOLDING * descent)
+            if stop[0] or (checked.gap <= allowed).all():
+                break
+        self._checked = None if stop[0] else checked
+        return checked
 
     @cached_property
-    def _truth_size(self) -> float:
-        variances = self.frames[0].covariances.sum(axis=0).diagonal()
-        return math.sqrt(variances[: self.problem.widths[0]].max())
+    def _further_margins(self) -> Array:
+        """The margin at each step for large gradient noise, and for a path that passes near a saddle point."""
+        curves = self._checked_curves().curves
+        further = margins.noise_margin(self.setting, curves["sq_error"], curves["noise"])
+        if not self._passes_a_saddle(curves):
+            return further
+        size = math.sqrt(min(np.nansum(curves["noise"]) / (1 - self.momentum) ** 2, 1) / self.problem.effective_size)
+        unnudged = curves if self.levels == 1 else self.follow(self.starts, self.own_steps(), 0)
+        nudged = [self.follow(self._nudged_starts(each), self.own_steps(), 0)["sq_error"] for each in (size, -size)]
+        return further + margins.saddle_margin(unnudged["sq_error"], nudged, self.rounding_floor)
+
+    def _passes_a_saddle(self, curves: Curves) -> bool:
+        """Return whether some direction of the iterate has so little overlap with the truth that noise can decide."""
+        truths, width = self.problem.widths
+        if truths + width == 2:
+            overlaps = np.abs([curves[name] for name in ("alpha", "alpha_tilde") if name in curves])
+            least = np.nanmin(overlaps) if self.problem.has_saddle else math.inf
+        else:
+            sampled = curves["truth_overlap"][:: 1 + self.steps // 30]
+            finite = sampled[np.isfinite(sampled).all(axis=(1, 2))]
+            least = 0.0 if width > truths else np.linalg.svd(finite, compute_uv=False).min(initial=math.inf)
+        return bool(least < _NEAR_SADDLE / math.sqrt(min(spectrum.d for spectrum in self.problem.spectra)))
+
+    def _nudged_starts(self, size: float) -> list[StartMoments]:
+        """Return the start with each overlap changed by about this much, in a fixed pattern that has no symmetry."""
+        truths, width = self.problem.widths
+        pattern = math.sqrt(2) * np.cos(np.arange(truths * width) ** 2 * 2.4 + math.pi / 4).reshape(truths, width)
+        return [start._replace(coefficients=start.coefficients + size * pattern) for start in self.starts]
 
     @cached_property
-    def _feedback(self) -> float:
-        """Where the curvature grows with the iterate, SGD near its safe limit magnifies the gap by about this."""
-        if self.is_proximal or (self.problem.degree or 0) * len(self.problem.spectra) < 2:
-            return 0.0
-        share = min(self.method.least_lam(self.problem) / self.setting.schedule.min(initial=np.inf), 0.9)
-        return float(share / (1 - share))
+    def _closed_form(self) -> ScaledErf | None:
+        """The link, if it is one for which Saad and Solla's closed forms give the means.
+
+        One unit is left to quadrature, which is as quick and keeps its digits as the error falls.
+        """
+        problem = self.problem
+        applies = not self.is_proximal and problem.loss_function == SQUARED and problem.widths != (1, 1)
+        return problem.link.as_erf if applies and isinstance(problem, IndexModel) else None
+
+    @cached_property
+    def _quadrature(self) -> Quadrature:
+        variances = self.starts[0].covariances.sum(axis=0).diagonal()
+        return Quadrature(self.problem, self.is_proximal, math.sqrt(variances[: self.problem.widths[0]].max()))
+
+    def _step_seconds(self, level: int) -> float:
+        """Return a rough cost of one step with the rule of this level."""
+        projections = len(self.problem.spectra) * sum(self.problem.widths)
+        per_point = (4 + projections) * projections / 2 + (0 if self.problem.loss_function == SQUARED else 20)
+        return 1e-9 * self._quadrature.size(level) * per_point * (2 if self.is_proximal else 1)
 
     @cached_property
     def _chain(self) -> Chain:
         return Chain(self.setting, _BAND_GROUPING)
 
     @property
-    def _band_seconds(self) -> float:
+    def _seconds_per_run(self) -> float:
         return max(self.steps, 1) * self._chain.seconds()
 
-    def _at_each_step(self, kept: Array, values: Array, is_positive: bool) -> Array:
-        if len(kept) > self.steps:
-            return values
-        if not is_positive:
-            return np.interp(np.arange(self.steps + 1), kept, values)
-        curve = np.exp(np.interp(np.arange(self.steps + 1), kept, np.log(np.fmin(values, 1e300).clip(1e-300))))
-        return np.where(curve < 1e299, curve, np.inf)
 
-
-@theory_for(Problem, SGD, ProxLinear)
-class SpectrumTheory(ProjectionTheory):
-    """A fast path: rank one, a truth of unit size, and neither momentum nor weight decay."""
-
-    @classmethod
-    def covers(cls, setting: Setting) -> bool:
-        theory = cls(setting)
-        is_plain = not getattr(theory.method, "momentum", 0) and not theory.method.weight_decay
-        if not (super().covers(setting) and is_plain and theory.problem.is_rank_one):
-            return False
-        totals = [(frame.coefficients[0, 0], frame.covariances.sum(axis=0)) for frame in theory.frames]
-        return all(abs(total[0, 0] - 1) < 1e-12 and alpha**2 + total[1, 1] > 0 for alpha, total in totals)
-
-    @cached_property
-    def frames(self) -> list[StartMoments]:
-        ratio = 1 if self.problem.dimension <= _MOST_UNGROUPED else GROUPING
-        return self.problem.start_moments(self.setting.start, ratio)  # type: ignore[no-any-return]
-
-    def follow(self, lam: Array, m: Array, stop: Array = NEVER, is_coarse: bool = False) -> Curves:
-        def side(frame: StartMoments) -> spectrum.Side:
-            t2, a, b = (frame.covariances[:, i, j].copy() for i, j in ((0, 0), (0, 1), (1, 1)))
-            return spectrum.Side(frame.groups.values, _noisy_counts(frame), t2, a, b, r=np.empty(len(a)))
-
-        own, other = self.frames
-        alphas = float(own.coefficients[0, 0]), float(other.coefficients[0, 0])
-        job = spectrum.Job((side(own), side(other)), alphas, self.problem.sigma, lam, m, self.is_proximal, quadrature())
-        out = np.full((5, len(lam) + 1), np.nan)
-        _require_settled(spectrum.follow(job, out, stop), self.setting)
-        return dict(zip((*COORDINATES, "sq_error"), out, strict=True))
-
-    def margins(self, step: Array, descent: Array) -> Array:
-        """5% over three e-foldings at an effective dimension of 20, and fitted to grow from there."""
-        lack = max(20 / self.problem.effective_size, 1) ** 0.75
-        return np.maximum(0.05 * lack * np.maximum(descent / 3, 1), 0.02 + (4 + 3 * descent) / self.problem.d_min)  # type: ignore[no-any-return]
-
-
-def _noisy_counts(frame: StartMoments) -> Array:
-    """The directions that the truth and the iterate span are left out, evenly."""
-    counts = frame.groups.counts
-    return counts * max(1 - sum(frame.coefficients.shape) / counts.sum(), 0)
-
-
-def _require_settled(step: int, setting: Setting) -> None:
-    if step >= 0:
-        raise UnconvergedError(f"the theory's equations did not settle at step {step:,} of {setting}: raise λ")
+def _in_words(margin: float) -> str:
+    """Describe a margin on a logarithm as a percentage or, if it is wide, as a factor."""
+    return f"{math.expm1(margin):.0%}" if margin < math.log(2) else f"a factor of {math.exp(min(margin, 100)):.2g}"

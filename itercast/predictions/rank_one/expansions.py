@@ -1,4 +1,4 @@
-"""Written by tools/derive_expansions.py. Do not edit."""
+"""The saddle function's derivatives in terms of the moments. tools/derive_expansions.py writes this file."""
 
 from itercast.compiled import inner
 from itercast.compiled.lanes import Lanes, Rows

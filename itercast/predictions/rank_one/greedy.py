@@ -1,15 +1,12 @@
 """The rank-one recursion as the objective of a schedule, and the greedy schedule that follows from it."""
 
-from collections.abc import Callable
-from typing import Any, NamedTuple
-
 import numpy as np
 
-from itercast.compiled import bind, inner
+from itercast.compiled import expanded, kernel
 from itercast.model import Setting
 from itercast.model.method import MAX_LAM
 from itercast.predictions.merging import MergedSteps
-from itercast.predictions.rank_one.recursion import Course, Equations, course_of, error_of, follow, one_step
+from itercast.predictions.rank_one.recursion import Trajectory, error_of, follow, one_step, trajectory_of
 from itercast.problems.geometry import Point, Sizes
 from itercast.support.checks import Array
 
@@ -26,61 +23,49 @@ class RankOneObjective(MergedSteps):
     has_greedy = True
     is_quick = True
 
-    def __init__(self, setting: Setting, equations: Equations) -> None:
+    def __init__(self, setting: Setting) -> None:
         curvature = max(*setting.start.norms, 1) ** 2
         super().__init__(setting, self._error_after_blocks, _LEAST_MERGED_LAM * curvature, _FEWEST_BLOCKS)
-        self._equations = equations
-        self._course = course_of(setting, np.empty(0), np.empty((5, 0)))
+        self._trajectory = trajectory_of(setting, np.empty(0))
 
     def greedy(self, least_lam: float, fewest_blocks: int = _FEWEST_GREEDY_BLOCKS) -> Array:
-        course = self._course._replace(lam=np.empty(self.setting.steps))
+        trajectory = self._trajectory._replace(lam=np.empty(self.setting.steps))
         longest = max(self.setting.steps // fewest_blocks, 1)
-        bind(_greedy_loop, self._equations.advance)(_GreedySearch(course, least_lam, longest))
-        return course.lam
+        _fill_greedy_schedule(trajectory, float(least_lam), longest)
+        return trajectory.lam
 
     def _error_after_blocks(self, lam: Array, lengths: Array) -> float:
-        course = self._course._replace(lam=lam, merged=lengths, out=np.empty((5, len(lam) + 1)))
-        follow(self._equations, course)
-        return float(course.out[-1, -1])
+        return float(follow(self._trajectory._replace(lam=lam, merged=lengths))[-1, -1])
 
 
-class _GreedySearch(NamedTuple):
-    """The arguments of the compiled loop, which writes the schedule into `course.lam`."""
-
-    course: Course
-    least_lam: float
-    longest_block: int
-
-
-def _greedy_loop(advance: Any) -> Callable[[_GreedySearch], None]:
-    def loop(search: _GreedySearch) -> None:
-        course = search.course
-        state = course.start
-        lam = 2 * search.least_lam
-        t = 0
-        while t < len(course.lam):
-            length = max(1, min(int(lam / _LEAST_MERGED_LAM), search.longest_block, len(course.lam) - t))
-            d, d_tilde, m, sigma = course.sizes
-            merged = Sizes(d, d_tilde, m * length, sigma)
-            if _ROUNDING < error_of(state) < np.inf:
-                lam = length * _best_lam(advance, state, lam / length, search.least_lam / length, merged, course)
-                lam = min(max(lam, search.least_lam), MAX_LAM)
-            for step in range(t, t + length):
-                course.lam[step] = lam
-            state = one_step(advance, state, lam / length, merged, course)
-            t += length
-
-    return loop
+@kernel
+def _fill_greedy_schedule(trajectory: Trajectory, least_lam: float, longest_block: int) -> None:
+    """Write into `trajectory.lam` the λ that minimises the error after each block of steps."""
+    state = trajectory.start
+    lam = 2 * least_lam
+    t = 0
+    while t < len(trajectory.lam):
+        length = max(1, min(int(lam / _LEAST_MERGED_LAM), longest_block, len(trajectory.lam) - t))
+        d, d_tilde, m, sigma = trajectory.sizes
+        merged = Sizes(d, d_tilde, m * length, sigma)
+        if _ROUNDING < error_of(state) < np.inf:
+            lam = length * _best_lam(trajectory, state, lam / length, least_lam / length, merged)
+            lam = min(max(lam, least_lam), MAX_LAM)
+        for step in range(t, t + length):
+            trajectory.lam[step] = lam
+        state = one_step(trajectory, state, lam / length, merged)
+        t += length
 
 
-@inner
-def _best_lam(advance: Any, state: Point, lam: float, least_lam: float, sizes: Sizes, course: Course) -> float:
+@expanded
+def _best_lam(trajectory: Trajectory, state: Point, first_lam: float, least_lam: float, sizes: Sizes) -> float:
     """Return the λ that minimises the next error, by Newton's method in 1/λ, where the error is nearly a parabola."""
+    lam = first_lam
     width = 0.01
     for _ in range(_MOST_NEWTON_STEPS):
-        shorter = error_of(one_step(advance, state, lam / (1 - width), sizes, course))
-        middle = error_of(one_step(advance, state, lam, sizes, course))
-        longer = error_of(one_step(advance, state, lam / (1 + width), sizes, course))
+        shorter = error_of(one_step(trajectory, state, lam / (1 - width), sizes))
+        middle = error_of(one_step(trajectory, state, lam, sizes))
+        longer = error_of(one_step(trajectory, state, lam / (1 + width), sizes))
         second_difference = longer + shorter - 2 * middle
         if second_difference > 0:
             change = width * (shorter - longer) / (2 * second_difference)

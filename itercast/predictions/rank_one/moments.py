@@ -11,13 +11,14 @@ from typing import NamedTuple
 
 import numpy as np
 
-from itercast.compiled import inline, inner
-from itercast.compiled.lanes import WIDTH, Lanes, Rows, aligned, as_rows, broadcast, lane, total
+from itercast.algorithms.transforms import Numbers
+from itercast.compiled import inline, inner, reducing
 from itercast.support.checks import Array
 
 _SPACING = 0.2
 _LOWEST = -3.6
-_MOST_ROWS = 512  # of nodes: enough for any S below the largest double
+_MOST_NODES = 4096  # This is enough for any S below the largest double.
+_VECTOR_LENGTH = 8  # The number of nodes is a multiple of this, so that a vectorised loop leaves none over.
 _TOLERANCE = 1e-11
 
 
@@ -39,97 +40,96 @@ class Moments(NamedTuple):
 
 
 class Quadrature(NamedTuple):
-    """What one solve leaves for the next."""
+    """The quadrature rule of the last solve, and its result, which the next solve starts from."""
 
-    nodes: Array  # t and its weight
-    scale: Array  # the S that they were made for, and how many rows of lanes they fill
-    last: Array  # the last Moments
+    nodes: Array  # Its two rows are t and its weight.
+    scale: Array  # These are the S that the nodes were placed for, and their number.
+    last: Array  # These are the last `Moments`.
 
 
 def quadrature() -> Quadrature:
-    return Quadrature(aligned(2, _MOST_ROWS), np.zeros(2), np.full(len(Moments._fields), np.nan))
+    """Allocate a rule that has not been used yet."""
+    return Quadrature(np.empty((2, _MOST_NODES)), np.zeros(2), np.full(len(Moments._fields), np.nan))
 
 
 @inner
 def place_nodes(p: float, q: float, rule: Quadrature) -> int:
-    """Make the nodes suit p and q, unless they already do. Returns the number of rows."""
+    """Make the nodes suit p and q, unless they already do. Return their number."""
     S = 1 + 2 * max(p, q)
     if S < 1e300 and not S <= rule.scale[0] < 3 * S:
         S *= 1.5
         rule.scale[0] = S
-        rule.scale[1] = math.ceil((math.log(50 * S) + 0.4 - _LOWEST) / _SPACING / WIDTH)
-        for i in range(int(rule.scale[1]) * WIDTH):
+        rule.scale[1] = _VECTOR_LENGTH * math.ceil((math.log(50 * S) + 0.4 - _LOWEST) / _SPACING / _VECTOR_LENGTH)
+        for i in range(int(rule.scale[1])):
             u = _LOWEST + _SPACING * i
             t = math.exp(u - math.exp(-u)) / S
-            rule.nodes[0, i // WIDTH, i % WIDTH] = t
-            rule.nodes[1, i // WIDTH, i % WIDTH] = _SPACING * (1 + math.exp(-u)) * t * math.exp(-t)
+            rule.nodes[0, i] = t
+            rule.nodes[1, i] = _SPACING * (1 + math.exp(-u)) * t * math.exp(-t)
     return int(rule.scale[1])
 
 
 @inline
-def integrand(t: Lanes, weight: Lanes, p: Lanes, q: Lanes) -> tuple[Lanes, Lanes, Lanes]:
-    """The weighted integrand of M(0, 0, 1), and the factors that raise a and b by one."""
+def integrand(t: float, weight: float, p: Numbers, q: Numbers) -> tuple[Numbers, Numbers, Numbers]:
+    """Return the weighted integrand of M(0, 0, 1), and the factors that raise a and b by one."""
     a, b = 1 + 2 * p * t, 1 + 2 * q * t
     both = 1 / (a * b)
     return weight * np.sqrt(both), both * b, both * a
 
 
-@inner
+@reducing
 def moments(p: float, q: float, rule: Quadrature) -> Moments:
-    nodes = as_rows(rule.nodes)
-    m101 = m011 = m111 = m102 = m012 = m112 = m202 = m022 = m212 = m122 = broadcast(0.0)
+    """Return the ten moments at p and q, from one pass over the nodes."""
+    m101 = m011 = m111 = m102 = m012 = m112 = m202 = m022 = m212 = m122 = 0.0
     for i in range(place_nodes(p, q, rule)):
-        t = nodes[0, i]
-        base, x, y = integrand(t, nodes[1, i], p, q)
+        t = rule.nodes[0, i]
+        base, x, y = integrand(t, rule.nodes[1, i], p, q)
         wx = base * x
         wy = base * y
-        wxy = base * x * y
-        m101 = m101 + wx
-        m011 = m011 + wy
-        m111 = m111 + wxy
-        m102 = m102 + t * wx
-        m012 = m012 + t * wy
-        m112 = m112 + t * wxy
-        tx = 3 * t * x
-        ty = 3 * t * y
-        m202 = m202 + tx * wx
-        m022 = m022 + ty * wy
-        m212 = m212 + tx * wxy
-        m122 = m122 + ty * wxy
-    return Moments(
-        p, q, _sum(m101), _sum(m011), _sum(m111), _sum(m102), _sum(m012),
-        _sum(m112), _sum(m202), _sum(m022), _sum(m212), _sum(m122),
-    )  # fmt: skip
+        wxy = wx * y
+        m101 += wx
+        m011 += wy
+        m111 += wxy
+        m102 += t * wx
+        m012 += t * wy
+        m112 += t * wxy
+        m202 += 3 * t * x * wx
+        m022 += 3 * t * y * wy
+        m212 += 3 * t * x * wxy
+        m122 += 3 * t * y * wxy
+    return Moments(p, q, m101, m011, m111, m102, m012, m112, m202, m022, m212, m122)
 
 
 @inner
-def resolvents(a: float, b: float, load_p: float, load_q: float, rule: Quadrature) -> Moments:
-    """The moments at the root of p(a + M101) = load_p and q(b + M011) = load_q. NaN if it was not found.
+def resolvents(a: float, b: float, ratio_p: float, ratio_q: float, rule: Quadrature) -> Moments:
+    """Solve p(a + M101) = ratio_p and q(b + M011) = ratio_q, and return the moments there, or NaN on a failure.
 
     Newton's method starts from the last root, whose moments are at hand, so its first step is free.
     """
     x = rule.last
     M = Moments(x[0], x[1], x[2], x[3], x[4], x[5], x[6], x[7], x[8], x[9], x[10], x[11])
-    least_p, least_q = load_p / (a + 1), load_q / (b + 1)  # since M101 and M011 are below 1
+    least_p, least_q = ratio_p / (a + 1), ratio_q / (b + 1)  # These bounds hold because M101 and M011 are below 1.
     if not M.M111 > 0:
         M = moments(least_p, least_q, rule)
     for _ in range(1000):
-        gap_p, gap_q = load_p - M.p * (a + M.M101), load_q - M.q * (b + M.M011)
+        gap_p, gap_q = ratio_p - M.p * (a + M.M101), ratio_q - M.q * (b + M.M011)
         dp, dq = linearised(a, b, M, gap_p, gap_q)
-        at_rounding = abs(gap_p) <= 1e-14 * load_p and abs(gap_q) <= 1e-14 * load_q
+        at_rounding = abs(gap_p) <= 1e-14 * ratio_p and abs(gap_q) <= 1e-14 * ratio_q
         if at_rounding or (abs(dp) <= _TOLERANCE * M.p and abs(dq) <= _TOLERANCE * M.q):
             for i in range(len(M)):
                 x[i] = M[i]
             return M
         if math.isnan(dp + dq):
             break
-        M = moments(max(_stepped(M.p, dp), least_p), max(_stepped(M.q, dq), least_q), rule)
+        M = moments(max(_newton_step(M.p, dp), least_p), max(_newton_step(M.q, dq), least_q), rule)
     return moments(np.nan, np.nan, rule)
 
 
 @inline
 def linearised(a: float, b: float, M: Moments, x: float, y: float) -> tuple[float, float]:
-    """Solve with the Jacobian in `resolvents`. M101 − pM202 is taken as M102 + qM112, which cannot cancel."""
+    """Solve a linear system with the Jacobian of the equations in `resolvents`, for the right-hand side (x, y).
+
+    M101 − pM202 is written as M102 + qM112, which cannot cancel.
+    """
     own_p = a + M.M102
     own_q = b + M.M012
     pc = M.p * M.M112
@@ -139,11 +139,6 @@ def linearised(a: float, b: float, M: Moments, x: float, y: float) -> tuple[floa
 
 
 @inline
-def _stepped(x: float, dx: float) -> float:
-    """A step up is Newton's in x, and a step down is Newton's in 1/x. Neither overshoots a concave function's root."""
+def _newton_step(x: float, dx: float) -> float:
+    """Return x after Newton's step dx. A step down is taken in 1/x, so that it cannot pass zero or the root."""
     return x + dx if dx >= 0 else x * x / (x - dx)
-
-
-@inline
-def _sum(x: Rows) -> float:
-    return lane(total(x), 0)  # type: ignore[no-any-return]

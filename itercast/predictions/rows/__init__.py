@@ -1,1 +1,1 @@
-"""Least squares on real rows: the mean and the covariance of the error, with every mean taken over the rows."""
+"""The theory of least squares on a user's table, which follows the mean and the covariance of the error."""

@@ -9,27 +9,29 @@ from typing import NamedTuple, TypeAlias
 from itercast.compiled import inline, inner, kernel
 from itercast.support.checks import Array
 
-Square: TypeAlias = tuple[float, float, float, float]  # a 2×2 matrix, by rows
+Square: TypeAlias = tuple[float, float, float, float]  # This is a 2 × 2 matrix, by rows.
 
 
 class Direction(NamedTuple):
+    """The learning rate and the curvature in one eigendirection."""
+
     rate: float
     curvature: float
 
 
 class Block(NamedTuple):
-    """What k steps do, for a pair of directions."""
+    """What k equal steps do to a pair of directions."""
 
-    left: Square  # Tᵏ of the first
-    right: Square  # and of the second
-    gain: Square  # Σ (Tᵗb)(Tᵗb)ᵀ, with the first on the left: the covariance that unit noise adds
-    ramp: Square  # the same, for noise that is 0 at the first step and grows by 1 at each
-    drift: tuple[float, float]  # Σ Tᵗb, of the first
+    left: Square  # This is Tᵏ in the first direction,
+    right: Square  # and this is Tᵏ in the second.
+    gain: Square  # This is Σ (Tᵗb)(Tᵗb)ᵀ, the covariance between the two that noise of unit variance adds.
+    ramp: Square  # This is the same for noise whose variance is 0 at the first step and grows by 1 at each.
+    drift: tuple[float, float]  # This is Σ Tᵗb in the first direction, the move that a unit drive causes.
 
 
 @inner
 def repeated(first: Direction, second: Direction, momentum: float, count: int) -> Block:
-    """By doubling, which cannot cancel however weak a direction is."""
+    """Return what so many steps do, by repeated squaring, which cannot cancel however weak a direction is."""
     if momentum == 0:
         return _repeated_plain(first, second, count)
     T = _step(first, momentum)
@@ -56,7 +58,7 @@ def repeated(first: Direction, second: Direction, momentum: float, count: int) -
 
 @inline
 def _repeated_plain(first: Direction, second: Direction, count: int) -> Block:
-    """Without momentum, P does not matter."""
+    """Return what so many steps without momentum do. Only the error's entry of each matrix is used."""
     a, b = 1 - first.rate * first.curvature, 1 - second.rate * second.curvature
     left, right = a, b
     gain = drift = 1.0
@@ -80,11 +82,13 @@ def _repeated_plain(first: Direction, second: Direction, count: int) -> Block:
 
 @inline
 def _corner(x: float) -> Square:
+    """Return the 2 × 2 matrix that has only this first entry."""
     return x, 0.0, 0.0, 0.0
 
 
 @inline
 def moved_mean(block: Block, e: float, p: float, drive: float) -> tuple[float, float]:
+    """Return the means of the error and of the velocity after a block of steps with this constant drive."""
     T = block.left
     return T[0] * e + T[1] * p + block.drift[0] * drive, T[2] * e + T[3] * p + block.drift[1] * drive
 
@@ -118,27 +122,31 @@ def advance(
 
 @inline
 def between(A: Square, X: Square, B: Square) -> Square:
-    """AXBᵀ."""
+    """Return AXBᵀ."""
     return _times(_times(A, X), (B[0], B[2], B[1], B[3]))
 
 
 @inline
 def plus(A: Square, factor: float, B: Square) -> Square:
+    """Return A + factor·B."""
     return A[0] + factor * B[0], A[1] + factor * B[1], A[2] + factor * B[2], A[3] + factor * B[3]
 
 
 @inline
 def _times(A: Square, B: Square) -> Square:
+    """Return AB."""
     return A[0] * B[0] + A[1] * B[2], A[0] * B[1] + A[1] * B[3], A[2] * B[0] + A[3] * B[2], A[2] * B[1] + A[3] * B[3]
 
 
 @inline
 def _step(direction: Direction, momentum: float) -> Square:
+    """Return the matrix T of one step."""
     return 1 - direction.rate * direction.curvature, -direction.rate * momentum, direction.curvature, momentum
 
 
 @inline
 def _bits(count: int) -> int:
+    """Return the number of binary digits in a count."""
     bits = 1
     while count >> bits:
         bits += 1

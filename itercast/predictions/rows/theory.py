@@ -2,7 +2,6 @@
 
 import math
 from functools import cached_property
-from typing import Any
 
 import numpy as np
 
@@ -10,7 +9,8 @@ from itercast.algorithms import SGD, ProxLinear
 from itercast.model import Setting
 from itercast.model.landscape import landscape_of
 from itercast.model.losses import SQUARED
-from itercast.predictions.rows.covariance import Marks, follow
+from itercast.predictions.rows import bands
+from itercast.predictions.rows.covariance import ErrorMoments, follow
 from itercast.predictions.rows.diagonal import DiagonalObjective
 from itercast.predictions.rows.dynamics import GradientDynamics, ProximalDynamics
 from itercast.predictions.theory import NEVER, Curves, Theory, theory_for
@@ -18,24 +18,28 @@ from itercast.problems import DataProblem
 from itercast.problems.rows.moments import RowMoments
 from itercast.support.checks import Array
 
-TOLERANCE = 0.1
+TOLERANCE = 0.1  # The noise is computed again whenever it has changed by about this share.
 _RESAMPLES = 12
+_QUICK_RUN_SECONDS = 1e-3  # A band from runs this short takes about a second,
+_SHORT_RUN_SECONDS = 4e-3  # and one from runs this short is still simulated to its end.
+_MULTIPLICATIVE_SHARE = 0.3  # An error above this share of the least loss causes much of the gradient's noise.
 _SLOW_WORK = 2e7  # From this value of rows × directions², the whole recursion takes a second or more.
 _LONG_RUN = 500  # After this many samples for each direction, the covariances between directions matter little.
 _FINE_BLOCKS = 1024
 
-# Fitted by `python -m tools.calibrate_rows`.
+# These margins are fitted, and `python -m tools.calibrate_rows` measures them.
 _GRADIENT_MARGIN = math.log(1.15)
 _PROXIMAL_MARGIN = math.log(1.25)
 _BILINEAR_MARGIN = math.log(2)
 
 
 @theory_for(DataProblem, SGD, ProxLinear)
-class RowsTheory(Theory[Any, Any]):
+class RowsTheory(Theory[DataProblem, SGD | ProxLinear]):
+    """The recursion for the mean and the covariance of the error, with every mean taken over the table's rows."""
+
     supports = "momentum", "weight_decay", "clip"
-    band_source = "the predicted covariance, taking the error as normal"
-    has_quick_band = True
-    _marks: Marks | None = None
+    band_source = "simulated runs and, late in a long run, the predicted covariance"
+    _error_moments: ErrorMoments | None = None
 
     @classmethod
     def unsupported(cls, setting: Setting) -> list[str]:
@@ -62,30 +66,33 @@ class RowsTheory(Theory[Any, Any]):
 
     @property
     def is_proximal(self) -> bool:
+        """Whether the method is prox-linear."""
         return isinstance(self.method, ProxLinear)
 
     @cached_property
     def moments(self) -> RowMoments:
-        return self.problem.table.moments(self._imbalance())  # type: ignore[no-any-return]
+        """The moments of the rows or, for the bilinear model, of its Jacobian's rows at the solution."""
+        return self.problem.table.moments(self._imbalance())
 
     @cached_property
     def first_error(self) -> Array:
+        """The start less the solution, in the Hessian's eigenbasis."""
         problem = self.problem
         moments = self.moments
         theta = problem.first_theta(self.setting.start)
         if problem.is_linear:
             error = theta @ moments.basis - moments.solution
         else:
-            misfit = problem.output(theta, problem.table.samples) - problem.table.fitted
-            error = misfit @ moments.rows / len(misfit) / moments.h
-        if problem.pilot:  # some of the distance to a pilot's solution is that solution's own error
+            residual = problem.output(theta, problem.table.samples) - problem.table.fitted
+            error = residual @ moments.rows / len(residual) / moments.h
+        if problem.pilot:  # Some of the distance to a pilot's solution is that solution's own error.
             error = np.sign(error) * np.sqrt(np.maximum(error**2 - moments.sandwich, 0))
-        return error  # type: ignore[no-any-return]
+        return np.asarray(error)
 
     def curves(self, stop: Array = NEVER) -> Curves:
         dynamics = (ProximalDynamics if self.is_proximal else GradientDynamics)(self.moments, self.method)
-        with np.errstate(all="ignore"):  # an overflow is a result here
-            marks = self._marks = follow(dynamics, self.first_error, self.setting.schedule, TOLERANCE, stop)
+        with np.errstate(all="ignore"):  # An overflow is a result here.
+            marks = self._error_moments = follow(dynamics, self.first_error, self.setting.schedule, TOLERANCE, stop)
         errors = self._at_each_step(marks.mean)
         curves = {"train_loss": errors + self.problem.table.least_loss, "sq_error": errors}
         if not self.problem.is_linear:
@@ -93,19 +100,19 @@ class RowsTheory(Theory[Any, Any]):
                 curves[name][0] = value
         return curves
 
-    def band(self, curves: Curves, level: float, stop: Array = NEVER) -> Curves:
-        """Of the gamma law with the same mean and variance."""
-        from scipy.special import gammaincinv  # slow to import
+    @property
+    def has_quick_band(self) -> bool:  # type: ignore[override]
+        return bands.seconds_per_run(self.setting, self.steps) <= _QUICK_RUN_SECONDS
 
-        assert self._marks is not None
-        mean = curves["sq_error"]
-        with np.errstate(all="ignore"):
-            shape = np.fmin(self._marks.mean**2 / self._marks.variance, 1e12)
-            low, high = (self._at_each_step(gammaincinv(shape, 0.5 + side * level / 2) / shape) for side in (-1, 1))
-            edges = {"low": np.where(low < np.inf, mean * low, 0), "high": mean * high}
-        band = {f"sq_error_{side}": edge for side, edge in edges.items()}
-        band |= {f"train_loss_{side}": edge + self.problem.table.least_loss for side, edge in edges.items()}
-        return band | {"sq_error_mean": mean}
+    def band(self, curves: Curves, level: float, stop: Array = NEVER) -> Curves:
+        assert self._error_moments is not None
+        least_loss = self.problem.table.least_loss
+        edges = np.array([self._at_each_step(each) for each in bands.edges_by_formula(self._error_moments, level)])
+        band = np.stack([edges + least_loss, edges], axis=1)
+        steps = self._steps_to_simulate(curves["sq_error"])
+        band[..., : steps + 1] = bands.simulated_edges(self.setting, self.first_error, steps, level, stop)
+        names = [f"{quantity.name}_{edge}" for edge in ("low", "high") for quantity in self.problem.quantities]
+        return dict(zip(names, band.reshape(len(names), -1), strict=True)) | {"sq_error_mean": curves["sq_error"]}
 
     def margins(self, step: Array, descent: Array) -> Array:
         linear = _PROXIMAL_MARGIN if self.is_proximal else _GRADIENT_MARGIN
@@ -151,32 +158,41 @@ class RowsTheory(Theory[Any, Any]):
                 f"The largest safe learning rate is {limit:.3g}, and the plan's largest is {rate:.3g}. Both are for "
                 "the loss ½·MSE. plan.optimizer and plan.scheduler convert them, and any weight decay, for MSELoss."
             )
-        return [*notes, self._sureness()] if self.problem.pilot else notes
+        return [*notes, self._pilot_note()] if self.problem.pilot else notes
 
     @property
     def rounding_floor(self) -> float:
         return float(1e-24 * self.problem.noise**2)
 
+    def _steps_to_simulate(self, errors: Array) -> int:
+        """Return how many steps of the band need runs. A long run needs them only until its error is nearly normal."""
+        if bands.seconds_per_run(self.setting, self.steps) <= _SHORT_RUN_SECONDS:
+            return self.steps
+        feeds_noise = errors > max(_MULTIPLICATIVE_SHARE * self.problem.table.least_loss, self.rounding_floor)
+        return int(np.flatnonzero(feeds_noise).max(initial=0))
+
     def _at_each_step(self, values: Array) -> Array:
-        """By straight lines on the log scale. Past an overflow they are infinite."""
-        assert self._marks is not None
+        """Join values at the blocks' ends by straight lines on a log scale. Past an overflow they are infinite."""
+        assert self._error_moments is not None
         with np.errstate(all="ignore"):
             logs = np.log(np.fmin(np.maximum(values, 1e-300), 1e300))
-            curve = np.exp(np.interp(np.arange(self.steps + 1), self._marks.step, logs, right=np.inf))
+            curve = np.exp(np.interp(np.arange(self.steps + 1), self._error_moments.step, logs, right=np.inf))
         return np.where(curve < 1e250, curve, np.inf)
 
     def _imbalance(self) -> float:
+        """Return the start's ‖μ‖² − ‖ν‖², which the steps of the bilinear model nearly conserve."""
         if self.problem.is_linear or self.setting.start is None:
             return 0.0
         mu, nu = self.setting.start.iterate
         return float(np.vdot(mu, mu) - np.vdot(nu, nu))
 
     def _share_of_limit(self) -> float:
-        momentum = getattr(self.method, "momentum", 0.0)
+        """Return the largest learning rate of the run, as a share of SGD's stability limit."""
+        momentum = self.method.momentum if isinstance(self.method, SGD) else 0.0
         return float(self.moments.critical_lam(self.method.m, momentum) / self.setting.schedule.min(initial=np.inf))
 
-    def _sureness(self) -> str:
-        """By the bootstrap, which shows how much hangs on a few of the pilot's rows."""
+    def _pilot_note(self) -> str:
+        """Say how much the plan's outcome depends on which rows the pilot happened to hold, by the bootstrap."""
         training = self.problem.table.training
         y = training.y
         rng = np.random.default_rng(0)

@@ -193,30 +193,49 @@ class RowMoments(FourthMoments):
         return np.diag(self.h)
 
     def _largest_growth(self, m: int, beta: float) -> float:
-        """Return the top eigenvalue of C ↦ (E[aaᵀ aᵀCa]/m + W∘C)/(hⱼ + hₖ), which is symmetric in √(hⱼ + hₖ)·C."""
+        """Return the largest μ for which E[aaᵀ aᵀCa]/m + W∘C = μ(hⱼ + hₖ)∘C has a solution C.
+
+        Near a momentum of 1, W has huge negative entries, on which Lanczos's method stalls. So they are moved to the
+        right-hand side, at the present estimate of μ. The Rayleigh quotient of the top eigenvector is the next
+        estimate, which rises to the answer quadratically.
+        """
+        h = self.h
+        sums = np.add.outer(h, h)
+        W = ((1 - beta) / (1 + beta) - 1 / m) * np.outer(h, h) - beta * np.subtract.outer(h, h) ** 2 / (1 - beta**2)
+        damping = np.maximum(-W, 0)
+        rows = self.sample.rows
+        lengths = np.vecdot(rows, rows)
+        longest = rows[np.argmax(lengths)]
+        C = (np.diag(np.sqrt(h / h[0])) + np.outer(longest, longest) / lengths.max()) / np.sqrt(sums)
+        growth = h[0] * (1 - beta) / (1 + beta) / 2  # This is a lower bound, which a full batch would reach.
+        while True:
+            metric = growth * sums + damping
+            eigenvalue, C = self._top_eigenpair(m, W + damping, metric, C)
+            last_growth, growth = growth, np.vdot(C, (eigenvalue * metric - damping) * C) / np.vdot(C, sums * C)
+            if not damping.any() or not growth > 1.001 * last_growth:
+                return float(max(growth, last_growth))
+
+    def _top_eigenpair(self, m: int, weights: Array, metric: Array, guess: Array) -> tuple[float, Array]:
+        """Return the top eigenvalue and eigenvector of C ↦ (E[aaᵀ aᵀCa]/m + weights∘C)/metric, entry by entry."""
         from scipy.sparse.linalg import LinearOperator, eigsh  # It is slow to import.
 
-        h = self.h
         d = len(self.h)
-        roots = np.sqrt(np.add.outer(h, h))
-        W = ((1 - beta) / (1 + beta) - 1 / m) * np.outer(h, h) - beta * np.subtract.outer(h, h) ** 2 / (1 - beta**2)
+        roots = np.sqrt(metric)  # The map is symmetric in roots∘C.
 
         def image(vector: Array) -> Array:
             C = vector.reshape(d, d) / roots
             C = (C + C.T) / 2
-            mapped: Array = self.noise(np.zeros(d), C, with_residual=False) / m + W * C
-            return np.ravel(mapped / roots / h[0])
+            mapped: Array = self.noise(np.zeros(d), C, with_residual=False) / m + weights * C
+            return np.ravel(mapped / roots)
 
         if d <= 3:
-            return float(h[0] * np.linalg.eigvalsh([image(unit) for unit in np.eye(d * d)])[-1])
-        rows = self.sample.rows
-        lengths = np.vecdot(rows, rows)
-        longest = rows[np.argmax(lengths)]
-        guess = np.diag(np.sqrt(h / h[0])) + np.outer(longest, longest) / lengths.max()
-        operator = LinearOperator((d * d, d * d), image, dtype=float)
-        # An eigenvalue's error is about the square of the tolerance, so the looser one still gives three digits.
-        vectors, tolerance = (4, 1e-2) if rows.size * d > _LARGE_WORK else (12, 1e-4)
-        return float(h[0] * eigsh(operator, 1, which="LA", v0=guess.ravel(), ncv=vectors, tol=tolerance)[0][0])
+            values, vectors = np.linalg.eigh([image(unit) for unit in np.eye(d * d)])
+        else:
+            # An eigenvalue's error is about the square of the tolerance, so the looser one still gives three digits.
+            basis, tolerance = (4, 1e-2) if self.sample.rows.size * d > _LARGE_WORK else (12, 1e-4)
+            operator = LinearOperator((d * d, d * d), image, dtype=float)
+            values, vectors = eigsh(operator, 1, which="LA", v0=(roots * guess).ravel(), ncv=basis, tol=tolerance)
+        return float(values[-1]), vectors[:, -1].reshape(d, d) / roots
 
 
 def _parts(count: int, size: int) -> Iterator[slice]:

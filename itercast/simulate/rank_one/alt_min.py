@@ -10,93 +10,101 @@ from typing import NamedTuple
 
 import numpy as np
 
-from itercast.compiled import inner
+from itercast.compiled import expanded
 from itercast.compiled.lanes import Lanes, Rows, broadcast
 from itercast.compiled.solver import TOLERANCE, System, conjugate_gradients, iteration_limit
 from itercast.problems.geometry import Point, Sizes, polar
 from itercast.problems.starts import State
 from itercast.simulate.rank_one.vectors import (
-    Space,
+    Workspace,
     add_columns,
     coefficients,
     dot,
     draw_normal,
     out_of_room,
-    reveal,
+    reveal_column,
     squared_length,
 )
 
-SLOTS = 4
-G, GT, NOISE, X = range(SLOTS)
+VECTORS = 4
+G, G_TILDE, NOISE, X = range(VECTORS)
 
 
-class Design(NamedTuple):
-    """The columns g̃∘g and diag(g̃)T. A vector of coefficients has its entry for g first."""
+class Columns(NamedTuple):
+    """The columns g̃∘g and diag(g̃)T of the least-squares problem. A vector of coefficients has g's entry first."""
 
     degrees: float
     m: float
-    space: Space
+    work: Workspace
 
 
 def iterations(sizes: Sizes, start: State, lam: float) -> float:
+    """Return a rough count of the solver's iterations, which grows as m falls towards d."""
     ratio = math.sqrt(max(sizes.d, sizes.d_tilde) / sizes.m)
-    return 2 + 12 * ratio / math.sqrt(1 - ratio) ** 3
+    return 2 + 8 * ratio / math.sqrt(1 - ratio) ** 3
 
 
-@inner
-def step(state: Point, lam: float, sizes: Sizes, space: Space) -> tuple[Point, bool]:
-    alpha, beta, first = _refit(state[2], state[3], sizes.d - 1, sizes, space)
-    alphat, betat, second = _refit(alpha, beta, sizes.d_tilde - 1, sizes, space)
-    return (alpha, beta, alphat, betat), first and second
+@expanded
+def step(state: Point, lam: float, sizes: Sizes, work: Workspace) -> tuple[Point, bool]:
+    """Refit μ and then ν. Return the next state, and whether both solves converged."""
+    alpha, beta, held_alpha, held_beta = state
+    converged = True
+    for side in range(2):
+        new_alpha, new_beta, solved = _refit(held_alpha, held_beta, sizes[side] - 1, sizes, work)
+        alpha, beta, held_alpha, held_beta = held_alpha, held_beta, new_alpha, new_beta
+        converged &= solved
+    return (alpha, beta, held_alpha, held_beta), converged
 
 
-@inner
-def _refit(alphat: Lanes, betat: Lanes, n: float, sizes: Sizes, space: Space) -> tuple[Lanes, Lanes, bool]:
-    """α and β of the least-squares fit of one side, given the other, and whether the solve converged."""
-    for slot in range(SLOTS):
-        draw_normal(space.vectors[slot], space)
-    at = space.vectors
-    weights = space.weights
-    Lt, ct, st = polar(alphat, betat)
-    for i in range(at.shape[1]):
-        at[X, i] = at[GT, i] * (st * at[G, i] * at[X, i] + sizes.sigma * at[NOISE, i])
-    design = Design(n, sizes.m, space)
+@expanded
+def _refit(alpha_tilde: Lanes, beta_tilde: Lanes, n: float, sizes: Sizes, work: Workspace) -> tuple[Lanes, Lanes, bool]:
+    """Return α and β of the least-squares fit of one side given the other, and whether the solve converged."""
+    for index in range(VECTORS):
+        draw_normal(work.vectors[index], work)
+    vectors = work.vectors
+    weights = work.weights
+    L_tilde, c_tilde, s_tilde = polar(alpha_tilde, beta_tilde)
+    for i in range(vectors.shape[1]):
+        vectors[X, i] = vectors[G_TILDE, i] * (
+            s_tilde * vectors[G, i] * vectors[X, i] + sizes.sigma * vectors[NOISE, i]
+        )
+    columns = Columns(n, sizes.m, work)
     system = System(weights[1], weights[2], weights[3], weights[4], weights[5], False)
     for j in range(len(system.residual)):
         system.preconditioner[j] = broadcast(1.0)
         system.residual[j] = system.product[j] = broadcast(0.0)
-    _correlate(0, design, system.residual)
+    _correlate(0, columns, system.residual)
     share = broadcast(TOLERANCE**2 * (1 - n / sizes.m) ** 6)
-    products, _ = conjugate_gradients(_multiply, design, system, share, iteration_limit(sizes.m))
+    products, _ = conjugate_gradients(_multiply, columns, system, share, iteration_limit(sizes.m))
     w = system.solution
-    return (ct + w[0]) / Lt, np.sqrt(squared_length(w[1:], len(w) - 1)) / Lt, products >= 0
+    return (c_tilde + w[0]) / L_tilde, np.sqrt(squared_length(w[1:], len(w) - 1)) / L_tilde, products >= 0
 
 
-@inner
-def _multiply(k: int, system: System, design: Design) -> bool:
-    """The normal equations' matrix times the direction."""
-    space = design.space
-    if out_of_room(k + 1, design.degrees, design.m, space):
+@expanded
+def _multiply(k: int, system: System, columns: Columns) -> bool:
+    """Put the normal equations' matrix times the direction in the product. Return False if there is no room to."""
+    work = columns.work
+    if out_of_room(k + 1, columns.degrees, columns.m, work):
         return False
-    at = space.vectors
+    vectors = work.vectors
     p = system.direction
-    for i in range(at.shape[1]):
-        at[X, i] = p[0] * at[G, i]
-    add_columns(space.factors[0, 1], int(min(k + 1, design.degrees, design.m)), p[1:], 1.0, at[X])
-    for i in range(at.shape[1]):
-        at[X, i] *= -(at[GT, i] ** 2)  # as the residual changes, so that each new direction has the residual's sign
-    count = _correlate(k + 1, design, system.product)
+    for i in range(vectors.shape[1]):
+        vectors[X, i] = p[0] * vectors[G, i]
+    add_columns(work.factors[0, 1], int(min(k + 1, columns.degrees, columns.m)), p[1:], 1.0, vectors[X])
+    for i in range(vectors.shape[1]):
+        vectors[X, i] *= -(vectors[G_TILDE, i] ** 2)  # This sign gives each new direction that of the residual.
+    count = _correlate(k + 1, columns, system.product)
     for j in range(count + 1):
         system.product[j] = -system.product[j]
     return True
 
 
-@inner
-def _correlate(k: int, design: Design, out: Rows) -> int:
-    """Put gᵀx and Tᵀx in `out`, for x in the slot X. Returns how many columns of T are revealed."""
-    space = design.space
-    x = space.vectors[X]
-    count: int = reveal(0, k, design.degrees, design.m, x, space)
-    out[0] = dot(space.vectors[G], x, space)
-    coefficients(space.factors[0, 1], count, x, out[1:], space)
+@expanded
+def _correlate(k: int, columns: Columns, out: Rows) -> int:
+    """Put gᵀx and Tᵀx in `out`, where x is the vector X. Return how many columns of T have been revealed."""
+    work = columns.work
+    x = work.vectors[X]
+    count: int = reveal_column(0, k, columns.degrees, columns.m, x, work)
+    out[0] = dot(work.vectors[G], x, work)
+    coefficients(work.factors[0, 1], count, x, out[1:], work.one_trial)
     return count

@@ -1,102 +1,123 @@
-"""One exact prox-linear step at a cost free of d: solve Kv = r, with K = AAᵀ + λmI, by conjugate gradients."""
+"""One exact prox-linear step at a cost free of d. It solves Kv = r, with K = AAᵀ + λmI, by conjugate gradients."""
 
 import math
 from typing import NamedTuple
 
-from itercast.compiled import inner
+from itercast.compiled import expanded, inner
 from itercast.compiled.lanes import Lanes, Rows, broadcast
 from itercast.compiled.solver import TOLERANCE, System, conjugate_gradients, is_resolved, iteration_limit
 from itercast.problems.geometry import Point, Sizes
 from itercast.problems.starts import State
-from itercast.simulate.rank_one.batch import BATCH_SLOTS, F1, F2, GT, G, R, draw_batch, in_planes, move_by
-from itercast.simulate.rank_one.vectors import Space, add_columns, coefficients, out_of_room, reveal, squared_length
+from itercast.simulate.rank_one.batch import (
+    BATCH_VECTORS,
+    F1,
+    F2,
+    G_TILDE,
+    G,
+    R,
+    draw_batch,
+    move_by,
+    projections_on_planes,
+)
+from itercast.simulate.rank_one.vectors import (
+    Workspace,
+    add_columns,
+    coefficients,
+    out_of_room,
+    reveal_column,
+    squared_length,
+)
 
-SLOTS = BATCH_SLOTS + 7
-INVERSE, P, V, KP, X, WX, WXT = range(BATCH_SLOTS, SLOTS)
+VECTORS = BATCH_VECTORS + 7
+PRECONDITIONER, P, V, KP, X, WX, WX_TILDE = range(BATCH_VECTORS, VECTORS)
 
 
-class Kernel(NamedTuple):
-    """K = λmI + along·ffᵀ + f₁f₁ᵀ + f₂f₂ᵀ + diag(G̃)W diag(G̃) + diag(G)W̃ diag(G), with f = G∘G̃."""
+class Gram(NamedTuple):
+    """The matrix K = λmI + along·ffᵀ + f₁f₁ᵀ + f₂f₂ᵀ + diag(G̃)W diag(G̃) + diag(G)W̃ diag(G), where f = G∘G̃."""
 
     ridge: float
-    along: Lanes  # 1/L² + 1/L̃²
-    degrees: tuple[float, float]  # of freedom, of the Wishart matrices W and W̃
+    along: Lanes  # This is 1/L² + 1/L̃².
+    degrees: tuple[float, float]  # These are the degrees of freedom of the Wishart matrices W and W̃.
     m: float
-    space: Space
+    work: Workspace
 
 
 def iterations(sizes: Sizes, start: State, lam: float) -> float:
-    """A rough count of the solver's iterations, from the edges of the Marchenko–Pastur law."""
+    """Return a rough count of the solver's iterations, from the edges of the Marchenko–Pastur law."""
     n = sizes.d + sizes.d_tilde
     m = sizes.m
     ridge = lam * m / max(*start.norms, 1) ** 2
     condition = ((n**0.5 + m**0.5) ** 2 + ridge) / (max(n**0.5 - m**0.5, 0) ** 2 + ridge)
-    return 2 + 7 * math.sqrt(condition - 1)
+    return 2 + 4.5 * math.sqrt(condition - 1)
 
 
-@inner
-def step(state: Point, lam: float, sizes: Sizes, space: Space) -> tuple[Point, bool]:
-    """The next state, and whether the solve converged."""
-    draw_batch(state, sizes.sigma, space)
-    n, nt = sizes.d - 2, sizes.d_tilde - 2
-    L2, Lt2 = state[0] ** 2 + state[1] ** 2, state[2] ** 2 + state[3] ** 2
-    K = Kernel(lam * sizes.m, 1 / L2 + 1 / Lt2, (n, nt), sizes.m, space)
-    at = space.vectors
+@expanded
+def step(state: Point, lam: float, sizes: Sizes, work: Workspace) -> tuple[Point, bool]:
+    """Return the next state, and whether the solve converged."""
+    draw_batch(state, sizes.sigma, work)
+    n, n_tilde = sizes.d - 2, sizes.d_tilde - 2
+    L2, L2_tilde = state[0] ** 2 + state[1] ** 2, state[2] ** 2 + state[3] ** 2
+    K = Gram(lam * sizes.m, 1 / L2 + 1 / L2_tilde, (n, n_tilde), sizes.m, work)
+    vectors = work.vectors
     _precondition(K)
-    system = System(at[R], at[INVERSE], at[V], at[P], at[KP], space.one_trial)
+    system = System(vectors[R], vectors[PRECONDITIONER], vectors[V], vectors[P], vectors[KP], work.one_trial)
     # K ⪰ λmI is all that is certain, so a small λ calls for a smaller residual.
-    share = TOLERANCE**2 * K.ridge / (K.ridge + n * Lt2 + nt * L2)
+    share = TOLERANCE**2 * K.ridge / (K.ridge + n * L2_tilde + n_tilde * L2)
     products, first = conjugate_gradients(_multiply, K, system, share, iteration_limit(sizes.m))
     if products < 0:
         return state, False
-    eta2, eta2t = _outside(0, products, K), _outside(1, products, K)
-    return move_by(state, at[V], eta2, eta2t, space), is_resolved(system, first)
+    eta2, eta2_tilde = _squared_move_outside(0, products, K), _squared_move_outside(1, products, K)
+    return move_by(state, vectors[V], eta2, eta2_tilde, work), is_resolved(system, first)
 
 
-@inner
-def _precondition(K: Kernel) -> None:
-    """By the mean of K's diagonal."""
-    at = K.space.vectors
-    n, nt = K.degrees
-    for i in range(at.shape[1]):
-        planes = K.along * (at[G, i] * at[GT, i]) ** 2 + at[F1, i] ** 2 + at[F2, i] ** 2
-        at[INVERSE, i] = 1 / (K.ridge + planes + n * at[GT, i] ** 2 + nt * at[G, i] ** 2)
+@expanded
+def _precondition(K: Gram) -> None:
+    """Fill in the preconditioner, which is the inverse of the mean of K's diagonal."""
+    vectors = K.work.vectors
+    n, n_tilde = K.degrees
+    for i in range(vectors.shape[1]):
+        planes = K.along * (vectors[G, i] * vectors[G_TILDE, i]) ** 2 + vectors[F1, i] ** 2 + vectors[F2, i] ** 2
+        vectors[PRECONDITIONER, i] = 1 / (
+            K.ridge + planes + n * vectors[G_TILDE, i] ** 2 + n_tilde * vectors[G, i] ** 2
+        )
 
 
-@inner
-def _multiply(k: int, system: System, K: Kernel) -> bool:
-    space = K.space
-    if out_of_room(k, max(K.degrees), K.m, space):
+@expanded
+def _multiply(k: int, system: System, K: Gram) -> bool:
+    """Put K·direction in the system's product at iteration k. Return False if there is no room to."""
+    work = K.work
+    if out_of_room(k, max(K.degrees), K.m, work):
         return False
-    at = space.vectors
+    vectors = work.vectors
     p = system.direction
     for side in range(2):
-        _weigh(side, p, space)
-        count = reveal(side, k, K.degrees[side], K.m, at[X], space)
-        coefficients(space.factors[side, 1], count, at[X], space.weights[1], space)
+        _weight_by_other_side(side, p, vectors)
+        count = reveal_column(side, k, K.degrees[side], K.m, vectors[X], work)
+        coefficients(work.factors[side, 1], count, vectors[X], work.weights[1], work.one_trial)
         for i in range(len(p)):
-            at[WX + side, i] = broadcast(0.0)
-        add_columns(space.factors[side, 1], count, space.weights[1], 1.0, at[WX + side])
-    a0, a1, a2 = in_planes(p, space)
+            vectors[WX + side, i] = broadcast(0.0)
+        add_columns(work.factors[side, 1], count, work.weights[1], 1.0, vectors[WX + side])
+    a0, a1, a2 = projections_on_planes(p, work)
     for i in range(len(p)):
-        wisharts = at[GT, i] * (at[WX, i] + K.along * a0 * at[G, i]) + at[G, i] * at[WXT, i]
-        system.product[i] = K.ridge * p[i] + a1 * at[F1, i] + a2 * at[F2, i] + wisharts
+        wisharts = (
+            vectors[G_TILDE, i] * (vectors[WX, i] + K.along * a0 * vectors[G, i]) + vectors[G, i] * vectors[WX_TILDE, i]
+        )
+        system.product[i] = K.ridge * p[i] + a1 * vectors[F1, i] + a2 * vectors[F2, i] + wisharts
     return True
 
 
-@inner
-def _outside(side: int, products: int, K: Kernel) -> Lanes:
-    """η² = ‖Tᵀ(G̃∘v)‖² for side 0, and its twin. v lies in the span of the directions, so no new column is needed."""
-    space = K.space
+@expanded
+def _squared_move_outside(side: int, products: int, K: Gram) -> Lanes:
+    """Return η² = ‖Tᵀ(G̃∘v)‖² for side 0, or η̃² for side 1. The columns of T that v needs are already drawn."""
+    work = K.work
     count = int(min(products, K.degrees[side], K.m))
-    _weigh(side, space.vectors[V], space)
-    coefficients(space.factors[side, 1], count, space.vectors[X], space.weights[1], space)
-    return squared_length(space.weights[1], count)
+    _weight_by_other_side(side, work.vectors[V], work.vectors)
+    coefficients(work.factors[side, 1], count, work.vectors[X], work.weights[1], work.one_trial)
+    return squared_length(work.weights[1], count)
 
 
 @inner
-def _weigh(side: int, x: Rows, space: Space) -> None:
-    """Put G̃∘x in the slot X for side 0, or G∘x for side 1."""
-    at = space.vectors
+def _weight_by_other_side(side: int, x: Rows, vectors: Rows) -> None:
+    """Set the vector X to G̃∘x for side 0, or to G∘x for side 1."""
     for i in range(len(x)):
-        at[X, i] = at[GT - side, i] * x[i]
+        vectors[X, i] = vectors[G_TILDE - side, i] * x[i]

@@ -6,13 +6,12 @@ from collections.abc import Sequence
 import numpy as np
 
 from itercast.algorithms import SGD, ProxLinear
+from itercast.chains.least_squares_steps import Rows, work_shape
+from itercast.chains.rows import descend, rows_in_eigenbasis, seconds_per_step
 from itercast.compiled.lanes import padded
 from itercast.model import Method, Setting
 from itercast.model.problem import SQ_ERROR
-from itercast.model.sampling import RowOrder
 from itercast.problems import DataProblem
-from itercast.simulate.rows.least_squares_steps import Rows, Stepper, take_steps, work_shape
-from itercast.simulate.rows.runs import PICKS
 from itercast.simulate.rows.sampler import RowsSampler
 from itercast.simulate.sampler import Sampler, Trials, Work, sampler_for
 from itercast.support.checks import Array, require_memory
@@ -30,10 +29,7 @@ class LeastSquaresSampler(Sampler[DataProblem, SGD | ProxLinear]):
         return isinstance(problem, DataProblem) and problem.is_linear and problem.objective == SQ_ERROR
 
     def seconds(self) -> float:
-        m = self.method.m
-        d = self.problem.dimension
-        small = min(m, d) if isinstance(self.method, ProxLinear) else 0
-        return float(1e-9 * (10 + m * (8 + 0.2 * d) + small * (3 * small + 0.04 * (m * d + small**2))))
+        return seconds_per_step(self.setting)
 
     def seconds_together(self, methods: int) -> float:
         apart = methods * self.seconds()
@@ -52,7 +48,7 @@ class LeastSquaresSampler(Sampler[DataProblem, SGD | ProxLinear]):
         require_memory(2 * workers * self.numbers(), f"batches of {self.method.m:,} rows", "lower m")
         table = self.problem.table
         moments = table.moments()
-        rows = Rows(moments.padded_rows, moments.residual, padded(moments.solution), padded(moments.h), len(moments.h))
+        rows = rows_in_eigenbasis(moments)
         first = self.problem.first_theta(self.setting.start) @ moments.basis - moments.solution
         lam = self.setting.schedule.copy()
         marks = np.union1d(trials.kept, [0, self.steps])
@@ -61,7 +57,7 @@ class LeastSquaresSampler(Sampler[DataProblem, SGD | ProxLinear]):
         def work(part: range, stop: Array) -> None:
             errors = np.full(len(marks), first**2 @ moments.h)
             for trial in part:
-                self._descend(rows, first, lam, trials.generator(trial), marks[1:], errors[1:], stop)
+                descend(self.setting, rows, first, lam, trials.generator(trial), marks[1:], errors[1:], stop)
                 np.fmin(errors, np.inf, out=errors)
                 trials.out[-1, trial] = errors[columns]
                 trials.peak[trial] = errors.max()
@@ -76,34 +72,11 @@ class LeastSquaresSampler(Sampler[DataProblem, SGD | ProxLinear]):
         zeros = padded(np.zeros(len(theta)))
         rows = Rows(padded(X), y, origin=zeros, eigenvalues=zeros, d=len(theta))
         no_marks = np.empty(0, np.int64)
-        return self._descend(rows, theta, self.setting.schedule.copy(), rng, no_marks, np.empty(0), np.zeros(1, bool))
+        return descend(
+            self.setting, rows, theta, self.setting.schedule.copy(), rng, no_marks, np.empty(0), np.zeros(1, bool)
+        )
 
     @property
     def _can_step_together(self) -> bool:
         """Whether the general sampler gives the same numbers. On float32 columns it would round more coarsely."""
         return isinstance(self.method, SGD) and self.problem.table.y.dtype == np.float64
-
-    def _descend(
-        self, rows: Rows, first: Array, lam: Array, rng: np.random.Generator, marks: Array, errors: Array, stop: Array
-    ) -> Array:
-        """Run from the error `first`, and return the last error. Put the squared errors at `marks` into `errors`."""
-        method = self.method
-        is_proximal = isinstance(method, ProxLinear)
-        stepper = Stepper(
-            is_proximal=is_proximal,
-            momentum=getattr(method, "momentum", 0.0),
-            weight_decay=method.weight_decay,
-            error=padded(first),
-            velocity=padded(np.zeros(len(first))),
-            work=np.empty(work_shape(method.m, len(first)) if is_proximal else (0, 0)),
-        )
-        order = RowOrder(self.problem.sampling, method.m, rng)
-        stretch = max(PICKS // method.m, 1)
-        for done in range(0, len(lam), stretch):
-            if stop[0]:
-                break
-            part = lam[done : done + stretch]
-            within = slice(*np.searchsorted(marks, [done, done + len(part)], side="right"))
-            own_marks = np.append(marks[within] - done, -1)
-            take_steps(rows, stepper, *order.take(len(part)), part, own_marks, errors[within])
-        return stepper.error.ravel()[: len(first)]
