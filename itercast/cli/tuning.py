@@ -1,5 +1,7 @@
 """The commands that choose settings."""
 
+import ast
+import re
 from dataclasses import replace
 from pathlib import Path
 from typing import Annotated, Any
@@ -136,6 +138,16 @@ def train(
 @with_options
 def methods(
     given: ProblemOptions,
+    method: Annotated[
+        list[str] | None,
+        Option(
+            "--method",
+            "--methods",
+            help="Methods with commas, each with any settings, as in 'adam,sgd(momentum=0.9)'.",
+            show_default="prox_linear,sgd,alt_min",
+        ),
+    ] = None,
+    objective: Annotated[str | None, Option(help="The quantity to improve.", show_default="the problem's own")] = None,
     m: Annotated[int, o.counted("--m", help="Batch size.")] = 32,
     samples: Annotated[int, o.counted(help="Samples for each method.")] = 32_000,
     seed: o.Seed = None,
@@ -143,12 +155,40 @@ def methods(
     figures: o.Figures = None,
     as_json: o.Json = False,
 ) -> None:
-    """Set prox-linear, SGD and alternating minimisation side by side at equal samples."""
+    """Tune several methods for the same number of samples, and set them side by side."""
     from itercast.tune import compare_methods
 
-    output = Output(as_json, out, figures)
-    result = compare_methods(given.built_problem, given.built_start, m=m, samples=samples, rng=seed)
-    output.finish([result], "Three methods", result.settings["seed"] if seed is None else None)
+    output = Output(as_json, out, figures, inputs=given.files)
+    listed = [given.method_of(name, m, **settings) for text in method or [] for name, settings in _calls(text)]
+    result = compare_methods(
+        given.built_problem,
+        given.built_start,
+        m=m,
+        samples=samples,
+        methods=listed or None,
+        objective=objective,
+        rng=seed,
+    )
+    output.finish([result], "Methods", result.settings["seed"] if seed is None else None)
+
+
+def _calls(text: str) -> list[tuple[str, dict[str, object]]]:
+    """Read names with commas between them, each of which may have keyword arguments. The text is never run as code."""
+    with_underscores = re.sub(r"(?<=[A-Za-z])-(?=[A-Za-z])", "_", text.strip())
+    calls: list[tuple[str, dict[str, object]]] = []
+    try:
+        parsed = ast.parse(with_underscores, mode="eval").body
+        for node in parsed.elts if isinstance(parsed, ast.Tuple) else [parsed]:
+            match node:
+                case ast.Name(id=name):
+                    calls.append((name, {}))
+                case ast.Call(func=ast.Name(id=name), args=[], keywords=keywords):
+                    calls.append((name, {str(each.arg): ast.literal_eval(each.value) for each in keywords}))
+                case _:
+                    raise SyntaxError
+    except (SyntaxError, ValueError, TypeError, RecursionError, MemoryError):
+        raise ValueError(f"--method is written like 'adam,sgd(momentum=0.9)', got {text!r}") from None
+    return calls
 
 
 def _weight_decay(text: str | None) -> float | str | None:

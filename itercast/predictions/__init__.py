@@ -1,5 +1,6 @@
 """Predictions of what runs will do: their curves, their bands and their fluctuations."""
 
+from itercast.predictions.coordinatewise import theory as _coordinatewise  # noqa: F401
 from itercast.predictions.curves import predict
 from itercast.predictions.projections import fast_paths as _fast_paths  # noqa: F401
 from itercast.predictions.projections.random_start import escape_steps

@@ -157,7 +157,8 @@ def _gap(
     squared_norm = np.mean(sum(norm_parts), axis=0) if norm_parts else 1.0
     floor = theory.rounding_floor * squared_norm
     if quantity.scale == "linear":
-        unit = np.sqrt(squared_norm) / 2  # The 2 gives a length the same relative margin as its square.
+        # The 2 gives a length the same relative margin as its square. A warm-up keeps a start at zero there.
+        unit = np.sqrt(np.maximum(squared_norm, 1e-300)) / 2
         estimates = (mean_of(values) - curve) / unit - offset
         margins = _within_own_size(margins, quantity, prediction, values, unit, trials)
         return _Gap(f"2(mean {label} − prediction)/norm", estimates, margins, np.ones(len(curve), bool))

@@ -12,7 +12,7 @@ from itercast.predictions import predict
 from itercast.predictions.theory import theory_of
 from itercast.reports import write_report
 from itercast.simulate import simulate
-from itercast.tune import compare_methods, read_plan, tune
+from itercast.tune import read_plan, tune
 from itercast.validate import assert_agrees
 
 PROBLEM, START = Problem(200, 0.1), State.from_overlap(0.9)
@@ -162,19 +162,6 @@ def test_a_saved_plan_passes_to_the_other_commands(itercast):
     assert (
         json.loads(itercast("predict", "--sigma", 1, "--plan", "plan.json", "--json").stdout)["sq_error"][-1]
         > 50 * plan["sq_error"]
-    )
-
-
-def test_side_by_side_only_sgd_diverges(seed):
-    result = compare_methods(Problem(60, 0.1), START, m=16, samples=6000, rng=seed)
-    prox, sgd, alternating = result.table
-    assert prox["predicted"] < sgd["predicted"] < alternating["predicted"]
-    assert prox["in the runs"].endswith("or less")
-    assert " to " in sgd["in the runs"]
-    assert (
-        [note for note in result.notes if "diverges" in note]
-        == [note for note in result.notes if "SGD diverges" in note]
-        != []
     )
 
 

@@ -34,9 +34,9 @@ class _InGivenCoordinates(GradientMethod):
 
     def _rotated(self, vector: Array, to_eigenbasis: bool) -> Array:
         parts = []
-        for view, matrix in zip(self.problem.spectra, self.problem.matrices(vector), strict=True):
-            if view.eigenvectors is not None:
-                matrix = matrix @ (view.eigenvectors if to_eigenbasis else view.eigenvectors.T)
+        for spectrum, matrix in zip(self.problem.spectra, self.problem.matrices(vector), strict=True):
+            if spectrum.eigenvectors is not None:
+                matrix = matrix @ (spectrum.eigenvectors if to_eigenbasis else spectrum.eigenvectors.T)
             parts.append(matrix.reshape(*vector.shape[:-1], -1))
         return np.concatenate(parts, axis=-1)
 
@@ -50,11 +50,11 @@ def in_given_coordinates(problem: AbstractProblem, method: Method) -> Method:
     """Return a method for θ in the eigenbasis that takes the steps which this one takes in the user's coordinates."""
     if not (isinstance(problem, GaussianProblem) and isinstance(method, GradientMethod)):
         return method
-    if all(view.eigenvectors is None for view in problem.spectra) or not needs_only_gradients(method):
+    if all(spectrum.eigenvectors is None for spectrum in problem.spectra) or not needs_only_gradients(method):
         return method
     chain = compiled_chain(method)
     commutes_with_rotations = chain is not None and not {SIGN, ADAM} & set(chain.codes)
-    if commutes_with_rotations or (chain is not None and all(view.is_diagonal for view in problem.spectra)):
+    if commutes_with_rotations or (chain is not None and all(spectrum.is_diagonal for spectrum in problem.spectra)):
         return method
     settings = {"learning_rate": method.learning_rate, "clip": method.clip, "average": method.average}
     return _InGivenCoordinates(method.m, inner=method, problem=problem, **settings)

@@ -1,6 +1,6 @@
 """Draw the gradient of a batch of normal features from its exact law, at a cost of O(d + m).
 
-Write a view's features as X = GΣ^½, with G standard normal, and factor Σ^½[W★ | W] = QR. The batch's losses depend on G
+Write a side's features as X = GΣ^½, with G standard normal, and factor Σ^½[W★ | W] = QR. The batch's losses depend on G
 only through g = GQ, which has few columns. If a holds the derivatives of the mean loss in the projections, the gradient
 is Xᵀa = Σ^½(Qgᵀa + (I − QQᵀ)Gᵀa). In the second term G is independent of a, so Gᵀa can be replaced by a fresh normal
 matrix whose rows have the covariance aᵀa.
@@ -30,31 +30,31 @@ class Model(NamedTuple):
 
     output: CompiledModel
     m: int
-    truths: int  # The truth has so many columns in each view,
+    truths: int  # The truth has so many columns on each side,
     width: int  # and the iterate so many.
-    sizes: Array  # This holds each view's dimension.
-    roots: Array  # This holds the square roots of the eigenvalues, over (view, coordinate).
+    sizes: Array  # This holds each side's dimension.
+    roots: Array  # This holds the square roots of the eigenvalues, over (side, coordinate).
 
     @classmethod
     def of(cls, problem: GaussianProblem, m: int) -> "Model":
         """Lay out the problem for batches of m samples."""
         roots = np.zeros((len(problem.spectra), problem.dimension))
-        for row, view in zip(roots, problem.spectra, strict=True):
-            row[: view.d] = view.roots
-        return cls(problem.compiled, m, *problem.widths, np.array([view.d for view in problem.spectra]), roots)
+        for row, spectrum in zip(roots, problem.spectra, strict=True):
+            row[: spectrum.d] = spectrum.roots
+        return cls(problem.compiled, m, *problem.widths, np.array([spectrum.d for spectrum in problem.spectra]), roots)
 
 
 class Workspace(NamedTuple):
     """The memory of one thread. The axes of samples and of coordinates are padded to whole rows of lanes."""
 
-    basis: Array  # This is Qᵀ, over (view, column, coordinate).
-    triangle: Array  # This is R, over (view, row, column).
+    basis: Array  # This is Qᵀ, over (side, column, coordinate).
+    triangle: Array  # This is R, over (side, row, column).
     normal_lanes: Array  # The next two arrays lie in this memory, so that one call fills both.
-    g: Array  # This is gᵀ, over (view, column, sample).
+    g: Array  # This is gᵀ, over (side, column, sample).
     target_normals: Array
     noise_lanes: Array
     noise: Array  # This is the same memory, over (column, coordinate).
-    projections: Array  # These lie over (view, column, sample),
+    projections: Array  # These lie over (side, column, sample),
     slopes: Array  # as do the derivatives in them.
     batch: Array
     covariance: Array
@@ -62,23 +62,23 @@ class Workspace(NamedTuple):
     @classmethod
     def of(cls, model: Model) -> "Workspace":
         """Allocate the memory that this model needs."""
-        views = len(model.sizes)
+        sides = len(model.sizes)
         columns = model.truths + model.width
         samples = WIDTH * math.ceil(model.m / WIDTH)
         coordinates = WIDTH * math.ceil(model.sizes.max() / WIDTH)
-        normal_lanes = aligned((views * columns + MOST_NORMALS) * samples // WIDTH)
+        normal_lanes = aligned((sides * columns + MOST_NORMALS) * samples // WIDTH)
         normals = normal_lanes.reshape(-1, samples)
         noise_lanes = aligned(model.width, coordinates // WIDTH)
         return cls(
-            basis=aligned(views, columns, coordinates // WIDTH).reshape(views, columns, coordinates),
-            triangle=np.zeros((views, columns, columns)),
+            basis=aligned(sides, columns, coordinates // WIDTH).reshape(sides, columns, coordinates),
+            triangle=np.zeros((sides, columns, columns)),
             normal_lanes=normal_lanes,
-            g=normals[: views * columns].reshape(views, columns, samples),
-            target_normals=normals[views * columns :],
+            g=normals[: sides * columns].reshape(sides, columns, samples),
+            target_normals=normals[sides * columns :],
             noise_lanes=noise_lanes,
             noise=noise_lanes.reshape(model.width, coordinates),
-            projections=np.zeros((views, columns, samples)),
-            slopes=np.zeros((views, columns, samples)),
+            projections=np.zeros((sides, columns, samples)),
+            slopes=np.zeros((sides, columns, samples)),
             batch=np.zeros((4, samples)),
             covariance=np.zeros((model.width, model.width)),
         )
@@ -86,17 +86,17 @@ class Workspace(NamedTuple):
 
 @inner
 def factor(model: Model, work: Workspace, vector: Array, first: int, count: int) -> None:
-    """Compute `count` columns of Q and R in each view, from column `first` on. The vector is laid out as θ is."""
+    """Compute `count` columns of Q and R on each side, from column `first` on. The vector is laid out as θ is."""
     offset = 0
-    for view in range(len(model.sizes)):
-        size = model.sizes[view]
-        roots = model.roots[view]
+    for side in range(len(model.sizes)):
+        size = model.sizes[side]
+        roots = model.roots[side]
         for column in range(first, first + count):
             source = vector[offset : offset + size]
-            unit = work.basis[view, column, :size]
+            unit = work.basis[side, column, :size]
             for j in range(size):
                 unit[j] = roots[j] * source[j]
-            _orthonormalise(work.basis[view], column, size, work.triangle[view])
+            _orthonormalise(work.basis[side], column, size, work.triangle[side])
             offset += size
 
 
@@ -126,54 +126,54 @@ def draw_gradient(model: Model, work: Workspace, stream: Array, gradient: Array)
     """Draw the gradient of a fresh batch's mean loss, at the truth and the iterate that were factored last."""
     _draw_slopes(model, work, stream)
     offset = 0
-    for view in range(len(model.sizes)):
-        size = model.sizes[view]
-        slopes = work.slopes[view]
+    for side in range(len(model.sizes)):
+        size = model.sizes[side]
+        slopes = work.slopes[side]
         for a in range(model.width):
             fill_normal(as_rows(stream), as_rows(work.noise_lanes)[a, : (size + WIDTH - 1) // WIDTH])
             for b in range(a + 1):
                 work.covariance[a, b] = dot(slopes[a], slopes[b], model.m)
         square_root(work.covariance, model.width, 1e-14)
         for a in range(model.width):
-            _assemble(model, work, view, a, gradient[offset : offset + size])
+            _assemble(model, work, side, a, gradient[offset : offset + size])
             offset += size
 
 
 @inline
 def _draw_slopes(model: Model, work: Workspace, stream: Array) -> None:
     """Draw the batch's projections and targets, and find the derivatives of its mean loss in the projections."""
-    views, columns, samples = work.g.shape
-    rows_in_use = views * columns + normals_per_target(model.output)
+    sides, columns, samples = work.g.shape
+    rows_in_use = sides * columns + normals_per_target(model.output)
     fill_normal(as_rows(stream), as_rows(work.normal_lanes)[: rows_in_use * samples // WIDTH])
-    for view in range(views):
+    for side in range(sides):
         for column in range(columns):
-            projections = work.projections[view, column]
-            _fill_multiple(work.triangle[view, 0, column], work.g[view, 0], projections)
+            projections = work.projections[side, column]
+            _fill_multiple(work.triangle[side, 0, column], work.g[side, 0], projections)
             for row in range(1, column + 1):
-                add_multiple(work.triangle[view, row, column], work.g[view, row], projections)
+                add_multiple(work.triangle[side, row, column], work.g[side, row], projections)
     batch = work.batch
     evaluate(model.output.link, work.projections, 0, model.truths, batch[_SIGNAL], work.slopes)
     evaluate(model.output.link, work.projections, model.truths, model.width, batch[_OUTPUT], work.slopes)
     fill_targets(model.output, batch[_SIGNAL], work.target_normals, batch[_TARGET])
     fill_loss_slopes(model.output.loss, batch[_OUTPUT], batch[_TARGET], batch[_LOSS_SLOPE])
-    for view in range(views):
+    for side in range(sides):
         for a in range(model.width):
             for n in range(samples):
-                work.slopes[view, a, n] *= batch[_LOSS_SLOPE, n] * (1 / model.m)
+                work.slopes[side, a, n] *= batch[_LOSS_SLOPE, n] * (1 / model.m)
 
 
 @inline
-def _assemble(model: Model, work: Workspace, view: int, a: int, gradient: Array) -> None:
-    """Fill in the gradient in column a of one view: fresh noise, with its part along Q replaced by Qgᵀa."""
+def _assemble(model: Model, work: Workspace, side: int, a: int, gradient: Array) -> None:
+    """Fill in the gradient in column a of one side: fresh noise, with its part along Q replaced by Qgᵀa."""
     size = len(gradient)
     _fill_multiple(work.covariance[a, 0], work.noise[0], gradient)
     for b in range(1, a + 1):
         add_multiple(work.covariance[a, b], work.noise[b], gradient)
     for column in range(work.basis.shape[1]):
-        unit = work.basis[view, column]
-        along = dot(work.g[view, column], work.slopes[view, a], model.m)
+        unit = work.basis[side, column]
+        along = dot(work.g[side, column], work.slopes[side, a], model.m)
         add_multiple(along - dot(unit, gradient, size), unit, gradient)
-    roots = model.roots[view]
+    roots = model.roots[side]
     for j in range(size):
         gradient[j] *= roots[j]
 

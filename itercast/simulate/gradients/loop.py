@@ -29,7 +29,7 @@ class Descent(NamedTuple):
 
 @kernel
 def run_trials(block: Block, descent: Descent, theta: Array, kept: Array, triangles: Array, stop: Array) -> None:
-    """Run each trial from its θ to the end, and record R over (trial, kept step, view). The last step must be kept."""
+    """Run each trial from its θ to the end, and record R over (trial, kept step, side). The last step must be kept."""
     model, work, streams, truth = block
     chain, rates, directions, average, state = descent
     for trial in range(len(theta)):
@@ -57,7 +57,7 @@ def run_trials(block: Block, descent: Descent, theta: Array, kept: Array, triang
 
 @inner
 def _copy_triangles(source: Array, out: Array) -> None:
-    for view in range(len(source)):
+    for side in range(len(source)):
         for row in range(source.shape[1]):
             for column in range(source.shape[2]):
-                out[view, row, column] = source[view, row, column]
+                out[side, row, column] = source[side, row, column]

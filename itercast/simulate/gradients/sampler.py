@@ -98,7 +98,7 @@ class GradientSampler(Sampler[GaussianProblem, GradientMethod]):
     @property
     def _size(self) -> int:
         """The length of θ."""
-        return self.problem.widths[1] * sum(view.d for view in self.problem.spectra)
+        return self.problem.widths[1] * sum(spectrum.d for spectrum in self.problem.spectra)
 
     def _quantities(self, block: Block, theta: Array, kept: Array, stop: Array) -> Array:
         """Run a block of trials, and return their quantities over (quantity, trial, kept step)."""
@@ -114,7 +114,7 @@ class GradientSampler(Sampler[GaussianProblem, GradientMethod]):
         return np.array(self.method.learning_rates(self.steps), float)
 
     def _run_in_python(self, block: Block, theta: Array, kept: Array, stop: Array) -> Array:
-        """Return R over (trial, kept step, view), from runs that call the method's own `descend` for each step.
+        """Return R over (trial, kept step, side), from runs that call the method's own `descend` for each step.
 
         The compiled loop draws the gradients, as the directions of one step of plain SGD at a learning rate of 0.
         """

@@ -1,5 +1,6 @@
 """The built-in claims."""
 
-from itercast.validate.definitions import convergence, eigenvectors, fluctuations, models, reuse, tracking
+from itercast.validate.definitions import adaptive, convergence, eigenvectors, fluctuations, models, reuse, tracking
 
-MODULES = tracking, models, reuse, fluctuations, convergence, eigenvectors  # The report lists them in this order.
+# The report lists them in this order.
+MODULES = tracking, models, reuse, adaptive, fluctuations, convergence, eigenvectors
