@@ -2,11 +2,12 @@
 
 from collections.abc import Sequence
 from typing import Any, TypeAlias, TypeVar
+from weakref import WeakKeyDictionary
 
 import matplotlib
 import numpy as np
 from matplotlib.axes import Axes
-from matplotlib.figure import Figure
+from matplotlib.figure import Figure, FigureBase
 from matplotlib.typing import ColorType
 
 from itercast.reports.overlay import Overlay, View, colours, outside_legend_options
@@ -32,7 +33,10 @@ Item = TypeVar("Item")
 
 COLUMN = 8.5 / 2.54  # This is the width of a journal's column, in inches.
 _SMALL_FONTS: Any = {"font.size": 8, "axes.titlesize": 8}
-_MOST_INSIDE = 6  # A legend with more entries goes above the axes.
+_MOST_INSIDE = 4  # A legend with more entries goes below the axes, where it covers no curve.
+_BELOW_X_LABEL = 4.4  # It starts this many of its own font sizes down.
+# These are the figures that `plot` has made, each with the inches that it has added for the legend.
+_room_for_legend: WeakKeyDictionary[FigureBase, float] = WeakKeyDictionary()
 
 
 def plot(
@@ -70,7 +74,8 @@ def plot(
     >>> [text.get_text() for text in ax.get_legend().get_texts()]
     ['λ = 10', 'λ = 20', 'λ = 40', 'theory', 'runs, mean', 'runs, 5% to 95%']
     """
-    with matplotlib.rc_context(_SMALL_FONTS if ax is None and _is_default("font.size") else {}):
+    is_own_figure = ax is None or (isinstance(ax, Axes) and ax.figure in _room_for_legend)
+    with matplotlib.rc_context(_SMALL_FONTS if is_own_figure and _is_default("font.size") else {}):
         if isinstance(result, Result):
             return _plot_own_figure(result, ax, panel)
         settings = settings_in(result)
@@ -127,14 +132,14 @@ def _plot_overlay(
     if len({view.quantity for _, view in curves}) > 1:
         set_texts(ax.set_ylabel(_quantity_label(curves)))
     entries = legend_entries([ax]) | overlay.key()
-    if len(entries) <= _MOST_INSIDE:
+    # A figure with no layout engine would cut off a legend that lies outside its axes.
+    if len(entries) <= _MOST_INSIDE or ax.figure.figure.get_layout_engine() is None:
         add_legend(ax, entries)
         return ax
     options, height = outside_legend_options(entries, ax.bbox.width / ax.figure.dpi)
-    legend = ax.legend(entries.values(), entries, loc="lower center", bbox_to_anchor=(0.5, 1), **options)
-    set_legend_texts(legend)
-    if given is None:
-        _make_room(ax, height)
+    options |= {"loc": "upper center", "bbox_to_anchor": (0.5, 0), "borderaxespad": _BELOW_X_LABEL}
+    set_legend_texts(ax.legend(entries.values(), entries, **options))
+    _make_room(ax.figure, height)
     return ax
 
 
@@ -179,8 +184,7 @@ def _plot_grid(
     if entries := legend_entries(axes.flat) | key:
         options, height = outside_legend_options(entries, figure.bbox.width / figure.dpi)
         set_legend_texts(figure.legend(entries.values(), entries, loc="outside upper center", **options))
-        if given is None:
-            _make_room(axes[0, 0], height)
+        _make_room(figure, height)
     return axes
 
 
@@ -219,13 +223,16 @@ def _axes(given: GivenAxes, rows: int, columns: int) -> Array:
 
     height = COLUMN * (0.75 if rows == columns == 1 else 0.15 + 0.7 * rows / max(columns, 2))
     size = (COLUMN * max(columns / 3, 1), height) if _is_default("figure.figsize") else None
-    return np.asarray(plt.subplots(rows, columns, figsize=size, layout="constrained", squeeze=False, sharey="row")[1])
+    figure, axes = plt.subplots(rows, columns, figsize=size, layout="constrained", squeeze=False, sharey="row")
+    _room_for_legend[figure] = 0.0
+    return np.asarray(axes)
 
 
-def _make_room(ax: Axes, inches: float) -> None:
-    """Make a new figure taller by the height of its legend, unless the user's style has set its size."""
-    if _is_default("figure.figsize") and isinstance(ax.figure, Figure):
-        ax.figure.set_figheight(ax.figure.get_figheight() + inches)
+def _make_room(figure: FigureBase, inches: float) -> None:
+    """Give a figure that `plot` has made this much height for its legend, unless the user's style has set its size."""
+    if isinstance(figure, Figure) and figure in _room_for_legend and _is_default("figure.figsize"):
+        figure.set_figheight(figure.get_figheight() + inches - _room_for_legend[figure])
+        _room_for_legend[figure] = inches
 
 
 def _is_default(name: Any) -> bool:

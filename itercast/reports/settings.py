@@ -11,6 +11,7 @@ import numpy as np
 import xarray as xr
 
 from itercast.model.method import KINDS
+from itercast.problems.designs import Design
 from itercast.results.curves import names_in, split_arrays
 from itercast.results.panels import XAxis, thinned
 
@@ -21,6 +22,7 @@ Plottable: TypeAlias = "xr.Dataset | StudyResults | Sequence[Plottable]"
 
 X_LABELS = {"step": "step", "samples": "samples", "samples_over_d": "samples / d", "epochs": "epochs"}
 MOST_SETTINGS = 200
+_GAUSSIAN = repr(Design())
 _NOT_GRID_AXES = "step", "trial", "statistic"
 
 
@@ -117,8 +119,11 @@ def _cells_of_dataset(data: xr.Dataset) -> Iterator[PlottedSetting]:
         inherited = {name: x for name, x in shared.items() if not (has_own_rate and name in ("lam", "learning_rate"))}
         values = _with_both_rates({"method": kinds["method"]} | own | inherited | own)
         key = json.dumps(values, sort_keys=True, default=str)
+        # Runs whose samples were drawn in another way still pair with the prediction, so these are not in the key.
         if "shuffle" in stored:
             values["shuffle"] = stored["shuffle"]
+        if stored.get("design", _GAUSSIAN) != _GAUSSIAN:
+            values["design"] = stored["design"].removesuffix("()")
         curves = thinned(cell)
         is_runs = "statistic" in curves.dims
         yield PlottedSetting(key, values, runs=curves if is_runs else None, theory=None if is_runs else curves)

@@ -28,8 +28,8 @@ from itercast.validate.verdict import Verdict
 MARGIN = 0.025
 TITLE = "The theory against the runs"
 USUAL_TRIALS = 2**14  # By default, a check may always spend the cost of this many trials at every size.
-MOST_TRIALS = 2**20  # It goes on as far as this, where that would decide the verdict and take less than
-_EXTENDED_SECONDS = 300  # this much of one core's time.
+MOST_TRIALS = 2**20  # It goes on as far as this, where that would decide the verdict.
+_EXTENDED_SECONDS = 300  # Going on must not take more than this much of one core's time.
 _CHEAP_SECONDS = 1e-3  # If a trial at the largest size is quicker than this, all sizes count as costing the same.
 _FIRST_IF_CHEAP = 128
 
