@@ -81,19 +81,20 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("parts", nargs="*", default=["losses", "normal", "heavy", "uneven"])
     parser.add_argument("--seed", type=int, default=int(np.random.default_rng().integers(10**9)))
-    parser.add_argument("--count", type=int, default=30, help="planted signals for each table and kind of noise")
+    parser.add_argument("--count", type=int, default=30, help="seeds for each table; the losses use at most 10")
+    parser.add_argument("--tables", nargs="*", default=tables.NAMES)
     options = parser.parse_args()
-    seeds = range(options.seed, options.seed + max(options.count, 10))
+    seeds = range(options.seed, options.seed + options.count)
     print("first seed:", options.seed)
     for part in options.parts:
-        for name in tables.NAMES:
+        for name in options.tables:
             features, y = tables.table(name)
             for split, (X, Z) in tables.sides_of(features).items():
                 if part == "losses":
                     ratios = losses_over_als(X, Z, y, seeds[:10])
                     found = f"training loss over ALS's, {min(ratios):.4f} to {max(ratios):.4f}"
                 else:
-                    ratio, concerns, coverage = calibration(X, Z, seeds[: options.count], part)
+                    ratio, concerns, coverage = calibration(X, Z, seeds, part)
                     found = f"{part} noise, actual/stated {ratio:.2f}, coverage {coverage:.1%}, concerns {concerns}"
                 print(f"{name}, {split}: {found}", flush=True)
 

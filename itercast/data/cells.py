@@ -2,8 +2,9 @@
 
 import re
 import unicodedata
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping, Sequence
 from enum import Enum, auto
+from itertools import chain
 
 import numpy as np
 import pandas as pd
@@ -11,7 +12,7 @@ import pandas as pd
 from itercast.data.dates import is_time
 from itercast.support.checks import Array
 
-_PLAIN = re.compile(r"-?\d+\.?\d*")
+PLAIN_NUMBER = re.compile(r"-?\d+\.?\d*")
 _NUMBER = re.compile(r"[-+−]?[\d.,]*\d[\d.,' \u00a0\u202f]*(?<!,)([eEdD][-+−]?\d+)?")
 _RUN_TOGETHER = re.compile(r"[.,]\d*[.,]\d*[.,]\d*[.,]|\..*[ ,].*\.|,\d{0,2},| \d{1,2}\b")  # These are several numbers.
 _AMOUNT = re.compile(r"[-+−(<>]?\s*[$€£¥₹]?\s*-?[\d.,' \u00a0\u202f]*\d(\s*[%$€£¥₹)])?")
@@ -48,7 +49,7 @@ def kind_of(cell: str) -> Kind:
     """Classify a cell. Amounts such as $3 and 5% count as numbers, so that they are never taken for names."""
     if not cell:
         return Kind.EMPTY
-    if _PLAIN.fullmatch(cell):
+    if PLAIN_NUMBER.fullmatch(cell):
         return Kind.NUMBER
     if _GAP.fullmatch(cell):
         return Kind.GAP
@@ -63,23 +64,19 @@ def is_number(cell: str) -> bool:
     """Return whether a cell holds one number, with either decimal mark."""
     if len(cell) > _LONGEST_NUMBER:
         return False
-    return bool(_PLAIN.fullmatch(cell) or (not _RUN_TOGETHER.search(cell) and _NUMBER.fullmatch(cell)))
+    return bool(PLAIN_NUMBER.fullmatch(cell) or (not _RUN_TOGETHER.search(cell) and _NUMBER.fullmatch(cell)))
 
 
-def decimal_mark(cells: Iterable[tuple[str, str]]) -> str | None:
-    """Return the decimal mark that these numbers use, or None if they have no use for one.
-
-    Each cell comes with its place, which is named if a comma could mark either decimals or thousands.
-    """
-    numbers = [(cell, place) for cell, place in cells if ("," in cell or "." in cell) and is_number(cell)]
-    with_commas = [(cell, place) for cell, place in numbers if "," in cell]
-    if not with_commas:
-        return "." if any(_SETTLES_MARK["."].fullmatch(cell) for cell, _ in numbers) else None
-    votes = {mark: sum(bool(each.fullmatch(cell)) for cell, _ in numbers) for mark, each in _SETTLES_MARK.items()}
+def decimal_mark(numbers: Mapping[int, Sequence[str]]) -> str | None:
+    """Return the decimal mark of these numbers, which are listed by line, or None if they do not show one."""
+    cells = [*chain.from_iterable(numbers.values())]
+    if "," not in "".join(cells):
+        return "." if any(map(_SETTLES_MARK["."].fullmatch, cells)) else None
+    votes = {mark: sum(bool(pattern.fullmatch(cell)) for cell in cells) for mark, pattern in _SETTLES_MARK.items()}
     if not any(votes.values()):
-        cell, place = with_commas[0]
+        line, cell = next((line, cell) for line, row in numbers.items() for cell in row if "," in cell)
         raise ValueError(
-            f"the comma in {cell!r} on {place} may mark decimals or thousands: give the decimal mark with --decimal"
+            f"the comma in {cell!r} on line {line} may mark decimals or thousands: give the decimal mark with --decimal"
         )
     return max(votes, key=votes.__getitem__)
 

@@ -12,7 +12,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from itercast.data.cells import Kind, is_number, kind_of, parse_number
+from itercast.data.cells import PLAIN_NUMBER, Kind, is_number, kind_of, parse_number
 from itercast.support.checks import Array
 
 _VALUES = Kind.NUMBER, Kind.TIME
@@ -32,14 +32,18 @@ class Row:
         self.line = line
         self.cells = cells
         self.filled = len(cells) - cells.count("")
+        self._is_plain = [*map(PLAIN_NUMBER.fullmatch, cells)]  # Most cells are, and this finds them far faster.
 
     @cached_property
     def numbers(self) -> list[str]:
-        return [*filter(is_number, self.cells)]
+        return [cell for cell, is_plain in zip(self.cells, self._is_plain, strict=True) if is_plain or is_number(cell)]
 
     @cached_property
     def kinds(self) -> list[Kind]:
-        return [*map(kind_of, self.cells)]
+        number = Kind.NUMBER
+        return [
+            number if is_plain else kind_of(cell) for cell, is_plain in zip(self.cells, self._is_plain, strict=True)
+        ]
 
     @property
     def value_count(self) -> int:

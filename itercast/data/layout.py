@@ -54,7 +54,7 @@ def find_layout(lines: list[str], decimal: str | None, has_header: bool | None) 
         names,
         lines_above,
         width=max([len(names), *(len(row.cells) for row in body)]),
-        decimal=decimal or decimal_mark((cell, f"line {row.line}") for row in body for cell in row.numbers),
+        decimal=decimal or decimal_mark({row.line: row.numbers for row in body}),
         row_length=sum(len(lines[row.line - 1]) + 1 for row in body) / max(len(body), 1),
     )
 

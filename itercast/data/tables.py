@@ -14,6 +14,7 @@ from itercast.data.cells import (
     decimal_mark,
     holds_numbers,
     holds_words,
+    is_number,
     level_of,
     parse_numbers,
     without_zero_decimals,
@@ -98,7 +99,8 @@ class Table:
         numeric = [j for j in columns if j not in typed]
         frame = pd.DataFrame(self.numbers(numeric, can_mark), self.frame.index, numeric, copy=False)
         if typed:
-            frame = pd.concat([frame, pd.DataFrame(typed)], axis=1)[columns]
+            others = pd.DataFrame(typed)
+            frame = (pd.concat([frame, others], axis=1) if numeric else others)[columns]
         frame.columns = [*map(self.label, columns)]
         return frame
 
@@ -162,8 +164,8 @@ class Table:
         if self._file.layout.decimal:
             return self._file.layout.decimal
         cells = self._text[column]
-        with_commas = cells[cells.str.contains(",", regex=False, na=False)].drop_duplicates()
-        return decimal_mark((cell.strip(), f"line {line}") for line, cell in with_commas.items()) or "."
+        with_commas = cells[cells.str.contains(",", regex=False, na=False)].drop_duplicates().str.strip()
+        return decimal_mark({line: [cell] for line, cell in with_commas.items() if is_number(cell)}) or "."
 
     def _levels(self, columns: list[int]) -> dict[int, pd.Series]:
         """Return these columns as categories."""
