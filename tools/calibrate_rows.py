@@ -17,7 +17,7 @@ M, STEPS = 16, 1000
 
 
 def problem_of(name, standardise):
-    return DataProblem(*tables.table(name), intercept=True, standardise=standardise)
+    return DataProblem(*tables.table(name), loss="squared", intercept=True, standardise=standardise)
 
 
 def ratios(problem, method, start, steps, seed, trials=1000):
