@@ -12,6 +12,7 @@ from itercast.problems.gaussian import GaussianProblem
 from itercast.support.checks import Array
 
 _LEAST_MARGIN = math.log(1.05)
+_BULK_E_FOLDINGS = 4
 _GENTLE_SHARE = 0.25  # Up to this share of the largest safe learning rate, the rate adds nothing to the margin,
 _LARGE_BATCH = 8  # and neither does a batch of this size or more.
 
@@ -29,6 +30,9 @@ def declared_margin(problem: GaussianProblem, method: SGD | ProxLinear, steps: i
     roughness = 2 if problem.has_kinks or (problem.degree or 0) * len(problem.spectra) > 1 else 1
     d = min(side.d for side in problem.spectra)
     of_size = 0.01 + 2 / min(d, problem.n) + 0.15 * roughness * e_foldings**2 / d
+    # Where n is near d, a long descent ends up governed by the Hessian's least eigenvalue, which scatters widely.
+    nearness = min(3 * problem.n / d, 3 * d / problem.n, 1) ** 2
+    of_size += nearness * np.maximum(e_foldings - _BULK_E_FOLDINGS, 0) ** 2 / d
     of_spectrum = roughness * math.sqrt(max(1 / problem.effective_size - 1 / d, 0)) * (0.15 + 0.03 * e_foldings)
 
     share = method.learning_rates(steps).max(initial=0) * method.least_lam(problem)
