@@ -153,7 +153,13 @@ class _OverviewFigures:
             best_predicted, best_mean = np.array([np.fmin.reduce(each, axis=1) for each in curves]).T
             if (best_mean < _GAIN_FROM_STOPPING * mean).any():
                 series = self._by_others(name, x, best_predicted, best_mean)
-                panels.append(Panel(f"stopped at the best step, by {axis}", axis, self.ylabel, series, log))
+                if distinguishing_names(self.values, [name]):
+                    panels.append(Panel(f"stopped at the best step, by {axis}", axis, self.ylabel, series, log))
+                else:  # With no other setting to tell apart, both lines fit in one figure.
+                    at = np.argsort(x)
+                    last = _line_and_markers("at the last step", x[at], predicted[at], x[at], mean[at], 1)
+                    best = _line_and_markers("at the best step", x[at], best_predicted[at], x[at], best_mean[at], 0)
+                    panels = [Panel(f"theory (lines) and runs, by {axis}", axis, self.ylabel, [*last, *best], log)]
         with np.errstate(all="ignore"):
             gaps = np.log(mean / predicted) if self.is_log else mean - predicted
         if np.isfinite(gaps).any():

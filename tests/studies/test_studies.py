@@ -6,6 +6,7 @@ import signal
 import subprocess
 import sys
 import time
+import tomllib
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
@@ -191,6 +192,9 @@ def test_a_mistake_in_the_file_is_named(tmp_path, line, message):
     "example", sorted(Path(__file__).parents[2].glob("reports/*.toml")), ids=lambda path: path.stem
 )
 def test_the_examples_run(example, tmp_path):
+    keys = tomllib.loads(example.read_text(encoding="utf-8"))
+    if "shuffle" in keys:  # The theory of reused samples takes seconds for each cell, so only the first is run.
+        example = Study(**{key: value[0] if isinstance(value, list) else value for key, value in keys.items()})
     results = run_study(example, tmp_path, workers=1)
     assert results.status in ("agrees", "inconclusive")
     assert {row["state"] for row in dry_run(example, tmp_path).table} == {"done"}
