@@ -115,10 +115,9 @@ def are_truth_values(cells: Iterable[object]) -> bool:
 
 def holds_words(cells: pd.Series) -> bool:
     """Return whether a column is a category: it has words and no number, or only codes such as 007."""
-    distinct = cells.dropna().unique().tolist()
-    if not all(isinstance(cell, str) for cell in distinct):
+    if pd.api.types.infer_dtype(cells.dropna()) != "string":
         return False
-    texts = [cell.strip() for cell in distinct]
+    texts = [cell.strip() for cell in cells.dropna().unique().tolist()]
     if all(map(str.isdigit, texts)):
         return any(len(text) > 1 and text.startswith("0") for text in texts)
     if any(_is_amount(text) or np.isfinite(parse_number(text, ".")) for text in texts):

@@ -79,8 +79,8 @@ def holds_times(cells: pd.Series) -> bool:
         return True
     if cells.dtype.kind not in "OU" or isinstance(cells.dtype, pd.CategoricalDtype):
         return False
-    sample = cells.iloc[:: 1 + len(cells) // 200].dropna().unique()
-    return 2 * sum(is_time(str(cell)) for cell in sample) >= len(sample) > 0
+    sample = {*map(str, cells.iloc[:: 1 + len(cells) // 200].dropna())}
+    return 2 * sum(map(is_time, sample)) >= len(sample) > 0
 
 
 def as_times(cells: pd.Series, what: str) -> pd.Series:

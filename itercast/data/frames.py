@@ -21,20 +21,25 @@ LINE = "line"  # An index of this name holds a file's line numbers, which messag
 
 
 def as_pandas(given: Given) -> "Given | pd.DataFrame | pd.Series":
-    """Convert a polars or Arrow table or column to pandas, and return anything else as it is.
+    """Convert a polars or Arrow table or column to pandas, and return an array as it is.
 
     Numbers keep their type. A column of lists of equal length, such as an embedding, becomes name_0, name_1 and so on.
     """
-    if isinstance(given, np.ndarray | pd.DataFrame | pd.Series | Sequence | Number):
+    if isinstance(given, pd.DataFrame):
+        return _with_lists_expanded(given)
+    if isinstance(given, np.ndarray | pd.Series | Sequence | Number):
         return given
     import narwhals.stable.v2 as nw
 
-    wrapped = nw.from_native(given, eager_only=True, allow_series=True, pass_through=True)
+    wrapped = nw.from_native(given, allow_series=True, pass_through=True)
+    if isinstance(wrapped, nw.LazyFrame):
+        wrapped = wrapped.collect()
     if isinstance(wrapped, nw.Series):
-        columns = _converted(wrapped)
+        columns = _with_lists_expanded(_converted(wrapped).to_frame(wrapped.name))
         return columns.iloc[:, 0] if columns.shape[1] == 1 else columns
     if isinstance(wrapped, nw.DataFrame):
-        return pd.concat([_converted(wrapped[name]) for name in wrapped.columns], axis=1)
+        frame = pd.DataFrame({name: _converted(wrapped[name]) for name in wrapped.columns}, copy=False)
+        return _with_lists_expanded(frame)
     return given
 
 
@@ -84,17 +89,28 @@ def place_of(cells: pd.Series | pd.DataFrame, position: int | np.integer) -> str
     return f"line {cells.index[position]}" if cells.index.name == LINE else f"row {position} (counting from 0)"
 
 
-def _converted(column: "nw.Series[IntoSeries]") -> pd.DataFrame:
+def _converted(column: "nw.Series[IntoSeries]") -> pd.Series:
     """Convert one column. This goes through NumPy, since polars' own conversion needs pyarrow."""
     import narwhals.stable.v2 as nw
 
-    if column.dtype in (nw.List, nw.Array):
-        try:
-            matrix = np.stack([*column.to_numpy()])
-        except ValueError:
-            raise ValueError(f"the lists in the column {column.name!r} must all have the same length") from None
-        return pd.DataFrame(matrix, copy=False).add_prefix(f"{column.name}_")
     if column.dtype in (nw.Categorical, nw.Enum):
         levels = column.dtype.categories if isinstance(column.dtype, nw.Enum) else None
-        return pd.DataFrame({column.name: pd.Categorical(column.to_list(), levels)})
-    return pd.DataFrame({column.name: column.to_numpy()}, copy=False)
+        return pd.Series(pd.Categorical(column.to_list(), levels))
+    values = column.to_numpy()
+    return pd.Series(values if values.ndim == 1 else [*values], copy=False)
+
+
+def _with_lists_expanded(frame: pd.DataFrame) -> pd.DataFrame:
+    """Replace each column of lists by a column for each entry."""
+    objects = [j for j, dtype in enumerate(frame.dtypes) if dtype.kind == "O"] if len(frame) else []
+    lists = [j for j in objects if isinstance(frame.iat[0, j], np.ndarray | list)]
+    if not lists:
+        return frame
+    parts = [frame.iloc[:, [j]] for j in range(frame.shape[1])]
+    for j in lists:
+        name = frame.columns[j]
+        try:
+            parts[j] = pd.DataFrame(np.stack(frame.iloc[:, j].tolist()), frame.index, copy=False).add_prefix(f"{name}_")
+        except ValueError:
+            raise ValueError(f"the lists in the column {name!r} must all have the same length") from None
+    return pd.concat(parts, axis=1)

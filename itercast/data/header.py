@@ -139,9 +139,10 @@ class _Top:
 
     def is_unlike_the_rest(self, i: int) -> bool:
         """Return whether a first row may hold names such as years or wavelengths, going by the rows below it."""
-        if Kind.WORD in self._kinds_over_values(i):
-            return True
         columns = [j for j, kind in self.value_columns.items() if kind is Kind.NUMBER]
+        has_dates = any(kind is Kind.TIME and j in columns for j, kind in enumerate(self.rows[i].kinds))
+        if has_dates or Kind.WORD in self._kinds_over_values(i):
+            return True
         rows = [row.cells for row in self.rows[i:] if len(row.cells) == len(self.rows[i].cells)]
         if len(columns) < 2 or len(rows) < 2 or columns[-1] >= len(rows[0]):
             return False

@@ -49,13 +49,20 @@ class TextFile:
         if all(
             frame[column].hasnans for column in frame
         ):  # An empty row shows in each column, so one often settles it.
-            frame = frame.dropna(how="all")
+            frame = frame[frame.notna().any(axis=1) | frame.index.isin(self._lines_of_quoted_gaps())]
         self._refuse_stray_cells(frame)
         return frame
 
     def read_as_text(self, columns: list[int]) -> pd.DataFrame:
         """Read these columns again as they are written, since codes such as 01 and 1.10 are not numbers."""
         return self._read_csv(as_text=columns)[columns]
+
+    def _lines_of_quoted_gaps(self) -> list[int]:
+        """Return the lines that hold just "", which is how a table of one column tells a gap from an empty row."""
+        if self.layout.width > 1:
+            return []
+        with self._open() as file:
+            return [number for number, line in enumerate(file, 1) if line.strip() == '""']
 
     def _open(self) -> TextIO:
         if self._is_gzipped:

@@ -68,7 +68,7 @@ def test_a_column_of_embeddings_stays_float32(tmp_path, dtype):
     frame.write_parquet(tmp_path / "table.parquet")
     X, y, _ = read_regression(tmp_path / "table.parquet")
     assert ([*X], y.tolist()) == (["e_0", "e_1", "e_2"], frame["y"].to_list())
-    for given in X, frame.select("e"), values, X.assign(flag=True, zone=y):
+    for given in X, frame.select("e"), frame.select("e").to_pandas(), values, X.assign(flag=True, zone=y):
         assert prepared(given).dtype == np.float32
         np.testing.assert_allclose(prepared(given)[:, :3], prepared(values.astype(float))[:, :3], atol=1e-6)
     assert prepared(X.assign(count=2**40 + 1)).dtype == np.float64

@@ -58,7 +58,16 @@ def test_a_true_row_of_units_is_passed_over(write, units):
 
 
 @pytest.mark.parametrize(
-    "names", [[400.5, 402.5, 404.5, 406.5], [0, 1], [0.1, 0.2, 0.3], [1043, 877, 2210], [1, 2, 4, 8], [400, 402, "y"]]
+    "names",
+    [
+        [400.5, 402.5, 404.5, 406.5],
+        [0, 1],
+        [0.1, 0.2, 0.3],
+        [1043, 877, 2210],
+        [1, 2, 4, 8],
+        [400, 402, "y"],
+        ["2024-01-01", "2024-02-01"],
+    ],
 )
 def test_a_header_of_numbers_is_refused_until_the_user_decides(write, names):
     values = np.random.default_rng(0).normal(size=(300, len(names)))
@@ -116,6 +125,12 @@ def test_a_comma_that_first_appears_late_is_not_guessed(write):
     assert read_rows(write(top + "1,500;2\n2,5;2\n"))[0][-2:, 0].tolist() == [1.5, 2.5]
     with pytest.raises(ValueError, match="'1,500' on line 102 may mark"):
         read_rows(write(top + "1,500;2\n"))
+
+
+def test_a_gap_in_a_table_of_one_column_is_not_an_empty_row(write):
+    assert len(read_rows(write("a\n1\n\n2\n"))[0]) == 2
+    with pytest.raises(ValueError, match="line 3, column 'a' is empty"):
+        read_rows(write(pd.DataFrame({"a": [1, None, 2]}).to_csv(index=False)))
 
 
 def test_a_very_wide_table_may_have_a_column_of_ids(write):

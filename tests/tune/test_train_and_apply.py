@@ -54,7 +54,7 @@ def test_a_classifier_gives_labels_and_probabilities(itercast, table, labels, op
 
 def test_several_outputs_are_predicted_under_their_names(itercast, table):
     table = table.assign(up=table.a + table.b, down=3 - table.b)
-    found = applied(itercast, table, "--y", "up,down", file="rows.parquet")
+    found = applied(itercast, table, "--y", "up,down", "--method", "sgd", file="rows.parquet")
     np.testing.assert_allclose(found[["predicted up", "predicted down"]], table[["up", "down"]], atol=0.05)
     with pytest.raises(ValueError, match="no probabilities"):
         read_fit("model.csv").predict_proba(table)
