@@ -105,7 +105,9 @@ def random_setting(rng):
     method = pick(rng, ProxLinear(m, 1, weight_decay=decay), SGD(m, 1, momentum=momentum, weight_decay=decay))
     lam = method.least_lam(problem) * log_uniform(rng, 1.001, 10)
     steps = int(log_uniform(rng, 30, 400))
-    seconds = TRIALS * seconds_per_trial(checked_setting(problem, method.scheduled(lam), start, steps), "auto", "gaussian")
+    seconds = TRIALS * seconds_per_trial(
+        checked_setting(problem, method.scheduled(lam), start, steps), "auto", "gaussian"
+    )
     steps = max(int(steps * min(SECONDS / seconds, 1)), 5)
     schedule = pick(rng, lam, lam, lam, lam * np.linspace(1, 4, steps))
     return checked_setting(problem, method.scheduled(schedule), start, steps)

@@ -112,8 +112,7 @@ def _expectation(goal: Goal, expected: float, limit: float) -> str:
     ratio = f", which is {expected / limit:.2f} times the Cramér–Rao limit" if expected > 0.95 * limit > 0 else ""
     digits = 3 if goal.precision >= USUAL_PRECISION else 4
     plain = f"Expected {goal.quantity.label}: {expected:.{digits}g} ({typical}){ratio}."
-    in_users_terms = landscape_of(goal.problem).in_users_terms(goal.quantity.name, expected)
-    return f"{in_users_terms} {plain}" if in_users_terms else plain
+    return landscape_of(goal.problem).in_users_terms(goal.quantity.name, expected) or plain
 
 
 def _outcome_notes(goal: Goal, option: Option) -> list[str]:

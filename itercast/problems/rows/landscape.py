@@ -67,7 +67,10 @@ class RowsLandscape(Landscape[DataProblem]):
             return None
         least = self.problem.table.least_loss
         digits = 3 + int(np.clip(np.log10((least + 1e-300) / (value + 1e-300)), 0, 3))
-        return f"Expected training MSE: {least + value:.{digits}g}. The least possible is {least:.{digits}g}."
+        return (
+            f"Expected training MSE: {least + value:.{digits}g} (the mean over runs). The least possible is "
+            f"{least:.{digits}g}, and the difference of {value:.3g} is called the squared error."
+        )
 
     def notes_on_outcome(self, quantity: str, values: Mapping[str, float]) -> list[str]:
         notes = []
