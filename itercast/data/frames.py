@@ -31,7 +31,7 @@ def as_pandas(given: Given) -> "Given | pd.DataFrame | pd.Series":
         return given
     import narwhals.stable.v2 as nw
 
-    wrapped = nw.from_native(given, allow_series=True, pass_through=True)
+    wrapped: object = nw.from_native(given, allow_series=True, pass_through=True)
     if isinstance(wrapped, nw.LazyFrame):
         wrapped = wrapped.collect()
     if isinstance(wrapped, nw.Series):
