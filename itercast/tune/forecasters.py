@@ -171,7 +171,7 @@ class RunsForecaster(MethodForecaster):
     def _caution(self, candidates: Sequence[Array]) -> Array:
         """Return a small penalty on high peaks, whose rare bad runs a few trials do not show. It grows with the noise."""
         peaks = np.array([rates.max() for rates in candidates])
-        return self._peak_penalty * np.log(peaks / self.usual_rate)
+        return np.asarray(self._peak_penalty * np.log(peaks / self.usual_rate))
 
     def _use(self, trials: int, seed: int) -> None:
         """Score by so many trials with this seed from now on."""
@@ -190,8 +190,8 @@ class RunsForecaster(MethodForecaster):
         first = self._final_values(methods, in_heat, self._seed)
         scores = self._scores_of(first)
         self._best_in_heat = min(self._best_in_heat, self._worst(scores).min())
-        hopeful = np.flatnonzero(self._worst(scores) < self._best_in_heat + _HOPELESS)
-        if hopeful.size:
+        hopeful = np.flatnonzero(self._worst(scores) < self._best_in_heat + _HOPELESS).tolist()
+        if hopeful:
             rest = self._final_values([methods[i] for i in hopeful], self._trials - in_heat, self._seed + _LATER_SEED)
             scores[:, hopeful] = self._scores_of(np.concatenate([first[:, hopeful], rest], axis=-1))
         return scores

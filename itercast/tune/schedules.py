@@ -81,7 +81,7 @@ def _warmup_rates(peak: float, length: float, start_size: float, at: Array) -> A
     From a start that is not too large, the warm-up is the usual straight line.
     """
     if start_size <= 1:
-        return peak * (at + 1) / (length + 1)
+        return np.asarray(peak * (at + 1) / (length + 1))
     size = np.geomspace(start_size, 1, 200)
     constant = min(2 / peak, 2 * length / math.log(start_size))
     time_by_constant = constant / 2 * np.log(start_size / size)

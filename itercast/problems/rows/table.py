@@ -154,7 +154,7 @@ class Table:
     @cached_property
     def _column_squares(self) -> Array:
         sums = [np.einsum("ij,ij->j", side, side, dtype=float) for side in self.training.sides]
-        return np.concatenate(sums) / len(self.y)
+        return np.concatenate([each / len(self.y) for each in sums])
 
     # Least squares.
 
