@@ -169,7 +169,7 @@ class RunsForecaster(MethodForecaster):
         return True
 
     def _caution(self, candidates: Sequence[Array]) -> Array:
-        """Return a small penalty on high peaks, whose rare bad runs a few trials do not show. It grows with the noise."""
+        """Return a small penalty on high peaks, whose rare bad runs a few trials do not show."""
         peaks = np.array([rates.max() for rates in candidates])
         return np.asarray(self._peak_penalty * np.log(peaks / self.usual_rate))
 
