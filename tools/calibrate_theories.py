@@ -1,7 +1,7 @@
 """Test the built-in theories on random settings in the safe range: `python -m tools.calibrate_theories`.
 
-Each setting draws a problem, its options, a method, a schedule and a start. `compare` judges the theory against simulated
-runs, and the same runs measure how many lie in the predicted 90% band.
+Each setting draws a problem, its options, a method, a schedule and a start. `compare` judges the theory against
+simulated runs, and the same runs measure how many lie in the predicted 90% band.
 """
 
 import argparse
@@ -114,7 +114,7 @@ def random_setting(rng):
 
 
 def outcome_of(setting: Setting, seed):
-    """Judge one setting. A refusal by name is counted apart, and any other exception, or a failed solve, is an error."""
+    """Judge one setting. A refusal by name is counted apart, and any other exception is an error."""
     try:
         theory = predict(*setting, band=0.9, workers=1)
         verdict = compare(*setting, rng=seed, trials=TRIALS, workers=1)

@@ -60,7 +60,7 @@ def source():
         if value != 0:
             body.append(f"{matrix}[{i}, {j}] = {value}")
     arguments = ", ".join(f"{name}: Lanes" for name in (k0, k1, k2, k3, sigma2, u, ut))
-    return f'''"""The saddle function's derivatives in terms of the moments. tools/derive_expansions.py writes this file."""
+    return f'''"""The saddle function's derivatives in terms of the moments, written by tools/derive_expansions.py."""
 
 from itercast.compiled import inner
 from itercast.compiled.lanes import Lanes, Rows

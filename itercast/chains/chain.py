@@ -88,9 +88,11 @@ class Chain:
         run = self._run_arguments(kept)
         if not hasattr(self._local, "memory"):
             self._local.memory = self._memory(self._usual_room())
-        while (status := steps.run_trials(run, *self._local.memory, key, group, triangles, stop)) == steps.OUT_OF_ROOM:
-            room = 2 * len(self._local.memory.work.weights)
-            if not fits_in_memory(self.numbers(room)):
+        while True:
+            memory: _Memory = self._local.memory
+            status = steps.run_trials(run, *memory, key, group, triangles, stop)
+            room = 2 * len(memory.work.weights)
+            if status != steps.OUT_OF_ROOM or not fits_in_memory(self.numbers(room)):
                 break
             self._local.memory = self._memory(room)
         if status not in (steps.FINISHED, steps.STOPPED):

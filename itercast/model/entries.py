@@ -44,7 +44,7 @@ class Entries:
     @property
     def last_rows(self) -> Array:
         """The last row of each quantity, which for a number is its only one."""
-        return self._ends - 1
+        return np.asarray(self._ends - 1)
 
     def unstacked(self, stacked: Array) -> dict[str, Array]:
         """Undo `stacked_quantities`."""

@@ -60,7 +60,7 @@ def predict(
 
     is_quick = length <= 10**4 and all(theory.has_quick_band for theory in theories)
     in_threads(fill, len(theories), 1 + 10**4 // (length + 100), workers, "Predicting", brief=is_quick)
-    shared = [name for name in results[0] if len({np.shape(each.get(name)) for each in results}) == 1]
+    shared = [name for name in results[0] if len({np.shape(each.get(name, 0.0)) for each in results}) == 1]
     arrays = {name: cells.stacked([each[name] for each in results]) for name in shared}
     variables = labelled(arrays, (*cells.axes, "step"), setting.problem.quantities)
     objective = setting.problem.objective.name

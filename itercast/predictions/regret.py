@@ -13,7 +13,9 @@ def mmwu_bound(d: int, T: int, rounds: Array | None = None) -> Array:
     It holds on every stream. After the last round, which is the default, it comes to √(T ln d / 2).
     """
     played = np.asarray(T) if rounds is None else rounds
-    return math.log(d) / _best_learning_rate(d, T) + _best_learning_rate(d, T) * played / 8
+    eta = _best_learning_rate(d, T)
+    bound: Array = math.log(d) / eta + eta * played / 8
+    return bound
 
 
 def mmwu_on_alternating(d: int, T: int) -> float:

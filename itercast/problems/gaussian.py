@@ -292,7 +292,7 @@ class GaussianProblem(AbstractProblem):
             projections.append(flat.reshape(*matrix.shape[:-1], -1))
         losses = self.loss_function.value(self.outputs_of(projections)[0], samples[-1][..., None, :])
         means = np.moveaxis(losses.mean(axis=-1), -1, 0).reshape(theta.shape[:-1])
-        return self.loss_function.reported_scale * means
+        return np.asarray(self.loss_function.reported_scale * means)
 
     def _fresh_loss(self, coordinates: Sequence[Array]) -> float:
         """Return the mean loss over some fixed fresh samples, for an iterate with these coordinates."""

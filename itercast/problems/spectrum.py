@@ -74,7 +74,7 @@ class Spectrum:
         if isinstance(given, Spectrum):
             return given if given.d == d else cls.of(name, given.source, d)
         if isinstance(given, Real):
-            given = PowerLaw(given)  # type: ignore[arg-type]
+            given = PowerLaw(float(given))
         if given is None or isinstance(given, PowerLaw):
             return cls(d, None if given == PowerLaw(0) else given)
         require_memory(5.0 * np.size(given), name, "give its eigenvalues, or fewer of them")

@@ -78,6 +78,8 @@ def test_the_exact_mean_takes_momentum_weight_decay_and_any_start(seed):
     [
         (IndexModel(200, "erf", spectrum=1, outliers=0.1), ProxLinear(32, 12), None, 30),
         (IndexModel(200, "tanh", "logistic", spectrum=2), ProxLinear(32, 6), None, 30),
+        (IndexModel(200, "tanh", "logistic", spectrum=2), SGD(1, 2000), None, 10),
+        (IndexModel(200, sigma=1, spectrum=2), SGD(1, 5000), None, 10),
         (IndexModel(109, "tanh", sigma=0.5, outliers=0.1), SGD(1, 1189, momentum=0.9), START, 40),
         (IndexModel(100, "square"), SGD(16, 150), State.from_overlap(0.02), 150),
     ],
@@ -149,3 +151,17 @@ def test_the_stability_limit_at_a_momentum_near_one_is_that_of_the_whole_map():
     whole_map = (pairs.T @ pairs / 200 / m + np.diag(W.ravel())) / np.add.outer(h, h).reshape(-1, 1)
     expected = np.linalg.eigvals(whole_map).real.max() / (1 - beta)
     assert moments.critical_lam(m, beta) == pytest.approx(expected, rel=1e-3)
+
+
+def test_a_pilot_of_nearly_square_rows_outlasts_a_failure_of_lapacks_quick_svd(monkeypatch):
+    X = np.random.default_rng(0).standard_normal((31, 31))[np.random.default_rng(1).integers(31, size=31)]
+
+    def predicted():
+        return predict(DataProblem(X[:, 1:], X[:, 0], pilot=True), SGD(4, 100), None, 5).sq_error
+
+    def fail(*_, **__):
+        raise np.linalg.LinAlgError("SVD did not converge")
+
+    expected = predicted()
+    monkeypatch.setattr(np.linalg, "svd", fail)
+    np.testing.assert_allclose(predicted(), expected, rtol=1e-8)

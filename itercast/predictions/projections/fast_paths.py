@@ -7,7 +7,7 @@ import numpy as np
 from itercast.algorithms import SGD, ProxLinear
 from itercast.model import Setting
 from itercast.model.losses import SQUARED
-from itercast.predictions.projections import margins, rank_one
+from itercast.predictions.projections import rank_one
 from itercast.predictions.projections.arguments import noisy_counts, require_settled
 from itercast.predictions.projections.linear_regression import exact_means
 from itercast.predictions.projections.loss_means import noise_variance
@@ -58,11 +58,14 @@ class SpectrumTheory(ProjectionTheory):
         curves = dict(zip((*COORDINATES, "sq_error", "noise"), out, strict=True))
         return curves | {"sq_error": np.fmin(curves["sq_error"], np.inf)}
 
+    def search_seconds(self, starts: list[StartMoments]) -> float:
+        return 1e-6
+
     def usual_margins(self, descent: Array) -> Array:
         """Allow 5% over three e-foldings at an effective dimension of 20. The growth from there is fitted."""
         for_few_directions = 0.05 * max(20 / self.problem.effective_size, 1) ** 0.75 * np.maximum(descent / 3, 1)
         d = min(spectrum.d for spectrum in self.problem.spectra)
-        return np.maximum(for_few_directions, 0.02 + (4 + 3 * descent) / d)
+        return np.asarray(np.maximum(for_few_directions, 0.02 + (4 + 3 * descent) / d))
 
 
 @theory_for(IndexModel, SGD)
@@ -84,11 +87,16 @@ class LinearRegressionTheory(ProjectionTheory):
 
     def follow(self, starts: list[StartMoments], steps: Steps, level: int, stop: Array = NEVER) -> Curves:
         curves = exact_means(starts[0], self._slope, noise_variance(self.problem.compiled), steps, stop)
-        return curves | {"sq_error": np.fmin(curves["sq_error"], np.inf)}
+        # β is given the margin that it would have if it were all noise.
+        return curves | {"sq_error": np.fmin(curves["sq_error"], np.inf), "noise": curves["beta"] ** 2}
 
-    def margins(self, step: Array, descent: Array) -> Array:
-        """Leave room for β, which is not exact, and for a mean that rare runs carry."""
-        return margins.finite_size_margin(self.setting, descent)
+    def search_seconds(self, starts: list[StartMoments]) -> float:
+        return 1e-7
+
+    @cached_property
+    def further_margins(self) -> Array:
+        """Neither noise nor a saddle point can move an exact mean."""
+        return np.zeros(self.steps + 1)
 
     def caveats(self) -> list[str]:
         return ["This is the exact mean of the runs' squared error. If a few runs carry it, most will end below it."]

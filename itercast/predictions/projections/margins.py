@@ -10,7 +10,7 @@ import numpy as np
 from itercast.algorithms import SGD, ProxLinear
 from itercast.model import Setting
 from itercast.model.losses import SQUARED
-from itercast.problems.gaussian import GaussianProblem
+from itercast.problems.gaussian import GaussianProblem, StartMoments
 from itercast.support.checks import Array
 
 
@@ -60,6 +60,21 @@ def noise_margin(setting: Setting, errors: Array, noise: Array) -> Array:
         kurtosis *= shares @ (variances / (shares @ variances)) ** 2
     variance = kurtosis / setting.method.m * added + 2 / problem.effective_size * built_up
     return 1.5 * np.maximum.accumulate(variance / (1 + built_up))
+
+
+def beta_margin(start: StartMoments, beta: Array, noise: Array) -> Array:
+    """Return the further margin on one side's β² at each step, where each step adds the variance `noise`.
+
+    The recursion counts all of that noise in β², but in a run the part along the truth changes α. With a few strong
+    directions, that part is large.
+    """
+    values, counts, _ = start.groups
+    truth = start.covariances[:, 0, 0]
+    along_truth = min(truth @ values**2 / (truth.sum() * (counts @ values**2) + 1e-300), 0.9)
+    with np.errstate(all="ignore"):
+        share_of_noise = np.fmin(np.nancumsum(noise) / beta**2, 1)
+    margin: Array = -np.log1p(-along_truth * share_of_noise)
+    return margin
 
 
 def saddle_margin(errors: Array, nudged: list[Array], floor: float) -> Array:

@@ -82,12 +82,13 @@ class RandomStartTheory(ProjectionTheory):
         """Add to a fixed start's margin some room for the curve to come early or late."""
         curves = self._coarse_curves_from(0.0 if not self.problem.has_saddle else self._overlap(0.5, 1.0))
         for_noise = margins.noise_margin(self.setting, curves["sq_error"], curves["noise"])
-        usual = self.usual_margins(descent) + for_noise[step]
+        usual: Array = self.usual_margins(descent) + for_noise[step]
         if not self._runs_spread_out:
             return usual
         logs = np.log(np.fmin(self._geometric_mean(), 1e300))
         early, late = (np.interp(step * (1 + sign * _TIMING_ERROR), np.arange(len(logs)), logs) for sign in (-1, 1))
-        return usual + np.maximum(np.abs(early - logs[step]), np.abs(late - logs[step]))
+        for_timing: Array = np.maximum(np.abs(early - logs[step]), np.abs(late - logs[step]))
+        return usual + for_timing
 
     def schedule_objective(self, quantity: str) -> ScheduleObjective:
         overlap = self._overlap(_SLOW_RUN, inflation=1.0) if self.problem.is_even else 0.0

@@ -29,9 +29,11 @@ from itercast.support.parallel import in_threads, worker_count
 
 GROUPING = 1.1  # Eigenvalues within this ratio are treated as equal, which changes a curve by under 1%.
 _BAND_GROUPING = 1.3
+_SEARCH_GROUPING = 1.6  # A search only has to rank schedules, and the winner is then predicted in full.
 _MOST_QUADRATURE_SECONDS = 30.0  # No finer rule is tried if, by formula, it would take longer than this.
 _DRIFT_PER_E_FOLDING = 0.002  # The margin allows for a quadrature rule's error in a rate of convergence.
-_VISIBLE_GAP = 0.04
+_VISIBLE_GAP = 0.04  # A third of this is about the width of a line in a figure.
+_NOTABLE_EXCESS = 1.2  # A result says so if β can be too large by more than this factor.
 _NEAR_SADDLE = 4.0  # An overlap below so many times 1/√d can be outweighed by noise.
 
 
@@ -100,7 +102,10 @@ class ProjectionTheory(Theory[GaussianProblem, SGD | ProxLinear]):
         return self._steps_of(self.setting.schedule.copy(), np.ones(self.steps))
 
     def margins(self, step: Array, descent: Array) -> Array:
-        return self.usual_margins(descent) + self._further_margins[step]
+        """Return the margins over (quantity, step)."""
+        usual = self.usual_margins(descent) + self.further_margins[step]
+        for_betas = {name: margin[step] for name, margin in self._beta_margins().items()}
+        return np.array([usual + for_betas.get(quantity.name, 0.0) for quantity in self.problem.quantities])
 
     def usual_margins(self, descent: Array) -> Array:
         """Return the part of the margin that depends on the curve only through the e-foldings that it has fallen."""
@@ -109,11 +114,14 @@ class ProjectionTheory(Theory[GaussianProblem, SGD | ProxLinear]):
 
     def caveats(self) -> list[str]:
         descent = margins.descent_of(self._checked_curves().curves["sq_error"], self.rounding_floor)
-        allowed = self.margins(np.arange(self.steps + 1), descent)
+        allowed = self.usual_margins(descent) + self.further_margins
         notes = [
             f"This theory is measured, not proven. Expect the runs' mean within {_in_words(allowed[0])} of it at "
             f"first, and within {_in_words(allowed.max())} throughout."
         ]
+        for name, margin in self._beta_margins().items():
+            if (excess := margin.max() / 2) > math.log(_NOTABLE_EXCESS):
+                notes.append(f"With so few strong directions, {name} can be too large by {_in_words(excess)}.")
         if not self.is_proximal and not self.method.in_safe_range(self.problem, self.steps):
             notes.append(
                 "The learning rate is above the safe range, where runs can diverge although the curve is calm."
@@ -146,16 +154,25 @@ class ProjectionTheory(Theory[GaussianProblem, SGD | ProxLinear]):
         return bands.band_from_edges(self.setting, edges, marks, curves) | {"sq_error_mean": mean}
 
     def schedule_objective(self, quantity: str) -> ScheduleObjective:
+        starts = self.problem.start_moments(self.setting.start, _SEARCH_GROUPING)
+
         def value_after(lam: Array, lengths: Array) -> float:
             try:
-                return float(np.fmin(self.follow(self.starts, self._steps_of(lam, lengths), 0)[quantity][-1], np.inf))
+                return float(np.fmin(self.follow(starts, self._steps_of(lam, lengths), 0)[quantity][-1], np.inf))
             except UnconvergedError:
                 return math.inf
 
         curvature = self.problem.curvature
         can_merge = not self.momentum and self.problem.loss_function.name != "absolute"
         least = max(20 * curvature.mean, 2 * curvature.top) + 20 * self.method.weight_decay if can_merge else math.inf
-        return MergedSteps(self.setting, value_after, least)
+        return MergedSteps(self.setting, value_after, least, block_seconds=self.search_seconds(starts))
+
+    def search_seconds(self, starts: list[StartMoments]) -> float:
+        """Return a rough cost of one step from these starts, with the coarsest rule."""
+        size = sum(self.problem.widths)
+        for_groups = 1e-9 * sum(len(start.covariances) for start in starts) * (100 + 4 * size**3)
+        for_means = 1e-9 * size**4 if self._closed_form else self._step_seconds(0)
+        return for_means + for_groups * (3 if self.is_proximal else 1)
 
     def _steps_of(self, lam: Array, lengths: Array) -> Steps:
         """Return steps with these λ, each of which takes so many batches."""
@@ -185,7 +202,7 @@ class ProjectionTheory(Theory[GaussianProblem, SGD | ProxLinear]):
         return checked
 
     @cached_property
-    def _further_margins(self) -> Array:
+    def further_margins(self) -> Array:
         """The margin at each step for large gradient noise, and for a path that passes near a saddle point."""
         curves = self._checked_curves().curves
         further = margins.noise_margin(self.setting, curves["sq_error"], curves["noise"])
@@ -195,6 +212,13 @@ class ProjectionTheory(Theory[GaussianProblem, SGD | ProxLinear]):
         unnudged = curves if self.levels == 1 else self.follow(self.starts, self.own_steps(), 0)
         nudged = [self.follow(self._nudged_starts(each), self.own_steps(), 0)["sq_error"] for each in (size, -size)]
         return further + margins.saddle_margin(unnudged["sq_error"], nudged, self.rounding_floor)
+
+    def _beta_margins(self) -> dict[str, Array]:
+        """Return the further margin at each step on the square of each side's β, by the name of that β."""
+        curves = self._checked_curves().curves
+        noise = curves["noise"] / (1 - self.momentum) ** 2
+        sides = zip(("beta", "beta_tilde"), self.starts, strict=False)
+        return {name: margins.beta_margin(start, curves[name], noise) for name, start in sides if name in curves}
 
     def _passes_a_saddle(self, curves: Curves) -> bool:
         """Return whether some direction of the iterate has so little overlap with the truth that noise can decide."""

@@ -1,4 +1,4 @@
-"""The saddle function's derivatives in terms of the moments. tools/derive_expansions.py writes this file."""
+"""The saddle function's derivatives in terms of the moments, written by tools/derive_expansions.py."""
 
 from itercast.compiled import inner
 from itercast.compiled.lanes import Lanes, Rows

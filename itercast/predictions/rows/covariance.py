@@ -83,7 +83,7 @@ def follow(dynamics: GradientDynamics, first: Array, lam: Array, tolerance: floa
         t += count
         marks.append((t, *_error_moments(moments.roots, mean[0], C[0])))
         changes = max(
-            _log_change(before.diagonal() @ (1 / moments.h), noise.diagonal() @ (1 / moments.h)),
+            _log_change(np.sum(before.diagonal() / moments.h), np.sum(noise.diagonal() / moments.h)),
             _log_change(before.trace(), noise.trace()),
             _log_change(marks[-2][1], marks[-1][1]) / _ERROR_CHANGE,
             _departure_from_trend(marks[-3:]) / _DEPARTURE,

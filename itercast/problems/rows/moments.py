@@ -58,13 +58,28 @@ def _decomposed_by_qr(X: Array, y: Array) -> Decomposition:
         triangle = np.linalg.qr(np.vstack([triangle, np.column_stack([X[part], y[part]])]), mode="r")  # type: ignore[assignment]
     R = triangle[:, :-1]
     target = triangle[:, -1]
-    U, sizes, _ = np.linalg.svd(R / (np.linalg.norm(R, axis=0) + 1e-300), full_matrices=False)
+    U, sizes, _ = _svd(R / (np.linalg.norm(R, axis=0) + 1e-300))
     real = U[:, sizes > _NULL * sizes[0]]
     if not real.size:
         raise ValueError("every column is zero, so there is nothing to learn")
-    U, sizes, Vt = np.linalg.svd(real.T @ R, full_matrices=False)
+    U, sizes, Vt = _svd(real.T @ R)
     sizes = np.maximum(sizes, 1e-17 * sizes[0])
     return Decomposition(sizes**2 / len(X), Vt.T, U.T @ (real.T @ target) / sizes)
+
+
+def _svd(A: Array) -> tuple[Array, Array, Array]:
+    """Return the thin singular value decomposition.
+
+    LAPACK's divide-and-conquer method can fail on a matrix with many singular values at rounding level, as a resample
+    of nearly square rows has. The slower QR iteration then takes over.
+    """
+    try:
+        U, sizes, Vt = np.linalg.svd(A, full_matrices=False)
+    except np.linalg.LinAlgError:
+        from scipy.linalg import svd  # It is slow to import.
+
+        U, sizes, Vt = svd(A, full_matrices=False, lapack_driver="gesvd")
+    return U, sizes, Vt
 
 
 class FourthMoments:
@@ -105,7 +120,7 @@ class FourthMoments:
 
     @cached_property
     def _second_moment(self) -> Array:
-        return self.rows.T @ self.rows / len(self.rows)
+        return np.asarray(self.rows.T @ self.rows / len(self.rows))
 
     @cached_property
     def _white(self) -> Array:
