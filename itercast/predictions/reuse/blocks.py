@@ -49,7 +49,7 @@ class Blocks(NamedTuple):
     @property
     def lag(self) -> Array:
         """The sum, up to each edge, of how late the blocks evaluate their gradients. Merging errs in proportion."""
-        return np.r_[0, np.cumsum(self.rates**2 * (1 - 1 / self.lengths))]
+        return np.append(0, np.cumsum(self.rates**2 * (1 - 1 / self.lengths)))
 
 
 class Relaxation(NamedTuple):
