@@ -126,6 +126,18 @@ def test_a_diverging_run_is_predicted_to_diverge():
     assert np.isinf(theory.train_loss[-1])
 
 
+def test_the_first_steps_of_a_warm_up_from_zero_are_followed_one_by_one():
+    setting = IndexModel(100, sigma=0.5, n=200), SGD(16, learning_rate=cosine(0.002, warmup=20)), None, 200
+    theory = predict(*setting).isel(step=[2, 3, 5, 9])
+    runs = simulate(*setting, trials=200, rng=0, keep=[2, 3, 5, 9])
+    assert (runs.beta**2).mean("trial").values == pytest.approx(theory.beta.values**2, rel=0.12)
+
+
+def test_a_run_of_no_steps_is_its_start():
+    theory = predict(IndexModel(100, sigma=0.5, n=100), SGD(8, 20), None, 0)
+    assert [theory[name].item() for name in NAMES] == pytest.approx([1, 1.25], rel=0.05)
+
+
 def test_a_run_that_is_too_long_is_refused_before_any_work():
     setting = checked_setting(IndexModel(300, "tanh", n=600, shuffle=True), SGD(600, 2), None, 3000)
     assert not has_theory(setting)

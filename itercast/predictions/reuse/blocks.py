@@ -7,9 +7,10 @@ import numpy as np
 from itercast.model.sampling import Sampling
 from itercast.support.checks import Array
 
-# A block's length is limited in three ways, and the error of merging is proportional to these limits.
+# A block's length is limited in four ways, and the error of merging is proportional to these limits.
 _SHARE_OF_ELAPSED = 0.025  # Early on the error changes quickly, so a block is short beside the time gone by.
 _SHARE_OF_RUN = 0.015  # This keeps the shape of a learning rate schedule.
+_SHARE_OF_STEPS_TAKEN = 0.15  # From zero, the overlaps grow by a large factor in each of the first few steps.
 _RELAXATION_TIMES = 0.15, 0.4  # This limit starts at the first figure, and rises to the second for a very long run,
 _MANY_BLOCKS = 300  # which is one that would have more blocks than this.
 _MOST_BLOCKS = 4000
@@ -72,7 +73,12 @@ def block_edges(rates: Array, sizes: Array, relaxation: Relaxation) -> Array | N
         longest = min(_SHARE_OF_ELAPSED * (elapsed[first] + 1 / relaxation.fastest), limit)
         by_time = np.searchsorted(elapsed, elapsed[first] + longest, side="right") - 1
         by_size = size_changes[np.searchsorted(size_changes, first, side="right")]
-        edges.append(max(int(min(by_time, by_size, first + _SHARE_OF_RUN * steps)), first + 1))
+        edges.append(
+            max(
+                int(min(by_time, by_size, first + _SHARE_OF_RUN * steps, first * (1 + _SHARE_OF_STEPS_TAKEN))),
+                first + 1,
+            )
+        )
     return np.array(edges)
 
 

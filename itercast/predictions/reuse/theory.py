@@ -48,16 +48,15 @@ class ReuseTheory(Theory[GaussianProblem, SGD | ProxLinear]):
         return np.array([rows.get(each.name, rows[self.problem.objective.name]) for each in self.problem.quantities])
 
     def too_long(self) -> str | None:
+        if not self.steps:
+            return None
         design = self._design
-        if (
-            design
-            and FEWEST_SOLUTIONS * design.extrapolated_seconds <= _MOST_SECONDS
-            and fits_in_memory(design.numbers)
-        ):
+        is_quick = design is not None and FEWEST_SOLUTIONS * design.extrapolated_seconds <= _MOST_SECONDS
+        if design and is_quick and fits_in_memory(design.numbers):
             return None
         epochs = self.setting.samples / (self.problem.n or 1)
         return (
-            f"{self.steps:,} steps, which make {epochs:,.4g} passes over the data, are too many for the theory of "
+            f"{self.steps:,} steps, which make {epochs:,.0f} passes over the data, are too many for the theory of "
             "reused samples. Its cost grows with the cube of a run's length: ask for fewer steps, or simulate the run"
         )
 
@@ -93,6 +92,9 @@ class ReuseTheory(Theory[GaussianProblem, SGD | ProxLinear]):
         return estimate
 
     def _solve_and_average(self, stop: Array) -> Estimate:
+        if not self.steps:
+            first = self.problem.at_start(self.setting.start)
+            return Estimate({each.name: np.array([first[each.name]]) for each in self.problem.quantities}, 0.0)
         if reason := self.too_long():
             raise ValueError(reason)
         design = self._design
@@ -106,11 +108,11 @@ class ReuseTheory(Theory[GaussianProblem, SGD | ProxLinear]):
             estimate = Estimate(solve(0), standard_error=0.0)
         else:
             estimate = averaged(solve, design.extrapolated_seconds, self._margin, self.rounding_floor, stop)
-        steps = np.arange(self.steps + 1)
+        elapsed = np.append(0, np.cumsum(1 / self.setting.schedule))
         curves = {}
         for quantity in self.problem.quantities:
             interpolate = geometric_interpolation if quantity.scale == "log" else np.interp
-            curves[quantity.name] = interpolate(steps, blocks.edges, estimate.curves[quantity.name])
+            curves[quantity.name] = interpolate(elapsed, elapsed[blocks.edges], estimate.curves[quantity.name])
         return estimate._replace(curves=curves)
 
     @cached_property
