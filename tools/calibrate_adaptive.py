@@ -9,7 +9,7 @@ import numpy as np
 from itercast import SGD, Adam, IndexModel, Problem, RandomStart, SignSGD, State
 from itercast.model import checked_setting
 from itercast.predictions import predict
-from itercast.predictions.theory import theory_of
+from itercast.predictions.theory import has_theory, theory_of
 from itercast.schedules import constant, cosine, linear, warmup_stable_decay
 from itercast.simulate import simulate
 from itercast.tune import tune
@@ -58,7 +58,10 @@ def random_setting(seed):
         other_starts = [] if problem.has_saddle else [None, RandomStart()]
         start = rng.choice([State.from_overlap(rng.uniform(0.5, 0.9)), *other_starts])
         kind, settings = METHODS[name](rng, np.sqrt(d / m) * 10 ** rng.uniform(-1, 0))
-        limit = theory_of(checked_setting(problem, kind(m, 1.0, **settings), start, 1)).limiting_rate
+        first_step = checked_setting(problem, kind(m, 1.0, **settings), start, 1)
+        if not has_theory(first_step):
+            continue
+        limit = theory_of(first_step).limiting_rate
         rate = limit * 10 ** rng.uniform(-1.7, -0.3)
         fall = -np.log(predict(problem, kind(m, learning_rate=rate, **settings), start, _LONGEST).sq_error.values)
         fall -= fall[0]

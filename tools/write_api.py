@@ -3,6 +3,7 @@
 import inspect
 import re
 from importlib import import_module
+from itertools import takewhile
 from pathlib import Path
 
 PAGE = Path(__file__).parents[1] / "docs" / "api.md"
@@ -26,8 +27,9 @@ MODULES = {
 }
 _OPENING = """# API
 
-This page lists every public function and class, by the module that you import it from. It is made from the docstrings by
-`python -m tools.write_api`, so edit those and not this page. [Reference](reference.md) has the commands and the limits.
+This page lists every public function and class, by the module that you import it from. It is made from the
+docstrings by `python -m tools.write_api`, so edit those and not this page.
+[Reference](reference.md) has the commands and the limits.
 """
 _PARAMETER = re.compile(r"^(\w+(?:, \w+)*): ", re.MULTILINE)
 
@@ -66,9 +68,9 @@ def _entry(full_name, member):
 
 def _member_rows(kind):
     """Return a table row for each public method or property that the class, or a private base of it, documents."""
-    is_exported = lambda base: base is not kind and base.__name__ in _exported_names()  # noqa: E731
-    bases = [base for base in kind.__mro__ if base.__module__.startswith("itercast.")]
-    own_bases = bases[: next((place for place, base in enumerate(bases) if is_exported(base)), None)]
+    exported = _exported_names()
+    bases = [base for base in kind.__mro__[1:] if base.__module__.startswith("itercast.")]
+    own_bases = [kind, *takewhile(lambda base: base.__name__ not in exported, bases)]
     rows = {}
     for base in reversed(own_bases):
         for name, attribute in vars(base).items():

@@ -52,7 +52,7 @@ def test_a_clip_that_never_acts_and_a_huge_eps_leave_plain_sgd():
     [
         (Problem(200, 0.1), Adam(8, learning_rate=2e-3, betas=(0.9, 0.95), weight_decay=0.1), START),
         (IndexModel(200, "relu"), SignSGD(2, learning_rate=cosine(0.012, warmup=5)), START),
-        (IndexModel(300, sigma=0.1, spectrum=0.5), SignSGD(16, learning_rate=1e-3, momentum=0.8), RandomStart()),
+        (IndexModel(300, sigma=0.1, spectrum=0.5), SignSGD(16, learning_rate=1e-3, momentum=0.7), RandomStart()),
         (IndexModel(200, loss="logistic"), Adam(16, learning_rate=cosine(0.01, warmup=5), clip=1, average=0.9), None),
         (Problem(200, 0.1, 260), SGD(16, learning_rate=0.03, momentum=0.5, clip=1.0), START),
     ],
@@ -78,6 +78,11 @@ def test_runs_agree_and_a_wrong_rate_does_not(problem, method, start, seed):
 def test_what_it_cannot_predict_is_refused_by_name(problem, start, cause):
     with pytest.raises(ValueError, match=cause):
         predict(problem, Adam(4, learning_rate=0.01), start, 5)
+
+
+def test_sign_sgd_with_a_long_velocity_is_refused():
+    with pytest.raises(ValueError, match="more than d/2 samples"):
+        predict(IndexModel(200), SignSGD(32, learning_rate=1e-3, momentum=0.9), None, 5)
 
 
 def test_a_diagonal_matrix_is_its_eigenvalues_and_zero_eigenvalues_change_nothing():

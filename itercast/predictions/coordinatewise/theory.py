@@ -6,7 +6,7 @@ from functools import cached_property
 import numpy as np
 
 from itercast.algorithms import SGD, Adam, SignSGD
-from itercast.model import Setting
+from itercast.model import Method, Setting
 from itercast.model.losses import CompiledLoss
 from itercast.predictions.coordinatewise import recursion
 from itercast.predictions.coordinatewise.entries import Entries, entries_of
@@ -40,6 +40,7 @@ class CoordinatewiseTheory(Theory[GaussianProblem, SGD | SignSGD | Adam]):
         assert isinstance(problem, GaussianProblem)
         acts_on_coordinates = not isinstance(setting.method, SGD)
         obstacles = {
+            "a momentum that averages over more than d/2 samples": _has_long_signed_velocity(problem, setting.method),
             "several units or a rank above one": problem.widths != (1, 1),
             "features that are not normal": problem.design != Design(),
             "a loss of your own": not isinstance(problem.loss_function, CompiledLoss),
@@ -65,13 +66,15 @@ class CoordinatewiseTheory(Theory[GaussianProblem, SGD | SignSGD | Adam]):
     def margins(self, step: Array, descent: Array) -> Array:
         """Return the margins. They are fitted, and `python -m tools.calibrate_adaptive` tests them afresh."""
         d = min(spectrum.d for spectrum in self.problem.spectra)
-        margins = np.maximum(self._usual_margin(descent), 0.42 * descent**2 / d)
-        if not isinstance(self.method, Adam):
-            return np.asarray(margins)
-        # The second moment of a quick descent rests on few gradients, and a polynomial link gives them heavy tails.
-        speed = np.maximum.accumulate(descent / np.maximum(step, 1))
-        heavy_tails = 8 * descent / d if (self.problem.degree or 0) >= 2 else 0.0
-        return np.asarray(np.maximum(margins, np.maximum(np.minimum(0.02 + 0.2 * np.sqrt(speed), 0.1), heavy_tails)))
+        has_heavy_tails = (self.problem.degree or 0) >= 2
+        # Steps of a fixed length reach the truth in a finite time, so the curve is sensitive to that time.
+        steepness = step * np.diff(descent, prepend=0) / np.maximum(np.diff(step, prepend=0), 1)
+        timing = (0.012 if has_heavy_tails else 0.004) * np.maximum.accumulate(steepness)
+        margins = [self._usual_margin(descent), 0.42 * descent**2 / d, timing]
+        if isinstance(self.method, Adam):  # In a quick descent, its second moment rests on few gradients.
+            speed = np.maximum.accumulate(descent / np.maximum(step, 1))
+            margins += [np.minimum(0.02 + 0.2 * np.sqrt(speed), 0.1), 8 * has_heavy_tails * descent / d]
+        return np.asarray(np.max(margins, axis=0))
 
     def caveats(self) -> list[str]:
         margin = float(self._usual_margin(np.array([3.0]))[0])
@@ -82,6 +85,8 @@ class CoordinatewiseTheory(Theory[GaussianProblem, SGD | SignSGD | Adam]):
                 f"The learning rate exceeds half of {self.limiting_rate:.3g}, near which {self.method.title} {what}. "
                 "Runs can stray far from the curve there."
             )
+        if self.method.m > self.problem.dimension and not isinstance(self.method, SGD):
+            notes.append("With a batch larger than d, runs can fall faster than the curve does.")
         return notes
 
     @property
@@ -120,11 +125,12 @@ class CoordinatewiseTheory(Theory[GaussianProblem, SGD | SignSGD | Adam]):
         d = min(spectrum.d for spectrum in self.problem.spectra)
         effective_size = self.problem.effective_size
         small_batch = 0.08 * max(1 / method.m - 1 / 8, 0)
+        large_batch = 0.0 if isinstance(method, SGD) else 0.05 * np.clip(method.m / d - 1, 0, 2)
         large_rate = 0.1 * np.clip(self._share_of_limit - 1 / 4, 0, 1)
-        correlated_signs = 0.03 + 0.08 / method.m if isinstance(method, SignSGD) and method.momentum else 0.0
+        correlated_signs = 0.05 + 0.08 / method.m if isinstance(method, SignSGD) and method.momentum else 0.0
         concentration = max(1 / effective_size - 1 / d, 0)
         strong_directions = math.sqrt(concentration) * (0.25 + 0.05 * descent) + 3 * concentration**2
-        margin = max(0.05, 10 / d) + small_batch + large_rate + correlated_signs + strong_directions
+        margin = max(0.05, 10 / d) + small_batch + large_batch + large_rate + correlated_signs + strong_directions
         return np.asarray(np.minimum(margin, 0.15) if effective_size >= 20 and d >= 200 else margin)
 
     @cached_property
@@ -183,3 +189,11 @@ class _FinalValue(ScheduleObjective):
 def _is_plain_sgd(setting: Setting) -> bool:
     method = setting.method
     return isinstance(method, SGD) and method.clip is None and method.average is None
+
+
+def _has_long_signed_velocity(problem: GaussianProblem, method: Method) -> bool:
+    """Return whether signSGD's velocity has so little noise that the weights oscillate, and are far from normal."""
+    if not isinstance(method, SignSGD) or not method.momentum:
+        return False
+    samples_in_velocity = method.m * (1 + method.momentum) / (1 - method.momentum)
+    return samples_in_velocity > min(spectrum.d for spectrum in problem.spectra) / 2

@@ -81,6 +81,7 @@ class GradientSampler(Sampler[GaussianProblem, GradientMethod]):
                 numbers = range(first, min(first + block_size, part.stop))
                 rng = Generators(trials, numbers, with_axis=True)
                 theta, truths = self.problem.begin(self.setting.start, rng)
+                assert isinstance(truths, list)
                 truth = np.concatenate([each.reshape(len(numbers), -1) for each in truths], axis=-1)
                 block = Block(model, workspace, rng.streams, np.ascontiguousarray(truth))
                 with np.errstate(all="ignore"):  # An overflow is a result here.
