@@ -6,7 +6,7 @@ from functools import cached_property
 import numpy as np
 
 from itercast.algorithms import SGD, Adam, SignSGD
-from itercast.model import Method, Setting
+from itercast.model import Setting
 from itercast.model.losses import CompiledLoss
 from itercast.predictions.coordinatewise import recursion
 from itercast.predictions.coordinatewise.entries import Entries, entries_of
@@ -39,8 +39,13 @@ class CoordinatewiseTheory(Theory[GaussianProblem, SGD | SignSGD | Adam]):
         problem = setting.problem
         assert isinstance(problem, GaussianProblem)
         acts_on_coordinates = not isinstance(setting.method, SGD)
+        # The theory takes signSGD's velocity as normal. Small batches give it heavy tails, and a long one oscillates.
+        signed_momentum = setting.method.momentum if isinstance(setting.method, SignSGD) else 0.0
+        samples_in_velocity = setting.method.m * (1 + signed_momentum) / (1 - signed_momentum)
+        has_long_velocity = samples_in_velocity > min(spectrum.d for spectrum in problem.spectra) / 2
         obstacles = {
-            "a momentum that averages over more than d/2 samples": _has_long_signed_velocity(problem, setting.method),
+            "momentum and a batch of fewer than 8": signed_momentum > 0 and setting.method.m < 8,
+            "a momentum that averages over more than d/2 samples": signed_momentum > 0 and has_long_velocity,
             "several units or a rank above one": problem.widths != (1, 1),
             "features that are not normal": problem.design != Design(),
             "a loss of your own": not isinstance(problem.loss_function, CompiledLoss),
@@ -189,11 +194,3 @@ class _FinalValue(ScheduleObjective):
 def _is_plain_sgd(setting: Setting) -> bool:
     method = setting.method
     return isinstance(method, SGD) and method.clip is None and method.average is None
-
-
-def _has_long_signed_velocity(problem: GaussianProblem, method: Method) -> bool:
-    """Return whether signSGD's velocity has so little noise that the weights oscillate, and are far from normal."""
-    if not isinstance(method, SignSGD) or not method.momentum:
-        return False
-    samples_in_velocity = method.m * (1 + method.momentum) / (1 - method.momentum)
-    return samples_in_velocity > min(spectrum.d for spectrum in problem.spectra) / 2
