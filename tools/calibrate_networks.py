@@ -1,6 +1,6 @@
 """Set plans from three short runs against a grid of 12 full runs: `python -m tools.calibrate_networks FOLDER`.
 
-It trains three small networks with PyTorch. The log of every run is kept in the folder, and is not made twice.
+It trains four small networks with PyTorch. The log of every run is kept in the folder, and is not made twice.
 """
 
 import argparse
@@ -17,7 +17,7 @@ from examples.tune_from_logs import STEPS, NextByte, train_with_rates
 from itercast.logs import fit_logs
 from itercast.schedules import cosine, linear, warmup_stable_decay
 from itercast.tune import tune
-from tools.networks import Classifier, Photograph
+from tools.networks import Classifier, Convolutional, Photograph
 
 WARMUP = 50
 SHAPES = warmup_stable_decay, cosine, linear
@@ -33,6 +33,7 @@ TASKS = [
     Task(NextByte, (0.001, 0.003, 0.01, 0.03), {"weight_decay": 0.1}),
     Task(Classifier, (0.01, 0.03, 0.1, 0.3), {"weight_decay": 5e-5, "momentum": 0.9}),
     Task(Photograph, (0.001, 0.003, 0.01, 0.03), {"weight_decay": 0.01}),
+    Task(Convolutional, (0.001, 0.003, 0.01, 0.03), {"weight_decay": 0.1}),
 ]
 
 
@@ -63,6 +64,15 @@ def best_of_grid(task, folder):
     return grid[np.nanargmin(losses)]
 
 
+def print_continuations(task, model, folder):
+    """Continue two of the short runs to twice their length: the first before its decay, and the second after it."""
+    for seed, (name, log) in enumerate([*short_runs(task, folder).items()][:2]):
+        plan = tune(model, steps=STEPS // 2, resume=log[: len(log) * 3 // 4] if seed == 0 else log)
+        (loss,) = last_losses(task, plan.learning_rates, [seed], folder)
+        band = "{:.4f} to {:.4f}".format(*plan.band)
+        print(f"  {name}, planned from step {plan.steps_done:,}, ends at {loss:.4f}. Its band is {band}.", flush=True)
+
+
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("folder", type=Path)
@@ -72,7 +82,8 @@ def main():
     torch.set_num_threads(1)
     seeds = range(100, 100 + options.seeds)
     for task in TASKS:
-        plan = tune(fit_logs(short_runs(task, options.folder), **task.optimizer), steps=STEPS)
+        model = fit_logs(short_runs(task, options.folder), **task.optimizer)
+        plan = tune(model, steps=STEPS)
         best = best_of_grid(task, options.folder)
         planned = last_losses(task, plan.learning_rates, seeds, options.folder)
         searched = last_losses(task, best.rates(STEPS), seeds, options.folder)
@@ -83,6 +94,7 @@ def main():
             f"The difference is {(planned.mean() - searched.mean()) / error:+.1f} standard errors.",
             flush=True,
         )
+        print_continuations(task, model, options.folder)
 
 
 if __name__ == "__main__":

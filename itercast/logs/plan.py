@@ -178,7 +178,7 @@ def _edge_notes(model: "LogModel", best: Candidate, steps_done: int) -> list[str
         cause = "is at the largest that trained well, and a larger one may do better"
         next_peak = min(_NEXT_PEAK * largest, np.sqrt(largest * max(model.diverged_peak or np.inf, largest)))
     elif best.peak <= smallest / _AT_EDGE:
-        cause = f"is not above {smallest:.3g}, the smallest that was tried, so the logs say little about it"
+        cause = f"is near or below {smallest:.3g}, the smallest that was tried, where the logs say little"
         next_peak = min(smallest / _NEXT_PEAK, best.peak)
     else:
         return []

@@ -53,7 +53,8 @@ class RateCurve:
         """Cut the curve into blocks, which are short where the rate changes fast and have edges at `through`."""
         equal = np.linspace(0, self.length, _EQUAL_BLOCKS + 1)
         early = np.geomspace(self.length / 1000, self.length / 8, 16)
-        edges = np.unique(np.concatenate([equal, early, self._steps_of_equal_change(), through]))
+        own = np.concatenate([equal, early]).round(3)  # Two edges must not differ by rounding error alone.
+        edges = np.unique(np.concatenate([own, self._steps_of_equal_change(), through]))
         return Blocks(edges, np.maximum(np.diff(self._integral(edges)), 0) / np.diff(edges))
 
     def _steps_of_equal_change(self) -> Array:
