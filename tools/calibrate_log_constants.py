@@ -41,13 +41,14 @@ RANGES = {
     "run_offset": (0.002, 0.015),
     "tempering": (1.5, 6),
 }
+WEIGHTS = {"luo": 3, "schaipp": 3, "small": 1}  # The large language models count most, for each set of a family.
 RIDGE = 0.01  # A small penalty keeps a constant that hardly matters near the middle of its range.
 
 
 def values_at(point):
     """Return the constants, to two digits, at a point whose coordinates run from -1 to 1."""
     values = {}
-    for (name, (low, high)), share in zip(RANGES.items(), (point + 1) / 2, strict=True):
+    for (name, (low, high)), share in zip(RANGES.items(), ((point + 1) / 2).tolist(), strict=True):
         is_mean = name.endswith(".mean")
         values[name] = round(low + share * (high - low), 2) if is_mean else float(f"{low * (high / low) ** share:.2g}")
     return values
@@ -81,9 +82,9 @@ def cases_in(folder, count, seed):
 
 def best_point(points, log_errors, families):
     """Return the point at which a quadratic without cross terms, fitted to these families' errors, is least."""
-    by_family = [log_errors[:, [each.family == family for each in SETS]].mean(axis=1) for family in families]
+    weights = [WEIGHTS[each.family] * (each.family in families) for each in SETS]
     design = np.column_stack([points, points**2, np.ones(len(points))])
-    slopes, curvatures = np.linalg.lstsq(design, np.mean(by_family, axis=0))[0][:-1].reshape(2, -1)
+    slopes, curvatures = np.linalg.lstsq(design, np.average(log_errors, axis=1, weights=weights))[0][:-1].reshape(2, -1)
     return np.clip(-slopes / (2 * (np.maximum(curvatures, 0) + RIDGE)), -1, 1)
 
 
