@@ -1,7 +1,6 @@
-"""The constants of the fit. They are fitted to public logs, by `python -m tools.calibrate_log_constants`."""
+"""The constants of the fit. They are themselves fitted to real logs, as docs/methods/logs.md describes."""
 
 from dataclasses import dataclass
-from math import log
 from typing import NamedTuple
 
 import numpy as np
@@ -19,18 +18,18 @@ class Prior(NamedTuple):
 
 PRIORS = Parameters(
     floor=Prior(-0.6, 2),
-    log_bias=Prior(log(0.5), 2),
-    log_bias_power=Prior(log(0.6), 0.15),
-    log_initial_progress=Prior(log(0.01), 2),
-    progress_power=Prior(1, 0.15),
-    log_saturation=Prior(-3, 1.5),
-    log_noise=Prior(log(0.3), 2),
-    noise_power=Prior(0.8, 0.1),
-    noise_decline=Prior(0, 0.2),
-    spectrum_power=Prior(0.1, 0.04),
-    log_lasting_noise=Prior(-6, 1.75),
-    log_norm_growth=Prior(1.5, 1.5),
-    norm_power=Prior(1, 0.3),
+    log_bias=Prior(-0.7, 2),
+    log_bias_power=Prior(-0.58, 0.4),
+    log_initial_progress=Prior(-6, 3),
+    progress_power=Prior(1.02, 0.11),
+    log_saturation=Prior(-4.5, 1.5),
+    log_noise=Prior(-1.2, 2),
+    noise_power=Prior(0.76, 0.05),
+    noise_decline=Prior(0.03, 0.18),
+    spectrum_power=Prior(0.11, 0.055),
+    log_lasting_noise=Prior(-6.5, 1.75),
+    log_norm_growth=Prior(1.0, 1.8),
+    norm_power=Prior(1.15, 0.3),
     log_weight_decay=Prior(-1, 1.5),  # This prior is used only where the user does not give the weight decay.
 )
 
@@ -41,11 +40,11 @@ class Constants:
 
     priors: Parameters[Prior] = PRIORS
     least_error: float = 0.006  # The error's standard deviation at the lowest loss.
-    early_error: float = 0.03  # What is added to that at the highest loss, early in a run.
-    correlation_length: float = 0.3  # The errors at two steps are alike if their logarithms differ by less.
-    run_offset: float = 0.005  # The standard deviation of an error that a whole run shares.
+    early_error: float = 0.034  # What is added to that at the highest loss, early in a run.
+    correlation_length: float = 0.1  # The errors at two steps are alike if their logarithms differ by less.
+    run_offset: float = 0.0055  # The standard deviation of an error that a whole run shares.
     independent_share: float = 0.1  # Each point also has an error of its own, with this share of the variance.
-    tempering: float = 2.0  # The logs' evidence is divided by this many times their misfit.
+    tempering: float = 2.3  # The logs' evidence is divided by this many times their misfit.
 
     def error_sizes(self, levels: Array) -> Array:
         """Return the standard deviation of the error at these losses, where 0 is the lowest and 1 the highest."""

@@ -13,7 +13,7 @@ import numpy as np
 from itercast.compiled.jit import kernel
 from itercast.support.checks import Array
 
-CURVATURES = np.geomspace(0.03, 3000, 12)
+CURVATURES = np.geomspace(0.1, 2000, 11)
 Value = TypeVar("Value")
 
 
