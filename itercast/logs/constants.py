@@ -28,7 +28,7 @@ PRIORS = Parameters(
     noise_decline=Prior(0.03, 0.18),
     spectrum_power=Prior(0.11, 0.055),
     log_lasting_noise=Prior(-6.5, 1.75),
-    log_norm_growth=Prior(1.0, 1.8),
+    log_norm_growth=Prior(1.3, 0.7),
     norm_power=Prior(1.15, 0.3),
     log_weight_decay=Prior(-1, 1.5),  # This prior is used only where the user does not give the weight decay.
 )
@@ -41,8 +41,8 @@ class Constants:
     priors: Parameters[Prior] = PRIORS
     least_error: float = 0.006  # The error's standard deviation at the lowest loss.
     early_error: float = 0.034  # What is added to that at the highest loss, early in a run.
-    correlation_length: float = 0.1  # The errors at two steps are alike if their logarithms differ by less.
-    run_offset: float = 0.0055  # The standard deviation of an error that a whole run shares.
+    correlation_length: float = 0.25  # The errors at two steps are alike if their logarithms differ by less.
+    run_offset: float = 0.009  # The standard deviation of an error that a whole run shares.
     independent_share: float = 0.1  # Each point also has an error of its own, with this share of the variance.
     tempering: float = 2.3  # The logs' evidence is divided by this many times their misfit.
 

@@ -18,11 +18,11 @@ from itercast.logs.uncertainty import error_covariance
 from itercast.support.checks import Array
 from itercast.validate.verdict import Departure
 
-_DEVIATIONS_OF_LEVEL = 3.5
+_DEVIATIONS_OF_LEVEL = 4
 _DEVIATIONS_OF_JUMP = 6
 _SMALLEST_JUMP = 0.04  # of the run's span
 _EVIDENCE_FOR_DECAY = 3  # This is a log-likelihood ratio, like the next.
-_EVIDENCE_FOR_WHOLE_RUN = 12
+_EVIDENCE_FOR_WHOLE_RUN = 20
 _SHARE_OF_EFFECT = 0.65  # The residuals must show this share of what the wrong learning rates would do.
 
 

@@ -116,7 +116,7 @@ def _require_one_kind_of_loss(logs: Sequence[Log]) -> None:
 
 def _require_enough(runs: Sequence[Run], notes: Sequence[str]) -> None:
     def refusal(message: str) -> ValueError:
-        return ValueError(" ".join([message, *notes]))
+        return ValueError("\n".join([message, *notes]))
 
     count = sum(len(run.steps) for run in runs)
     if count < FEWEST_LOSSES_IN_ALL:

@@ -1,7 +1,7 @@
 """How far a real run may lie from its predicted curve.
 
-There are four sources: the parameters are uncertain, the recursion has an error of its own, that error drifts beyond
-the longest log, and a logged loss has jitter.
+The parameters are uncertain, and a logged loss has jitter. The recursion also has an error of its own, which grows as
+a run's length and its peak learning rate move away from those of the logs.
 """
 
 from typing import NamedTuple
@@ -14,8 +14,8 @@ from itercast.logs.rates import Blocks
 from itercast.support.checks import Array
 
 # These two are fitted, so that 90% bands hold the last losses of the calibration's runs.
-PARAMETER_FACTOR = 1.5  # It multiplies the deviation that the parameters' uncertainty gives.
-DRIFT = 0.04  # The drift for each factor of e in length, in units of the misfit times the span.
+_ERROR_PER_LENGTH = 0.015  # for each factor of e beyond the longest log, in units of the misfit times the span
+_ERROR_PER_PEAK = 0.02  # for each factor of e between a peak and the logs' typical one, in units of the span
 
 
 class Curve(NamedTuple):
@@ -53,6 +53,8 @@ def error_covariance(fit: Fit, blocks: Blocks, places: Array) -> Array:
 
 def _shared_errors(fit: Fit, blocks: Blocks) -> Array:
     """Return a row for each independent error that moves the whole curve, at one standard deviation."""
-    beyond_logs = np.log(np.maximum(blocks.edges / fit.units.steps, 1))
-    drift = DRIFT * fit.misfit * fit.units.span * beyond_logs
-    return np.vstack([PARAMETER_FACTOR * fit.sensitivities(blocks), drift])
+    units = fit.units
+    log_length_ratios = np.log(np.maximum(blocks.edges / units.steps, 1))
+    length_error = _ERROR_PER_LENGTH * fit.misfit * units.span * log_length_ratios
+    peak_error = _ERROR_PER_PEAK * units.span * np.log(blocks.rates.max() / units.rate or 1)
+    return np.vstack([fit.sensitivities(blocks), length_error, np.full(len(blocks.edges), peak_error)])
