@@ -76,7 +76,7 @@ def print_continuations(task, model, folder):
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("folder", type=Path)
-    parser.add_argument("--seeds", type=int, default=8, help="The number of fresh runs of each schedule.")
+    parser.add_argument("--seeds", type=int, default=6, help="The number of fresh runs of each schedule.")
     options = parser.parse_args()
     options.folder.mkdir(parents=True, exist_ok=True)
     torch.set_num_threads(1)

@@ -26,6 +26,14 @@ def _steps_option(help: str) -> Any:
     return _option(help, parser=o.count, metavar="N")
 
 
+def _number(option: str, value: str | float | None) -> float | None:
+    """Read an option that some commands take as text, because they also accept a list or "auto" for it."""
+    try:
+        return None if value is None else float(value)
+    except ValueError:
+        raise ValueError(f"with logs, --{option} is the one number that their runs used, got {value!r}") from None
+
+
 @dataclass(frozen=True)
 class LogOptions:
     """The options that say which logs to read and how. None stands for one that was not given."""
@@ -45,7 +53,7 @@ class LogOptions:
     ] = None
     logged_steps: Annotated[int | None, _steps_option("The length of that schedule, if a log stops before it.")] = None
     warmup: Annotated[int | None, _steps_option("The steps of a warm-up that was not logged.")] = None
-    weight_decay: Annotated[float | None, _option("The optimiser's.", default="estimated")] = None
+    weight_decay: Annotated[str | float | None, _option("The optimiser's.", default="estimated")] = None
     momentum: Annotated[str | float | None, _option("That of SGD.")] = None
     decimal: o.Decimal = None
     encoding: Annotated[str | None, _option("A table's text encoding.")] = None
@@ -77,8 +85,9 @@ class LogOptions:
     def fit(self, logs: "dict[str, Log]") -> "LogModel":
         from itercast.logs import fit_logs
 
-        momentum = None if self.momentum is None else o.numbers("momentum", str(self.momentum))[0]
-        return fit_logs(logs, weight_decay=self.weight_decay, momentum=momentum)
+        return fit_logs(
+            logs, weight_decay=_number("weight-decay", self.weight_decay), momentum=_number("momentum", self.momentum)
+        )
 
     def fitted_model(self) -> "LogModel":
         """Return the saved model or fit one, and save it if that was asked."""

@@ -19,16 +19,16 @@ class Prior(NamedTuple):
 PRIORS = Parameters(
     floor=Prior(-0.6, 2),
     log_bias=Prior(-0.7, 2),
-    log_bias_power=Prior(-0.58, 0.4),
+    log_bias_power=Prior(-0.58, 0.3),
     log_initial_progress=Prior(-6, 3),
     progress_power=Prior(1.02, 0.11),
     log_saturation=Prior(-4.5, 1.5),
     log_noise=Prior(-1.2, 2),
-    noise_power=Prior(0.76, 0.05),
+    noise_power=Prior(0.76, 0.07),
     noise_decline=Prior(0.03, 0.18),
     spectrum_power=Prior(0.11, 0.055),
     log_lasting_noise=Prior(-6.5, 1.75),
-    log_norm_growth=Prior(1.3, 0.7),
+    log_norm_growth=Prior(1.6, 1),
     norm_power=Prior(1.15, 0.3),
     log_weight_decay=Prior(-1, 1.5),  # This prior is used only where the user does not give the weight decay.
 )

@@ -14,7 +14,7 @@ from itercast.logs.rates import Blocks
 from itercast.support.checks import Array
 
 # These two are fitted, so that 90% bands hold the last losses of the calibration's runs.
-_ERROR_PER_LENGTH = 0.015  # for each factor of e beyond the longest log, in units of the misfit times the span
+_ERROR_PER_LENGTH = 0.012  # for each factor of e beyond the longest log, in units of the span
 _ERROR_PER_PEAK = 0.02  # for each factor of e between a peak and the logs' typical one, in units of the span
 
 
@@ -55,6 +55,6 @@ def _shared_errors(fit: Fit, blocks: Blocks) -> Array:
     """Return a row for each independent error that moves the whole curve, at one standard deviation."""
     units = fit.units
     log_length_ratios = np.log(np.maximum(blocks.edges / units.steps, 1))
-    length_error = _ERROR_PER_LENGTH * fit.misfit * units.span * log_length_ratios
+    length_error = _ERROR_PER_LENGTH * units.span * log_length_ratios
     peak_error = _ERROR_PER_PEAK * units.span * np.log(blocks.rates.max() / units.rate or 1)
     return np.vstack([fit.sensitivities(blocks), length_error, np.full(len(blocks.edges), peak_error)])
