@@ -14,7 +14,7 @@ from itercast.logs.rates import Blocks
 from itercast.support.checks import Array
 
 # These two are fitted, so that 90% bands hold the last losses of the calibration's runs.
-_ERROR_PER_LENGTH = 0.012  # for each factor of e beyond the longest log, in units of the span
+_ERROR_PER_LENGTH = 0.016  # for each factor of e beyond the longest log, in units of the span
 _ERROR_PER_PEAK = 0.02  # for each factor of e between a peak and the logs' typical one, in units of the span
 
 
