@@ -42,7 +42,9 @@ def page():
         members = {name: getattr(module, name) for name in sorted(names or module.__all__, key=str.lower)}
         members = {name: each for name, each in members.items() if _is_definition(each) and each not in documented}
         documented += members.values()
-        links = ", ".join(f"[`{name}`](#{_anchor(f'{path}.{name}')})" for name in members)
+        links = ", ".join(
+            f"[`{name}`](#{anchor})" for name, anchor in zip(members, _anchors(path, members), strict=True)
+        )
         contents.append(f"| `{path}` | {links} |")
         sections += [f"## {path}", *(_entry(f"{path}.{name}", each) for name, each in members.items())]
     table = "\n".join(["| Module | Names |", "|---|---|", *contents])
@@ -53,8 +55,10 @@ def _is_definition(member):
     return inspect.isclass(member) or inspect.isfunction(member)
 
 
-def _anchor(heading):
-    return heading.replace(".", "").lower()
+def _anchors(path, names):
+    """Return the anchors of these names' headings. Markdown numbers one that repeats, as with `Fit` and `fit`."""
+    plain = [f"{path}{name}".replace(".", "").lower() for name in names]
+    return [f"{anchor}-1" if anchor in plain[:place] else anchor for place, anchor in enumerate(plain)]
 
 
 def _entry(full_name, member):

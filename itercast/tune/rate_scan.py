@@ -5,10 +5,10 @@ from typing import NamedTuple
 import numpy as np
 
 from itercast.model import Setting
+from itercast.model.rates import MAX_LAM, MIN_LAM
 from itercast.predictions import predict
 from itercast.predictions.theory import has_theory, theory_of
 from itercast.results import Series
-from itercast.schedules import LARGEST_RATE
 from itercast.simulate import UnconvergedError
 from itercast.simulate.runs import seconds_per_trial
 from itercast.support.checks import Array
@@ -63,8 +63,9 @@ class RateScan(NamedTuple):
 def scan_rates(plan: Plan, trials: int, seed: int) -> RateScan:
     """Predict and run the plan's method at constant learning rates. The runs share their random numbers."""
     setting = Setting(*plan)
-    rates = np.minimum(_MULTIPLES / setting.schedule.min(), LARGEST_RATE)
-    methods = [plan.method.scheduled(1 / rate) for rate in rates]
+    lams = np.clip(setting.schedule.min() / _MULTIPLES, MIN_LAM, MAX_LAM)
+    rates = 1 / lams
+    methods = [plan.method.scheduled(lam) for lam in lams]
     names = [quantity.name for quantity in plan.problem.quantities]
     sign = -1 if plan.problem.quantities[names.index(plan.objective)].maximise else 1
 
