@@ -31,7 +31,7 @@ def test_a_closed_pipe_is_quiet_and_not_a_disagreement(words):
     assert (done.returncode, done.stderr) == (141, b"")
 
 
-@pytest.mark.parametrize(("words", "expected"), [("predict", "sigma = 0.1"), ("tune --help", "Choose lambda and m")])
+@pytest.mark.parametrize(("words", "expected"), [("predict", "sigma = 0.1"), ("compare --help", "d^-exponent")])
 def test_output_is_readable_in_cp1252(words, expected):
     variables = os.environ | {"PYTHONIOENCODING": "cp1252"}
     done = subprocess.run([*PROGRAM, *words.split()], env=variables, capture_output=True, check=True)
