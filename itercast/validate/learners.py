@@ -74,7 +74,7 @@ def compare_learners(
         play_game(kind(d, 2, rng=0), stream, min(T, 2), rng=0, checks=1)
     games = {name: play_game(players.pop(name), stream, T, rng=subseed(seed, "stream")) for name in kinds}
 
-    bound = mmwu_bound(d, T)
+    bound = float(mmwu_bound(d, T))
     best = games[names[0]]["best"].values
     best = best * np.sign(best[np.argmax(np.abs(best))])
     vectors = {

@@ -87,7 +87,7 @@ class LimitTest:
     @cached_property
     def growth_to_resolve(self) -> Array:
         """The factor on the trials at which an exact theory would be seen to agree."""
-        return np.square(_RESOLVED * self.limit.gap.error / self.margin)
+        return np.asarray((_RESOLVED * self.limit.gap.error / self.margin) ** 2)
 
     @property
     def depends_on_law(self) -> bool:
