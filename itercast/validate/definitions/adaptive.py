@@ -34,7 +34,7 @@ def adam(lab: Lab, n: int) -> Evidence:
 @claim("The theory predicts Adam on a power-law spectrum", trials=256, family=FAMILY, slow=True)
 def adam_spectrum(lab: Lab, n: int) -> Evidence:
     """For linear regression with eigenvalues ∝ 1/j at d = 300 and σ = 0.3, the runs' means lie within `compare`'s
-    default margin of the theory, which is 10% to 15%, for Adam and for signSGD."""
+    default margin of the theory, for Adam and for signSGD."""
     methods = Adam(32, learning_rate=cosine(4e-3, warmup=20)), SignSGD(32, learning_rate=cosine(4e-3))
     return _tracks(lab, n, IndexModel(300, sigma=0.3, spectrum=1), 400, *methods)
 
