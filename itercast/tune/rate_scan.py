@@ -6,7 +6,7 @@ import numpy as np
 
 from itercast.model import Setting
 from itercast.model.rates import MAX_LAM, MIN_LAM
-from itercast.predictions import predict
+from itercast.predictions.curves import predict
 from itercast.predictions.theory import has_theory, theory_of
 from itercast.results import Series
 from itercast.simulate import UnconvergedError
