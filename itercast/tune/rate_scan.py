@@ -9,9 +9,8 @@ from itercast.model.rates import MAX_LAM, MIN_LAM
 from itercast.predictions.curves import predict
 from itercast.predictions.theory import has_theory, theory_of
 from itercast.results import Series
-from itercast.simulate import UnconvergedError
 from itercast.simulate.runs import seconds_per_trial
-from itercast.support.checks import Array
+from itercast.support.checks import Array, UnconvergedError
 from itercast.tune.forecasters import final_values_or_nan
 from itercast.tune.plan import Plan
 
