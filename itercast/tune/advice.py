@@ -21,6 +21,7 @@ from itercast.tune.options import Option
 from itercast.tune.plan import Plan
 from itercast.tune.savings import savings_notes
 
+_CLEAR_GAP = 0.15  # This is three standard errors of a check, so a smaller gap from the theory may be chance.
 StepSeconds = Callable[[Method], float] | None
 
 
@@ -155,6 +156,8 @@ def _evidence_note(goal: Goal, forecast: Forecast) -> str:
         return f"The figure comes from the theory, and {count} bear it out. {ending}"
     if math.isnan(forecast.predicted):
         return f"There is no theory for this setting, so the plan was found by runs, and rests on {count}. {ending}"
+    if abs(goal.score(forecast.expected) - goal.score(forecast.predicted)) < _CLEAR_GAP:
+        return f"The figure is that of {count}, and the theory gives {forecast.predicted:.3g}. {ending}"
     cause = f", since {flaw}" if flaw else ""
     return (
         f"The theory gives {forecast.predicted:.3g}, but runs differ from it{cause}. So the plan rests on {count}, and "
