@@ -11,7 +11,7 @@ from scipy.optimize import least_squares
 
 from itercast.logs.constants import Constants, Prior
 from itercast.logs.rates import Blocks
-from itercast.logs.recursion import loss_curves
+from itercast.logs.recursion import Parameters, loss_curves
 from itercast.logs.runs import Run
 from itercast.support.checks import Array
 
@@ -83,7 +83,8 @@ def span_of(losses: Array) -> float:
 def fit_runs(runs: Sequence[Run], weight_decay: float | None, constants: Constants) -> Fit:
     """Fit the recursion to these runs. A weight decay of None is fitted too.
 
-    The first pass measures the misfit. The second weighs the logs against the priors according to it.
+    The first pass measures the misfit. The second weighs the logs against the priors according to it, and expects
+    lasting noise in proportion to it: networks that the recursion follows less well suffer more from large rates.
     """
     units = Units.of(runs)
     priors = constants.priors
@@ -108,16 +109,17 @@ def fit_runs(runs: Sequence[Run], weight_decay: float | None, constants: Constan
         nearby = errors(np.vstack([scores, scores + _DIFFERENCE * identity]))
         return np.vstack([weight * (nearby[1:] - nearby[0]).T / _DIFFERENCE, identity])
 
-    scores = np.zeros(len(scales))
-    weight = 1.0
-    for _ in range(2):
+    def solve(start: Array, weight: float) -> tuple[Array, float]:
+        """Return the best scores and their misfit."""
         with np.errstate(all="ignore"):  # A trial step may overflow, and the solver then takes a shorter one.
-            solution = least_squares(
-                weighted_residuals, scores, jacobian, loss="soft_l1", f_scale=2, ftol=1e-3, args=(weight,)
+            best = least_squares(
+                weighted_residuals, start, jacobian, loss="soft_l1", f_scale=2, ftol=1e-3, args=(weight,)
             )
-        scores = solution.x
-        misfit = max(float(np.sqrt(np.mean(errors(scores[None]) ** 2))), _LEAST_MISFIT)
-        weight = 1 / (constants.tempering * misfit)
+        return best.x, max(float(np.sqrt(np.mean(errors(best.x[None]) ** 2))), _LEAST_MISFIT)
+
+    scores, misfit = solve(np.zeros(len(scales)), 1.0)
+    means[Parameters._fields.index("log_lasting_noise")] += log(misfit)
+    scores, misfit = solve(scores, 1 / (constants.tempering * misfit))
     _, singular_values, axes = np.linalg.svd(jacobian(scores, 1 / misfit), full_matrices=False)
     directions = (axes / singular_values[:, None]) @ scales
     jitter = float(np.median([run.jitter for run in runs]))
