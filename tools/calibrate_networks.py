@@ -1,6 +1,6 @@
 """Set plans from three short runs against a grid of 12 full runs: `python -m tools.calibrate_networks FOLDER`.
 
-It trains four small networks with PyTorch. The log of every run is kept in the folder, and is not made twice.
+It trains three small networks with PyTorch. The log of every run is kept in the folder, and is not made twice.
 """
 
 import argparse
@@ -17,7 +17,7 @@ from examples.tune_from_logs import STEPS, NextByte, train_with_rates
 from itercast.logs import fit_logs
 from itercast.schedules import cosine, linear, warmup_stable_decay
 from itercast.tune import tune
-from tools.networks import Classifier, Convolutional, Photograph
+from tools.networks import Classifier, Photograph
 
 WARMUP = 50
 SHAPES = warmup_stable_decay, cosine, linear
@@ -33,7 +33,6 @@ TASKS = [
     Task(NextByte, (0.001, 0.003, 0.01, 0.03), {"weight_decay": 0.1}),
     Task(Classifier, (0.01, 0.03, 0.1, 0.3), {"weight_decay": 5e-5, "momentum": 0.9}),
     Task(Photograph, (0.001, 0.003, 0.01, 0.03), {"weight_decay": 0.01}),
-    Task(Convolutional, (0.001, 0.003, 0.01, 0.03), {"weight_decay": 0.1}),
 ]
 
 

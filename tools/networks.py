@@ -7,8 +7,6 @@ from matplotlib.cbook import get_sample_data
 from matplotlib.image import imread
 from torch import nn
 
-from examples.tune_from_logs import NextByte
-
 
 class Classifier(nn.Module):
     """A residual network that learns, by SGD with momentum, the ten classes that a fixed random network assigns."""
@@ -51,17 +49,6 @@ class Photograph(nn.Module):
     def loss(self, positions, colours):
         phases = positions @ self.frequencies
         return nn.functional.mse_loss(self.layers(torch.cat([phases.sin(), phases.cos()], 1)), colours)
-
-
-class Convolutional(NextByte):
-    """A gated convolutional network for the example's task. It had no part in the choice of the fit's form."""
-
-    def __init__(self):
-        super().__init__()
-        self.layers = nn.Sequential(
-            nn.Embedding(128, 16), nn.Unflatten(1, (4, 2)), nn.Flatten(2), nn.Linear(32, 64), nn.GLU(),
-            nn.Flatten(), nn.LayerNorm(128), nn.Linear(128, 96), nn.GELU(), nn.Linear(96, 128),
-        )  # fmt: skip
 
 
 @cache
