@@ -25,7 +25,7 @@ _COSINE = tuple((-1) ** k / math.factorial(2 * k) for k in reversed(range(7)))
 
 def key_of(seed: int) -> Key:
     """Return the two words that, with a trial's number, seed that trial's generator."""
-    return np.random.SeedSequence(seed).generate_state(2, np.uint64)
+    return np.random.SeedSequence(seed).generate_state(2, np.uint64).astype(np.uint64)
 
 
 @inner

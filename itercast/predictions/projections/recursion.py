@@ -104,7 +104,7 @@ def follow(
         step = Step(ridge, steps.m[t], steps.momentum, steps.weight_decay)
         if solver is not None:
             is_near_last = last_error / 100 < error < 100 * last_error
-            if not _solve_proximal_step(model, state, points, step, solver, means, scratch, is_near_last, t > 1):
+            if not _solve_proximal_step(model, state, points, step, solver, means, scratch, is_near_last, t > 1):  # type: ignore[arg-type]
                 return t
         if points is not None and solver is None:
             _fill_gradient_means(model, points, means)

@@ -30,6 +30,7 @@ from itercast.support.checks import Array
 
 Signs: TypeAlias = tuple[float, float]  # These are the signs of α and α̃ at the end of the path.
 Context = TypeVar("Context")
+Values = TypeVar("Values", bound=tuple[float, ...])
 
 POWERS = np.array([[1], [2], [1], [2], [1]])  # β² takes the place of β, which is singular at 0.
 _REACH = 0.25  # Sigma points lie so many standard deviations out, which beats rounding and keeps β² positive.
@@ -144,8 +145,8 @@ def _fill_noise(state: Point, batch: _Batch, work: tuple[Array, Array], out: Flu
 
 @inner
 def _unscented(
-    f: Callable[[Point, Context], tuple[float, ...]], x: Point, root: Array, context: Context, sums: Array
-) -> tuple[float, ...]:
+    f: Callable[[Point, Context], Values], x: Point, root: Array, context: Context, sums: Array
+) -> Values:
     """Return f(x). Put in `sums` the covariance of f and the shift of its mean, if x has the covariance root·rootᵀ."""
     centre = f(x, context)
     for i in range(6):

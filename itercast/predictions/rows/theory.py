@@ -31,6 +31,7 @@ _FINE_BLOCKS = 1024
 _GRADIENT_MARGIN = math.log(1.15)
 _PROXIMAL_MARGIN = math.log(1.25)
 _BILINEAR_MARGIN = math.log(2)
+_NONLINEAR_E_FOLDINGS = 2.0  # After the error has fallen so far, the bilinear model is nearly linear.
 
 
 @theory_for(DataProblem, SGD, ProxLinear)
@@ -115,8 +116,12 @@ class RowsTheory(Theory[DataProblem, SGD | ProxLinear]):
         return dict(zip(names, band.reshape(len(names), -1), strict=True)) | {"sq_error_mean": curves["sq_error"]}
 
     def margins(self, step: Array, descent: Array) -> Array:
-        linear = _PROXIMAL_MARGIN if self.is_proximal else _GRADIENT_MARGIN
-        return np.full(len(descent), linear if self.problem.is_linear else _BILINEAR_MARGIN)
+        if self.problem.is_linear:
+            return np.full(len(descent), _PROXIMAL_MARGIN if self.is_proximal else _GRADIENT_MARGIN)
+        # The Hessian changes by about the start's relative distance from the solution, and so does the rate of descent.
+        first_error = float(self.problem.at_start(self.setting.start)["sq_error"])
+        distance = math.sqrt(min(first_error / (np.mean(self.problem.table.fitted**2) + 1e-300), 1))
+        return _BILINEAR_MARGIN + distance * np.minimum(descent, _NONLINEAR_E_FOLDINGS)
 
     def schedule_objective(self, quantity: str) -> DiagonalObjective:
         return DiagonalObjective(self.setting, self.moments, self.first_error, self.is_proximal)
@@ -133,7 +138,7 @@ class RowsTheory(Theory[DataProblem, SGD | ProxLinear]):
         return {"train_loss": error + self.problem.table.least_loss, "sq_error": error}
 
     def caveats(self) -> list[str]:
-        margin = self.margins(np.zeros(1), np.zeros(1))[0]
+        margin = self.margins(np.array([self.steps]), np.array([_NONLINEAR_E_FOLDINGS]))[0]
         notes = [f"On real rows, expect the runs' mean at {math.exp(-margin):.2f} to {math.exp(margin):.2f} of this."]
         if not self.problem.is_linear:
             notes.append("The bilinear model is made linear at its solution, so the first steps can be further off.")
