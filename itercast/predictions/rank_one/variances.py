@@ -144,9 +144,7 @@ def _fill_noise(state: Point, batch: _Batch, work: tuple[Array, Array], out: Flu
 
 
 @inner
-def _unscented(
-    f: Callable[[Point, Context], Values], x: Point, root: Array, context: Context, sums: Array
-) -> Values:
+def _unscented(f: Callable[[Point, Context], Values], x: Point, root: Array, context: Context, sums: Array) -> Values:
     """Return f(x). Put in `sums` the covariance of f and the shift of its mean, if x has the covariance root·rootᵀ."""
     centre = f(x, context)
     for i in range(6):
