@@ -48,11 +48,11 @@ class Constants:
 
     def error_sizes(self, levels: Array) -> Array:
         """Return the standard deviation of the error at these losses, where 0 is the lowest and 1 the highest."""
-        return self.least_error + self.early_error * levels.clip(min=0) ** 2
+        return np.asarray(self.least_error + self.early_error * levels.clip(min=0) ** 2)
 
     def error_variances(self, levels: Array) -> Array:
         """Return the diagonal of `error_covariance`."""
-        return (1 + self.independent_share) * self.error_sizes(levels) ** 2 + self.run_offset**2
+        return np.asarray((1 + self.independent_share) * self.error_sizes(levels) ** 2 + self.run_offset**2)
 
     def error_covariance(self, steps: Array, levels: Array) -> Array:
         """Return the covariance of the errors at these steps of one run, which has these losses."""
