@@ -90,7 +90,7 @@ def numpy_recursion(d, m, lam, sigma, steps):
 
 
 def safe(kind, problem, m):
-    return kind.of(m).scheduled(2 * max(landscape_of(problem).usual_lam(m), kind.of(m).least_lam(problem)))
+    return kind.of(m).scheduled(2 * max(landscape_of(problem).rule_of_thumb_lam(m), kind.of(m).least_lam(problem)))
 
 
 def race_sampler(race, what, problem, method, trials, their_steps=200):

@@ -10,7 +10,7 @@ from typing import Literal, TypeAlias
 
 import numpy as np
 
-from itercast.support.checks import MAX_STEPS, Array, choose, number, whole
+from itercast.support.checks import MAX_STEPS, Array, checked_int, choose, number
 
 __all__ = ["Schedule", "constant", "cosine", "linear", "parse_schedule", "warmup_stable_decay"]
 
@@ -153,7 +153,7 @@ def parse_schedule(text: str) -> Schedule:
 def _checked_length(name: str, length: Length) -> Length:
     if isinstance(length, float) and length <= 1:
         return number(f"{name}, as a share of the run,", length, 0, 1)
-    return whole(name, length, 0, MAX_STEPS)
+    return checked_int(name, length, 0, MAX_STEPS)
 
 
 def _in_steps(length: Length, steps: int) -> int:

@@ -61,7 +61,7 @@ def random_setting(seed):
         first_step = checked_setting(problem, kind(m, 1.0, **settings), start, 1)
         if not has_theory(first_step):
             continue
-        limit = theory_of(first_step).limiting_rate
+        limit = theory_of(first_step).largest_useful_rate
         rate = limit * 10 ** rng.uniform(-1.7, -0.3)
         fall = -np.log(predict(problem, kind(m, learning_rate=rate, **settings), start, _LONGEST).sq_error.values)
         fall -= fall[0]
@@ -101,7 +101,7 @@ def verdicts(seeds):
         curves, margin = with_wrong_rate(setting)
         if curves is not None:
             wrong[compare(*setting, theory=curves, runs=verdict.runs).status.value] += 1
-        share = setting.method.learning_rates(setting.steps).max() / theory_of(setting).limiting_rate
+        share = setting.method.learning_rates(setting.steps).max() / theory_of(setting).largest_useful_rate
         is_usual = setting.problem.is_flat and setting.method.m >= 8 and share <= 1 / 4
         region = "flat, m ≥ 8, a quarter of the limit" if is_usual else "elsewhere"
         gaps[region].append(float(np.abs(verdict.runs.sq_error.mean("trial") / verdict.theory.sq_error - 1).max()))

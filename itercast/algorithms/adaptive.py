@@ -57,8 +57,8 @@ class Adam(GradientMethod):
         eps = self.eps * loss_scale
         return self._as_torch("AdamW", loss_scale, betas=self.betas, eps=eps, weight_decay=self.weight_decay)
 
-    def usual(self, problem: AbstractProblem) -> Self:
-        return self.with_settings(learning_rate=_usual_rate(problem))
+    def with_default_rate(self, problem: AbstractProblem) -> Self:
+        return self.with_settings(learning_rate=_default_learning_rate(problem))
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -97,9 +97,9 @@ class SignSGD(GradientMethod):
             return None
         return self._as_torch("AdamW", loss_scale, betas=(0.0, 0.0), eps=_SIGN_EPS, weight_decay=self.weight_decay)
 
-    def usual(self, problem: AbstractProblem) -> Self:
-        return self.with_settings(learning_rate=_usual_rate(problem))
+    def with_default_rate(self, problem: AbstractProblem) -> Self:
+        return self.with_settings(learning_rate=_default_learning_rate(problem))
 
 
-def _usual_rate(problem: AbstractProblem) -> float:
+def _default_learning_rate(problem: AbstractProblem) -> float:
     return float(np.clip(_USUAL_RATE * landscape_of(problem).coefficient_size(), 1 / MAX_LAM, LARGEST_RATE))

@@ -36,12 +36,12 @@ def _solve_all(K: Array, output: Array, y: Array, loss: LossShape, duals: Array)
     """Fill in each trial's dual variables, and return whether all of the solves converged."""
     converged = True
     for trial in range(len(K)):
-        converged &= solve_pulls(K[trial], output[trial], y[trial], loss, duals[trial])
+        converged &= solve_duals(K[trial], output[trial], y[trial], loss, duals[trial])
     return converged
 
 
 @inner
-def solve_pulls(K: Array, output: Array, y: Array, loss: LossShape, v: Array) -> bool:
+def solve_duals(K: Array, output: Array, y: Array, loss: LossShape, v: Array) -> bool:
     """Find the dual variables v by coordinate descent, and return whether that converged. This overwrites `output`."""
     for i in range(len(v)):
         v[i] = 0.0
@@ -55,7 +55,7 @@ def solve_pulls(K: Array, output: Array, y: Array, loss: LossShape, v: Array) ->
             if loss.logistic:
                 new = y[i] * _logistic_size(y[i] * others, K[i, i])
             else:
-                new = capped_pull(-others, K[i, i], loss)
+                new = capped_dual(-others, K[i, i], loss)
             if new != v[i]:
                 add_multiple(new - v[i], K[i], output)
             change += K[i, i] * (new - v[i]) ** 2
@@ -67,7 +67,7 @@ def solve_pulls(K: Array, output: Array, y: Array, loss: LossShape, v: Array) ->
 
 
 @inline
-def capped_pull(residual: float, gamma: float, loss: LossShape) -> float:
+def capped_dual(residual: float, gamma: float, loss: LossShape) -> float:
     """Return the v that solves v = −ℓ′(f + γv, y), for the squared, Huber's or the absolute loss."""
     v = residual / (loss.softness + gamma + 1e-300)
     return loss.cap if v > loss.cap else -loss.cap if v < -loss.cap else v

@@ -7,7 +7,7 @@ import numpy as np
 
 from itercast.algorithms import small_batches
 from itercast.algorithms.linear import ridge_move, times
-from itercast.algorithms.small_batches import Side
+from itercast.algorithms.small_batches import ScaledRows
 from itercast.support.checks import Array
 
 
@@ -27,7 +27,7 @@ class Stepped(NamedTuple):
     """The iterate after some steps."""
 
     theta: Array
-    may_hold_outlier: bool  # It is false only if no scaled entry of the rows exceeded `small_batches.FAR`.
+    rows_may_hold_outlier: bool  # It is false only if no scaled entry of the rows exceeded `small_batches.FAR`.
 
 
 def step(theta: Array, X: Array, Z: Array, y: Array, lam: float) -> Array:
@@ -40,22 +40,22 @@ def step(theta: Array, X: Array, Z: Array, y: Array, lam: float) -> Array:
     if not (X.shape[:-1] == Z.shape[:-1] == y.shape and theta.shape == (*y.shape[:-1], width)):
         raise ValueError(f"the shapes {theta.shape, X.shape, Z.shape} of θ, X and Z do not fit y's {y.shape}")
     if small_batches.suits(m, width):  # The shapes were checked above, since the kernel checks no bounds.
-        return _small_steps(theta, as_side(X), as_side(Z), y, np.array([lam]), m).theta
+        return _small_steps(theta, as_scaled_rows(X), as_scaled_rows(Z), y, np.array([lam]), m).theta
     return _large_step(theta, X, Z, y, lam * m)
 
 
-def steps(theta: Array, x: Side, z: Side, y: Array, lams: Array, m: int) -> Stepped:
-    """Take one step for each λ, on m rows each. A short last batch keeps the penalty λm, so rows count alike."""
+def steps(theta: Array, x: ScaledRows, z: ScaledRows, y: Array, lams: Array, m: int) -> Stepped:
+    """Take one step for each λ, on m rows each. A short last batch keeps the penalty λm, so rows weigh the same."""
     if small_batches.suits(m, len(theta)):
         return _small_steps(theta, x, z, y, lams, m)
     for t, lam in enumerate(lams):
         part = slice(t * m, (t + 1) * m)
         X, Z = (array[rows[part]] * scale for array, rows, scale in (x, z))
         theta = _large_step(theta, X, Z, y[part], lam * m)
-    return Stepped(theta, may_hold_outlier=True)
+    return Stepped(theta, rows_may_hold_outlier=True)
 
 
-def as_side(X: Array) -> Side:
+def as_scaled_rows(X: Array) -> ScaledRows:
     """Return all the rows of X, unscaled, in the form that the compiled steps take."""
     X = np.ascontiguousarray(X, float).reshape(-1, X.shape[-1])
     return X, *_every_row_unscaled(*X.shape)
@@ -67,7 +67,7 @@ def _every_row_unscaled(count: int, d: int) -> tuple[Array, Array]:
     return np.arange(count), np.ones(d)
 
 
-def _small_steps(theta: Array, x: Side, z: Side, y: Array, lams: Array, m: int) -> Stepped:
+def _small_steps(theta: Array, x: ScaledRows, z: ScaledRows, y: Array, lams: Array, m: int) -> Stepped:
     """Take the steps in compiled code, which is quicker than BLAS on small batches."""
     theta = np.array(theta, float, order="C")
     width = theta.shape[-1]

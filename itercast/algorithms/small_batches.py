@@ -1,6 +1,6 @@
 """Prox-linear steps so small that BLAS and Python would spend their time on overhead.
 
-A `Side` is (X, rows, scale), and stands for X[rows]·scale. Its rows are read where they lie, since a copy of scattered
+A `ScaledRows` is (X, rows, scale), and stands for X[rows]·scale. Its rows are read where they lie, since a copy of scattered
 rows would take longer than the step.
 """
 
@@ -11,7 +11,7 @@ from itercast.compiled import inline, inner, kernel, reducing
 from itercast.compiled.loops import dot, solve_positive
 from itercast.support.checks import Array
 
-Side: TypeAlias = tuple[Array, Array, Array]
+ScaledRows: TypeAlias = tuple[Array, Array, Array]
 FAR = 30  # A scaled entry beyond this may be an outlier, which the caller then looks for.
 
 
@@ -26,7 +26,7 @@ def work_shape(m: int, width: int) -> tuple[int, int]:
 
 
 @kernel
-def run(theta: Array, x: Side, z: Side, y: Array, lams: Array, m: int, work: Array) -> bool:
+def run(theta: Array, x: ScaledRows, z: ScaledRows, y: Array, lams: Array, m: int, work: Array) -> bool:
     """Step θ = (μ, ν) in place, m rows at a time. Its first axis is the trial, and each has an equal share of rows.
 
     Returns True only if every scaled entry was within ±FAR, a test that is free while rows come in from memory.
@@ -53,7 +53,7 @@ def run(theta: Array, x: Side, z: Side, y: Array, lams: Array, m: int, work: Arr
 
 
 @inner
-def _by_rows(mu: Array, nu: Array, x: Side, z: Side, ridge: float, work: Array) -> None:
+def _by_rows(mu: Array, nu: Array, x: ScaledRows, z: ScaledRows, ridge: float, work: Array) -> None:
     """Add Δ = Aᵀ(AAᵀ + λmI)⁻¹r to μ and ν, for a batch with fewer rows than columns. A is the Jacobian."""
     G = work[0]
     Gt = work[1]
@@ -73,7 +73,7 @@ def _by_rows(mu: Array, nu: Array, x: Side, z: Side, ridge: float, work: Array) 
 
 
 @inner
-def _by_columns(mu: Array, nu: Array, x: Side, z: Side, ridge: float, work: Array) -> None:
+def _by_columns(mu: Array, nu: Array, x: ScaledRows, z: ScaledRows, ridge: float, work: Array) -> None:
     """Add Δ = (AᵀA + λmI)⁻¹Aᵀr to μ and ν. The Jacobian A gets the extra row √m(μ, −ν), as `ridge_move` explains."""
     d = len(mu)
     n = len(mu) + len(nu)
@@ -96,7 +96,7 @@ def _by_columns(mu: Array, nu: Array, x: Side, z: Side, ridge: float, work: Arra
 
 
 @inner
-def _fill_columns(side: Side, weights: Array, last: Array, factor: float, out: Array) -> None:
+def _fill_columns(side: ScaledRows, weights: Array, last: Array, factor: float, out: Array) -> None:
     """Write one side's columns of the Jacobian into the rows of `out`, each with one more entry of factor·last."""
     X, rows, scale = side
     for k in range(len(scale)):
@@ -106,7 +106,7 @@ def _fill_columns(side: Side, weights: Array, last: Array, factor: float, out: A
 
 
 @inline
-def _four_rows(side: Side, i: int) -> tuple[Array, Array, Array, Array]:
+def _four_rows(side: ScaledRows, i: int) -> tuple[Array, Array, Array, Array]:
     """Return rows i to i + 3, repeating the last past the end. Memory serves four at once faster than one by one."""
     X = side[0]
     rows = side[1]
@@ -115,7 +115,7 @@ def _four_rows(side: Side, i: int) -> tuple[Array, Array, Array, Array]:
 
 
 @reducing
-def _times(side: Side, vector: Array, out: Array) -> bool:
+def _times(side: ScaledRows, vector: Array, out: Array) -> bool:
     """Write the side's product with the vector into `out`. Return whether no scaled entry was far out."""
     scale = side[2]
     all_near = True
@@ -137,7 +137,7 @@ def _times(side: Side, vector: Array, out: Array) -> bool:
 
 
 @reducing
-def _add_rows(side: Side, weights: Array, out: Array) -> None:
+def _add_rows(side: ScaledRows, weights: Array, out: Array) -> None:
     """Add the weighted sum of the side's rows to `out`. The weights must be followed by three zeros."""
     for i in range(0, len(side[1]), 4):
         p, q, r, s = _four_rows(side, i)
@@ -150,7 +150,7 @@ def _add_rows(side: Side, weights: Array, out: Array) -> None:
 
 
 @reducing
-def _add_gram(side: Side, weights: Array, K: Array) -> None:
+def _add_gram(side: ScaledRows, weights: Array, K: Array) -> None:
     """Add diag(w)XXᵀdiag(w) to K's lower triangle, in tiles of 2×4 so that each load serves several products."""
     scale = side[2]
     m = len(side[1])

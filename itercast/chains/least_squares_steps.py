@@ -37,11 +37,11 @@ def work_shape(m: int, d: int) -> tuple[int, int]:
 
 @kernel
 def take_steps(
-    rows: Rows, stepper: Stepper, picks: Array, sizes: Array, lam: Array, marks: Array, errors: Array
+    rows: Rows, stepper: Stepper, picks: Array, sizes: Array, lam: Array, recorded: Array, errors: Array
 ) -> None:
     """Take a step for each λ, on batches of these sizes, whose rows `picks` lists end to end.
 
-    After each number of steps in `marks`, which ends in −1, put the squared error in `errors`.
+    After each number of steps in `recorded`, which ends in −1, put the squared error in `errors`.
     """
     error = as_rows(stepper.error)
     eigenvalues = as_rows(rows.eigenvalues)
@@ -52,7 +52,7 @@ def take_steps(
     while t < len(lam):
         if stepper.is_proximal:
             _proximal_step(rows, stepper, picks[taken : taken + sizes[t]], lam[t] + stepper.weight_decay)
-        elif is_plain and t + 1 != marks[column] and t + 1 < len(lam):
+        elif is_plain and t + 1 != recorded[column] and t + 1 < len(lam):
             _two_plain_steps(rows, picks[t], picks[t + 1], lam[t], lam[t + 1], error)
             taken += 1
             t += 1
@@ -60,7 +60,7 @@ def take_steps(
             _gradient_step(rows, stepper, picks[taken : taken + sizes[t]], lam[t])
         taken += sizes[t]
         t += 1
-        if t == marks[column]:
+        if t == recorded[column]:
             squares = broadcast(0.0)
             for j in range(len(error)):
                 squares += eigenvalues[j] * error[j] * error[j]

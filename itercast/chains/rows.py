@@ -33,13 +33,13 @@ def descend(
     first: Array,
     lam: Array,
     rng: np.random.Generator,
-    marks: Array,
+    recorded: Array,
     errors: Array,
     stop: Array,
 ) -> Array:
     """Run a linear model from the error `first`, and return its last error.
 
-    The squared error after each number of steps in `marks` is put in `errors`.
+    The squared error after each number of steps in `recorded` is put in `errors`.
     """
     method = setting.method
     assert isinstance(method, SGD | ProxLinear)
@@ -58,24 +58,24 @@ def descend(
         if stop[0]:
             break
         part = lam[done : done + stretch]
-        within = slice(*np.searchsorted(marks, [done, done + len(part)], side="right"))
-        own_marks = np.append(marks[within] - done, -1)
+        within = slice(*np.searchsorted(recorded, [done, done + len(part)], side="right"))
+        own_marks = np.append(recorded[within] - done, -1)
         take_steps(rows, stepper, *order.take(len(part)), part, own_marks, errors[within])
     return stepper.error.ravel()[: len(first)]
 
 
-def bilinear_iterates(setting: Setting, trials: int, rng: np.random.Generator, marks: Array, stop: Array) -> Array:
+def bilinear_iterates(setting: Setting, trials: int, rng: np.random.Generator, recorded: Array, stop: Array) -> Array:
     """Run the bilinear model by the method's own steps, and return its iterates over (trial, marked step, entry)."""
     problem, method, start, _ = setting
     assert isinstance(problem, DataProblem)
     theta = np.tile(problem.first_theta(start), (trials, 1))
-    iterates = np.full((trials, len(marks), theta.shape[1]), np.nan)
+    iterates = np.full((trials, len(recorded), theta.shape[1]), np.nan)
     batches = iter(lambda: problem.rows(None, rng.integers(len(problem.table.y), size=(trials, method.m))), None)
     carried = method.begin(theta)
     done = 0
-    for column, mark in enumerate(marks):
-        for t in range(done, done if stop[0] else mark):
+    for column, record in enumerate(recorded):
+        for t in range(done, done if stop[0] else record):
             carried = method.step(carried, Minibatch(problem, batches), t)
-        done = mark
+        done = record
         iterates[:, column] = method.iterate(carried)
     return iterates

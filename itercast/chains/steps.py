@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from itercast.algorithms.dual import solve_pulls
+from itercast.algorithms.dual import solve_duals
 from itercast.algorithms.transforms import with_momentum, with_weight_decay
 from itercast.chains import lazy
 from itercast.chains.lazy import LEFT, LEVELS, RIGHT, Basis, LazyMatrix, long_size
@@ -254,7 +254,7 @@ def _solve_dual(run: Run, layout: Layout, work: Workspace, rate: float, dual: Du
             y[i] = work.batch[TARGET, i, trial]
             for j in range(m):
                 K[i, j] = dual.gram[i, j, trial] * (rate / m)
-        if not solve_pulls(K, output, y, run.model.loss, negative_slopes):
+        if not solve_duals(K, output, y, run.model.loss, negative_slopes):
             return UNCONVERGED
         for i in range(m):
             work.batch[SLOPE, i, trial] = -negative_slopes[i]

@@ -155,9 +155,10 @@ def _files_by_size(words: list[str]) -> dict[int, Path]:
 
 def _size(word: str) -> int:
     """Read a value of d, which may be written like 1e3."""
-    from itercast.support.checks import whole
+
+    from itercast.support.checks import checked_int
 
     try:
-        return whole("each size", float(word), 1)
+        return checked_int("each size", float(word), 1)
     except ValueError:
         raise ValueError(f"each size must be a whole number from 1 up, got {word!r}") from None

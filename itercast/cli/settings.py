@@ -172,7 +172,7 @@ class SettingOptions(ProblemOptions):
         values: dict[str, Any] = {"m": _DEFAULTS["m"]} | stored | given
         method = self.method_of(self.method or name, **values)
         if not values.keys() & _RATES:
-            method = method.usual(self.built_problem)
+            method = method.with_default_rate(self.built_problem)
         steps = self._stored.get("steps", _DEFAULTS["steps"]) if self.steps is None else self.steps
         return checked_setting(self.built_problem, method, self.built_start, steps)
 

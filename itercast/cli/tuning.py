@@ -131,7 +131,7 @@ def train(
         print_json({"coefficients": table})
     else:
         names = [name for name in ("output", "side", "column", "coefficient") if name in table[0]]
-        shown = [{name: row[name] for name in names} for row in table]
+        shown = [{str(name): row[name] for name in names} for row in table]
         print_table(shown, most=24 if save else len(table))
 
 
@@ -208,9 +208,10 @@ def _values_to_search(words: list[str]) -> dict[str, list[float]]:
 
 
 def _batch_sizes(text: str | None) -> Any:
-    from itercast.support.checks import whole
+
+    from itercast.support.checks import checked_int
 
     if text is None:
         return None
-    sizes = [whole("m", size, 1) for size in o.numbers("m", text.replace(":", ",", 1))]
+    sizes = [checked_int("m", size, 1) for size in o.numbers("m", text.replace(":", ",", 1))]
     return range(sizes[0], sizes[-1] + 1) if ":" in text else sizes

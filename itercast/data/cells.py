@@ -101,15 +101,15 @@ def parse_numbers(cells: pd.Series, mark: str) -> Array:
     """Read a column of text as numbers, with NaN for any other cell. A column of True and False is ones and zeros."""
     codes, distinct = pd.factorize(cells)
     texts = [str(cell).strip() for cell in distinct.tolist()]
-    if are_truth_values(texts):
+    if are_booleans(texts):
         values = [_TRUTH[text.lower()] for text in texts]
     else:
         values = [parse_number(text, mark) for text in texts]
     return np.asarray(np.array([*values, np.nan])[codes])  # An empty cell has the code −1.
 
 
-def are_truth_values(cells: Iterable[object]) -> bool:
-    """Return whether every cell is True or False, in any case."""
+def are_booleans(cells: Iterable[object]) -> bool:
+    """Return whether every cell is True or False, ignoring letter case."""
     return all(str(cell).strip().lower() in _TRUTH for cell in cells)
 
 

@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 
 from itercast.data.cells import (
-    are_truth_values,
+    are_booleans,
     as_levels,
     decimal_mark,
     holds_numbers,
@@ -79,7 +79,7 @@ class Table:
         """Return those of these columns that hold the levels of a category."""
         text = (self._text.keys() & columns) - self.time_columns(columns)
         typed = {j for j in text if isinstance(self._dtypes[j], pd.CategoricalDtype)}
-        return typed | {j for j in text if holds_words(self._text[j]) and not are_truth_values(self._text[j].dropna())}
+        return typed | {j for j in text if holds_words(self._text[j]) and not are_booleans(self._text[j].dropna())}
 
     # Their contents.
 

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from typing import Literal
 
-from itercast.support.checks import number, whole
+from itercast.support.checks import checked_int, number
 
 MOST_RANK = 100
 
@@ -23,11 +23,11 @@ class FitOptions:
 
     def __post_init__(self) -> None:
         if self.rank != "auto":
-            object.__setattr__(self, "rank", whole('rank, unless it is "auto",', self.rank, 1, MOST_RANK))
+            object.__setattr__(self, "rank", checked_int('rank, unless it is "auto",', self.rank, 1, MOST_RANK))
         if self.ridge != "auto":
             object.__setattr__(self, "ridge", number('ridge, unless it is "auto",', self.ridge, 0, 1e6))
         if self.m is not None:
-            object.__setattr__(self, "m", whole("m", self.m, 1))
+            object.__setattr__(self, "m", checked_int("m", self.m, 1))
         if self.lam is not None:
             number("lam", self.lam, 1e-9, 1e15)
         if self.sigma is not None:

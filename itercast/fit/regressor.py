@@ -14,7 +14,7 @@ from itercast.fit.fitting import columns_of
 from itercast.fit.options import FitOptions
 from itercast.fit.result import Fit
 from itercast.fit.stream import StreamingFit
-from itercast.support.checks import Array, whole
+from itercast.support.checks import Array, checked_int
 
 try:
     from sklearn.base import BaseEstimator, RegressorMixin
@@ -146,7 +146,7 @@ class BilinearRegressor(RegressorMixin, BaseEstimator):  # type: ignore[misc]
             if isinstance(column, str) and column not in names:
                 raise ValueError(f"{side} asks for the column {column!r}, but the table has {names[:12] or 'no names'}")
             width = table.shape[1]
-            positions.append(names.index(column) if column in names else whole(side, column, -width, width - 1))
+            positions.append(names.index(column) if column in names else checked_int(side, column, -width, width - 1))
         return positions
 
 

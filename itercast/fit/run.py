@@ -7,7 +7,7 @@ import numpy as np
 
 from itercast.algorithms import Batch, sensing
 from itercast.algorithms.bilinear import Block
-from itercast.algorithms.small_batches import Side
+from itercast.algorithms.small_batches import ScaledRows
 from itercast.fit.rows import copy_rows
 from itercast.fit.units import Units
 from itercast.fit.whitening import Whitening
@@ -27,7 +27,7 @@ class ProxLinearRun:
     m: int
     lams: list[Array] = field(default_factory=list)  # Each array holds the λ of some consecutive steps.
     losses: list[float] = field(default_factory=list)  # These are the held-out losses, one for each check.
-    may_hold_outlier: bool = False  # It turns true once the steps meet a very large value.
+    rows_may_hold_outlier: bool = False  # It turns true once the steps meet a very large value.
 
     @property
     def theta(self) -> Array:
@@ -47,7 +47,7 @@ class ProxLinearRun:
     def unsearched_sides(self) -> tuple[int, ...]:
         """The sides that may still hide an outlier. The steps watch for one only in columns that are not mixed."""
         whitenings = enumerate((self.units.x, self.units.z))
-        return tuple(side for side, whitening in whitenings if self.may_hold_outlier or not whitening.only_scales)
+        return tuple(side for side, whitening in whitenings if self.rows_may_hold_outlier or not whitening.only_scales)
 
     def rows_at_a_time(self, data: Batch) -> int:
         """Return how many rows to pass to `advance`, so that the copies made of them stay in cache."""
@@ -61,7 +61,7 @@ class ProxLinearRun:
         y = data.y[rows].astype(float, copy=False) / self.units.y
         stepped = sensing.steps(self.theta, x, z, y, lams, self.m)
         self.mu, self.nu = stepped.theta[: len(self.mu)], stepped.theta[len(self.mu) :]
-        self.may_hold_outlier |= stepped.may_hold_outlier
+        self.rows_may_hold_outlier |= stepped.rows_may_hold_outlier
 
     def check(self, held_out: Block) -> float:
         """Record and return the mean squared residual on the held-out rows."""
@@ -80,10 +80,10 @@ def _reads_in_place(whitening: Whitening, X: Array) -> bool:
     return whitening.only_scales and X.dtype == float and X.flags.c_contiguous
 
 
-def _side(whitening: Whitening, X: Array, rows: Array) -> Side:
+def _side(whitening: Whitening, X: Array, rows: Array) -> ScaledRows:
     """Return these rows of X in the form that the compiled steps take."""
     if _reads_in_place(whitening, X):
         return X, rows, whitening.scale
-    return sensing.as_side(
+    return sensing.as_scaled_rows(
         copy_rows(X, rows) * whitening.scale if whitening.only_scales else copy_rows(X, rows) @ whitening.matrix
     )

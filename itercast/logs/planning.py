@@ -9,7 +9,7 @@ import numpy as np
 from itercast.logs.forecaster import USUAL_SCHEDULES, Candidate, LogForecaster, Opening
 from itercast.logs.log import Log
 from itercast.logs.rates import RateCurve
-from itercast.support.checks import number, one_of, whole
+from itercast.support.checks import checked_int, number, one_of
 from itercast.tune.budget import MOST_STEPS
 from itercast.tune.fitted import Request
 from itercast.tune.options import Shortfall, fewest_steps
@@ -39,7 +39,7 @@ def choose_schedule(model: "LogModel", request: Request, under_way: Log | None) 
         raise ValueError("give the steps of the run, a target for its loss, or both")
     if request.target is None and request.probability is not None:
         raise ValueError("a probability needs a target")
-    if request.steps is not None and whole("steps", request.steps, 1, MOST_STEPS) <= done:
+    if request.steps is not None and checked_int("steps", request.steps, 1, MOST_STEPS) <= done:
         raise ValueError(f"steps counts the whole run, which has already taken {done:,}: give more than that")
     if request.target is None:
         model.require_no_overfitting(int(request.steps or 0))

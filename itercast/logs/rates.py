@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from itercast.schedules import LARGEST_RATE, Schedule, constant, parse_schedule
-from itercast.support.checks import MAX_STEPS, Array, whole
+from itercast.support.checks import MAX_STEPS, Array, checked_int
 
 LearningRates: TypeAlias = ArrayLike | Schedule | str
 
@@ -86,7 +86,7 @@ def rate_curve(learning_rates: LearningRates, steps: int | None) -> RateCurve:
         learning_rates = constant(float(rates))
     if steps is None:
         raise ValueError(f"{learning_rates} stretches to any length, so give the number of steps too")
-    steps = whole("steps", steps, 1, MAX_STEPS)
+    steps = checked_int("steps", steps, 1, MAX_STEPS)
     early = np.geomspace(1, steps, _SCHEDULE_SAMPLES // 4) - 1
     sampled = np.unique(np.concatenate([early, np.linspace(0, steps - 1, _SCHEDULE_SAMPLES)]).round())
     return _held_for_last_step(sampled, learning_rates.rates(steps, sampled))

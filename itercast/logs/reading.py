@@ -18,7 +18,7 @@ from itercast.logs.formats import LogTable, frame_table, log_files, read_table, 
 from itercast.logs.log import Log
 from itercast.logs.rates import LearningRates
 from itercast.logs.series import RunSeries, runs_in
-from itercast.support.checks import MAX_STEPS, whole
+from itercast.support.checks import MAX_STEPS, checked_int
 
 Source: TypeAlias = "str | PathLike[str] | pd.DataFrame | Log | Sequence[Source] | Mapping[str, Source]"
 
@@ -61,7 +61,7 @@ def read_logs(
     {'run': <Log 'run': 3 values of 'val_loss' over 20 steps, peak learning rate 0.1>}
     """
     choice = ColumnChoice(step_column, rate_column, loss_column, run_column)
-    warmup = None if warmup is None else whole("warmup", warmup, 0, MAX_STEPS)
+    warmup = None if warmup is None else checked_int("warmup", warmup, 0, MAX_STEPS)
     found = _joined([*_Reader(choice, decimal, encoding).runs(sources, "")])
     if not found:
         raise ValueError("no logs were given")

@@ -37,13 +37,13 @@ class Landscape(Generic[ProblemType]):
     def __init__(self, problem: ProblemType) -> None:
         self.problem = problem
 
-    def usual_lam(self, m: int) -> float:
+    def rule_of_thumb_lam(self, m: int) -> float:
         """Return the rule of thumb for a constant λ, the inverse of the learning rate."""
         return self.problem.dimension * (1 + self.problem.noise**2) / m
 
     def default_lam(self, m: int, least_safe: float) -> float:
         """Return the λ to use when none is given, which is the rule of thumb kept well inside the safe range."""
-        return max(self.usual_lam(m), 2 * (least_safe or 1 + self.problem.dimension / m))
+        return max(self.rule_of_thumb_lam(m), 2 * (least_safe or 1 + self.problem.dimension / m))
 
     def least_gradient_lam(self, m: int, momentum: float) -> float:
         """Return the least λ at which gradient steps are safe, or 0 if none is known."""

@@ -188,7 +188,7 @@ class Softmax(Loss):
     def hessian(self, output: Array, y: Array) -> Array:
         """Return the diagonal of the Hessian, which is diag(p) − ppᵀ for the probabilities p."""
         p = self.probabilities(output)
-        return p * (1 - p)
+        return np.asarray(p * (1 - p))
 
     def prox(self, output: Array, y: Array, step: Array | float) -> Array:
         """Return the proximal map, for a step that is the same in all of a sample's outputs.

@@ -17,7 +17,7 @@ from itercast.model.landscape import landscape_of
 from itercast.model.problem import AbstractProblem, Samples, Start
 from itercast.model.rates import MAX_LAM, MIN_LAM, Rates
 from itercast.schedules import Schedule
-from itercast.support.checks import Array, whole
+from itercast.support.checks import Array, checked_int
 
 __all__ = ["KINDS", "MAX_LAM", "MIN_LAM", "Carried", "Method", "Minibatch", "SteppedMethod"]
 
@@ -93,7 +93,7 @@ class Method(Named, ABC):
         KINDS[cls.name] = cls
 
     def __post_init__(self) -> None:
-        self._set(m=whole("m", self.m, 1))
+        self._set(m=checked_int("m", self.m, 1))
 
     def begin(self, theta: Array) -> Carried:
         """Return what is carried into the first step."""
@@ -139,7 +139,7 @@ class Method(Named, ABC):
         """Return the method with another λ, or with one for each step."""
         return self
 
-    def usual(self, problem: AbstractProblem) -> Self:
+    def with_default_rate(self, problem: AbstractProblem) -> Self:
         """Return the method with the constant learning rate that is used when none is given."""
         return self
 
@@ -261,7 +261,7 @@ class SteppedMethod(Method):
     def scheduled(self, lam: ArrayLike) -> Self:
         return self.with_settings(lam=lam)
 
-    def usual(self, problem: AbstractProblem) -> Self:
+    def with_default_rate(self, problem: AbstractProblem) -> Self:
         lam = landscape_of(problem).default_lam(self.m, self.least_lam(problem))
         return self.scheduled(min(max(lam, MIN_LAM), MAX_LAM))
 

@@ -11,7 +11,7 @@ from numpy.typing import ArrayLike
 from itercast.model.fields import described, field_names, outline_in_words
 from itercast.model.method import Method
 from itercast.model.problem import AbstractProblem, Start
-from itercast.support.checks import MAX_STEPS, Array, whole
+from itercast.support.checks import MAX_STEPS, Array, checked_int
 
 _BLOW_UP = 1e6
 
@@ -81,7 +81,7 @@ def checked_setting(problem: object, method: object, start: Start, steps: object
     if not isinstance(method, Method):
         raise ValueError(f"method must be a Method, got {method!r}")
     start = problem.checked_start(start)
-    length = whole("steps", steps, 0, MAX_STEPS)
+    length = checked_int("steps", steps, 0, MAX_STEPS)
     setting = Setting(problem.for_start(start), method.for_steps(length), start, length)
     setting.problem.sampling.epoch(method.m)
     setting.method.check(setting.problem, length)

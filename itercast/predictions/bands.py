@@ -39,8 +39,8 @@ def edges_of(runs: Array, level: float) -> Array:
     return np.quantile(runs, [(1 - level) / 2, (1 + level) / 2], axis=1, method="closest_observation")
 
 
-def band_from_edges(setting: Setting, edges: Array, marks: Array, curves: Curves) -> Curves:
-    """Return NAME_low and NAME_high at every step, for each quantity in `curves`, from `edges_of` the marked steps."""
+def band_from_edges(setting: Setting, edges: Array, recorded: Array, curves: Curves) -> Curves:
+    """Return NAME_low and NAME_high at every step, for each quantity in `curves`, from `edges_of` some steps."""
     entries = Entries(setting.problem, setting.start)
     band = {}
     for suffix, edge in zip(("low", "high"), edges, strict=True):
@@ -48,18 +48,18 @@ def band_from_edges(setting: Setting, edges: Array, marks: Array, curves: Curves
         for quantity in setting.problem.quantities:
             if quantity.name in curves:
                 interpolate = _interpolated if quantity.scale == "linear" else interpolated_in_logs
-                band[f"{quantity.name}_{suffix}"] = np.apply_along_axis(interpolate, 0, values[quantity.name], marks)
+                band[f"{quantity.name}_{suffix}"] = np.apply_along_axis(interpolate, 0, values[quantity.name], recorded)
     return band
 
 
-def interpolated_in_logs(values: Array, marks: Array) -> Array:
-    """Join positive values at the marked steps by straight lines on a log scale. An overflow stays infinite."""
-    if len(marks) > marks[-1]:
+def interpolated_in_logs(values: Array, recorded: Array) -> Array:
+    """Join positive values at the recorded steps by straight lines on a log scale. An overflow stays infinite."""
+    if len(recorded) > recorded[-1]:
         return values
-    curve = np.exp(_interpolated(np.log(np.fmin(values, 1e300).clip(1e-300)), marks))
+    curve = np.exp(_interpolated(np.log(np.fmin(values, 1e300).clip(1e-300)), recorded))
     return np.where(curve < 1e250, curve, np.inf)
 
 
-def _interpolated(values: Array, marks: Array) -> Array:
-    """Join values at the marked steps by straight lines."""
-    return np.interp(np.arange(marks[-1] + 1), marks, values)
+def _interpolated(values: Array, recorded: Array) -> Array:
+    """Join values at the recorded steps by straight lines."""
+    return np.interp(np.arange(recorded[-1] + 1), recorded, values)

@@ -49,7 +49,7 @@ class MergedSteps(ScheduleObjective):
     def seconds(self) -> float:
         if not self._block_seconds:
             return 0.0
-        usual = self.setting.method.usual(self.setting.problem).schedule(1)[0]
+        usual = self.setting.method.with_default_rate(self.setting.problem).schedule(1)[0]
         linear_decay = usual * self.setting.steps / (self.setting.steps - self.times)
         return self._block_seconds * len(self._merged(linear_decay)[0])
 

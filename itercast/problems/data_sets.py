@@ -7,7 +7,7 @@ import numpy as np
 from itercast.model import Quantity
 from itercast.model.problem import Samples
 from itercast.model.sampling import Sampling
-from itercast.support.checks import Array, whole
+from itercast.support.checks import Array, checked_int
 
 TRAIN_LOSS = Quantity("train_loss", "training loss")
 
@@ -31,7 +31,7 @@ def checked_sampling(n: int | None, shuffle: bool, drop_last: bool) -> Sampling:
             raise ValueError(f"{name} must be True or False, got {value!r}")
     if shuffle and n is None:
         raise ValueError("shuffle=True needs n, the size of the data set. Without n, every sample is fresh")
-    return Sampling(None if n is None else whole("n", n, 1), bool(shuffle), bool(drop_last))
+    return Sampling(None if n is None else checked_int("n", n, 1), bool(shuffle), bool(drop_last))
 
 
 def sampling_in_words(sampling: Sampling) -> list[str]:

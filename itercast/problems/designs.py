@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from itercast.problems.spectrum import PowerLaw
-from itercast.support.checks import Array, number, whole
+from itercast.support.checks import Array, checked_int, number
 
 
 @dataclass(frozen=True)
@@ -43,7 +43,7 @@ class StudentT(Design):
     dof: int = 5
 
     def __post_init__(self) -> None:
-        object.__setattr__(self, "dof", whole("dof", self.dof, 3, 100))
+        object.__setattr__(self, "dof", checked_int("dof", self.dof, 3, 100))
 
     def transform(self, X: Array, normal: Callable[[], Array]) -> Array:
         return X * np.sqrt((self.dof - 2) / sum(normal() ** 2 for _ in range(self.dof)))  # type: ignore[no-any-return]

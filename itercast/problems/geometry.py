@@ -27,7 +27,7 @@ class Sizes(NamedTuple):
     sigma: float
 
 
-def has_four_coordinates(setting: Setting) -> bool:
+def has_four_dimensional_state(setting: Setting) -> bool:
     """Return whether the setting's fast path applies, in which α, β, α̃ and β̃ describe the iterate completely."""
     problem, method, start, _ = setting
     is_plain = not getattr(method, "momentum", 0) and not getattr(method, "weight_decay", 0)

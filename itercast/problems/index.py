@@ -20,7 +20,7 @@ from itercast.problems.links import Link
 from itercast.problems.outputs import CompiledModel
 from itercast.problems.spectrum import Spectrum, size_of
 from itercast.problems.starts import MAX_SCALE, Vectors, ZeroStart
-from itercast.support.checks import Array, number, whole
+from itercast.support.checks import Array, checked_int, number
 
 _OVERLAPS = (
     Quantity("alpha", "α", "linear", ("alpha", "beta")),
@@ -71,7 +71,7 @@ class IndexModel(GaussianProblem):
         self._remember_as_given("d", "iterate_units")
         loss = loss_from(self.loss)
         self._set(
-            d=whole("d", size_of(self.spectrum) if self.d is None else self.d, 3),
+            d=checked_int("d", size_of(self.spectrum) if self.d is None else self.d, 3),
             link=self.link if isinstance(self.link, Link) else Link(self.link),
             loss=loss.name if isinstance(loss, CompiledLoss) else loss,
             sigma=number("sigma", self.sigma, 0, MAX_SCALE),
@@ -82,9 +82,9 @@ class IndexModel(GaussianProblem):
             self._set(spectrum=Spectrum.of("spectrum", self.spectrum, self.d))
         self._set(n=self.sampling.rows)
         most = min(MOST_COLUMNS, self.d // 2)
-        self._set(units=whole("units", self.units, 1, most))
+        self._set(units=checked_int("units", self.units, 1, most))
         if self.iterate_units is not None:
-            width = whole("iterate_units", self.iterate_units, 1, most)
+            width = checked_int("iterate_units", self.iterate_units, 1, most)
             self._set(iterate_units=None if width == self.units else width)
 
     @cached_property

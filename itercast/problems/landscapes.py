@@ -22,7 +22,7 @@ _SADDLE_ERROR = 0.5  # The zero matrix has a squared error of 1, so a run that e
 class GaussianLandscape(Landscape[Family], Generic[Family]):
     """The landscape near the truth, which follows from the Hessian there and from the variance of its estimate."""
 
-    def usual_lam(self, m: int) -> float:
+    def rule_of_thumb_lam(self, m: int) -> float:
         return self._hessian_trace() / m * (1 + self.problem.noise**2)
 
     def least_proximal_lam(self, m: int) -> float:
@@ -69,7 +69,7 @@ class SensingLandscape(GaussianLandscape[Problem]):
 
     def default_lam(self, m: int, least_safe: float) -> float:
         is_plain = self.problem.is_rank_one and self.problem.is_flat
-        return max(self.usual_lam(m), least_safe) if is_plain else super().default_lam(m, least_safe)
+        return max(self.rule_of_thumb_lam(m), least_safe) if is_plain else super().default_lam(m, least_safe)
 
     def assess(self, start: Start) -> StartAssessment:
         if isinstance(start, RandomStart):

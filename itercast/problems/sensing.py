@@ -19,7 +19,7 @@ from itercast.problems.gaussian import MOST_COLUMNS, Curvature, GaussianProblem
 from itercast.problems.outputs import IDENTITY, CompiledModel
 from itercast.problems.spectrum import Spectrum, size_of
 from itercast.problems.starts import COORDINATES, MAX_SCALE, State, Vectors, sq_error
-from itercast.support.checks import Array, number, whole
+from itercast.support.checks import Array, checked_int, number
 
 RANK_ONE_QUANTITIES = (
     Quantity("alpha", "α", "linear", COORDINATES[:2]),
@@ -67,17 +67,17 @@ class Problem(GaussianProblem):
 
     def __post_init__(self) -> None:
         self._remember_as_given("d", "d_tilde", "iterate_rank")
-        d = whole("d", size_of(self.spectrum) if self.d is None else self.d, 3)
+        d = checked_int("d", size_of(self.spectrum) if self.d is None else self.d, 3)
         d_tilde = size_of(self.spectrum_tilde) or d if self.d_tilde is None else self.d_tilde
-        self._set(d=d, sigma=number("sigma", self.sigma, 0, MAX_SCALE), d_tilde=whole("d_tilde", d_tilde, 3))
+        self._set(d=d, sigma=number("sigma", self.sigma, 0, MAX_SCALE), d_tilde=checked_int("d_tilde", d_tilde, 3))
         for name, size in (("spectrum", self.d), ("spectrum_tilde", self.d_tilde)):
             if getattr(self, name) is not None:
                 self._set(**{name: Spectrum.of(name, getattr(self, name), size)})
         self._set(n=self.sampling.rows)
         most = min(MOST_COLUMNS, self.d_min // 2)
-        self._set(rank=whole("rank", self.rank, 1, most))
+        self._set(rank=checked_int("rank", self.rank, 1, most))
         if self.iterate_rank is not None:
-            width = whole("iterate_rank", self.iterate_rank, 1, most)
+            width = checked_int("iterate_rank", self.iterate_rank, 1, most)
             self._set(iterate_rank=None if width == self.rank else width)
 
     @cached_property

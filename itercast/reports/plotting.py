@@ -26,7 +26,7 @@ from itercast.results.drawing import (
 from itercast.results.labels import RATE_NAMES, Values, distinct_labels, distinguishing_names, with_defaults
 from itercast.results.labels import label as label_of
 from itercast.results.panels import STATISTIC_CHOICES
-from itercast.support.checks import Array, choose, one_of, whole
+from itercast.support.checks import Array, checked_int, choose, one_of
 
 GivenAxes: TypeAlias = Axes | Sequence[Axes] | Array | None
 Item = TypeVar("Item")
@@ -77,7 +77,7 @@ def plot(
     is_own_figure = ax is None or (isinstance(ax, Axes) and ax.figure in _room_for_legend)
     with matplotlib.rc_context(_SMALL_FONTS if is_own_figure and _is_default("font.size") else {}):
         if isinstance(result, Result):
-            return _plot_own_figure(result, ax, panel)
+            return _plot_panel_of_result(result, ax, panel)
         settings = settings_in(result)
         one_of("x", x, X_LABELS)
         if statistic is not None:
@@ -102,7 +102,7 @@ def _quantities_named(panel: int | str, settings: list[PlottedSetting]) -> list[
     return [name for name in names if wanted in (name, array_name(name))]
 
 
-def _plot_own_figure(result: Result, given: GivenAxes, panel: int | str) -> Axes:
+def _plot_panel_of_result(result: Result, given: GivenAxes, panel: int | str) -> Axes:
     """Draw the figure of a verdict, a plan or a fit that has this number or title."""
     panels = result.panels
     if not panels:
@@ -110,7 +110,7 @@ def _plot_own_figure(result: Result, given: GivenAxes, panel: int | str) -> Axes
     if isinstance(panel, str):
         chosen = choose("panel", panel, {each.title: each for each in panels})
     else:
-        chosen = panels[whole("panel", panel, 0, len(panels) - 1)]
+        chosen = panels[checked_int("panel", panel, 0, len(panels) - 1)]
     ax: Axes = _axes(given, 1, 1)[0, 0]
     draw(chosen, ax, colours())
     add_legend(ax, legend_entries([ax]), has_margin_band(chosen))

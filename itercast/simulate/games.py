@@ -13,7 +13,7 @@ from itercast.algorithms.eigen.rewards import checked
 from itercast.progress import track
 from itercast.results.curves import spaced_steps
 from itercast.simulate.streams import Stream
-from itercast.support.checks import MAX_STEPS, require_memory, whole
+from itercast.support.checks import MAX_STEPS, checked_int, require_memory
 from itercast.support.parallel import one_blas_thread
 from itercast.support.seeds import Rng, as_seed
 
@@ -36,7 +36,7 @@ def play_game(learner: Learner, stream: Stream, rounds: int, *, rng: Rng = None,
     >>> play_game(Oja(8, 50, rng=0), Spiked(8), 50, rng=0).sizes["round"]
     50
     """
-    rounds = whole("rounds", rounds, 1, stream.length or MAX_STEPS)
+    rounds = checked_int("rounds", rounds, 1, stream.length or MAX_STEPS)
     require_room(stream, rounds)
     if learner.d != stream.d or learner.rounds:
         raise ValueError(
@@ -46,7 +46,7 @@ def play_game(learner: Learner, stream: Stream, rounds: int, *, rng: Rng = None,
     generator = np.random.default_rng(as_seed(rng))
     last_play = np.zeros(stream.d)
     guess = generator.standard_normal(stream.d)
-    recorded_rounds = set(spaced_steps(rounds, whole("checks", checks, 1) + 1).tolist())
+    recorded_rounds = set(spaced_steps(rounds, checked_int("checks", checks, 1) + 1).tolist())
     reward_sum = learner.history
     gain = 0.0
     seconds = 0.0

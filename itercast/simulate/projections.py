@@ -8,7 +8,7 @@ from itercast.compiled.lanes import WIDTH
 from itercast.model import Setting
 from itercast.problems import IndexModel, Problem
 from itercast.problems.gaussian import GaussianProblem
-from itercast.problems.geometry import has_four_coordinates
+from itercast.problems.geometry import has_four_dimensional_state
 from itercast.simulate.sampler import Sampler, Trials, Work, sampler_for
 from itercast.support.checks import Array, require_memory
 
@@ -24,7 +24,7 @@ class ProjectionSampler(Sampler[GaussianProblem, SGD | ProxLinear]):
 
     @classmethod
     def covers(cls, setting: Setting) -> bool:
-        return Chain.covers(setting) and not has_four_coordinates(setting)
+        return Chain.covers(setting) and not has_four_dimensional_state(setting)
 
     def seconds(self) -> float:
         return self._chain.seconds()

@@ -21,11 +21,11 @@ from itercast.support.checks import (
     MAX_TRIALS,
     Array,
     UnconvergedError,
+    checked_int,
     choose,
     fits_in_memory,
     one_of,
     require_memory,
-    whole,
 )
 from itercast.support.parallel import worker_count
 from itercast.support.seeds import Rng, as_seed
@@ -72,9 +72,9 @@ def simulate(
     """
     setting = checked_setting(problem, method, start, steps)
     seed = as_seed(rng)
-    count = whole("trials", trials, 1, MAX_TRIALS)
+    count = checked_int("trials", trials, 1, MAX_TRIALS)
     workers = worker_count(workers)
-    first = whole("first_trial", first_trial, 0)
+    first = checked_int("first_trial", first_trial, 0)
     if first % WIDTH:
         raise ValueError(f"first_trial must be a multiple of {WIDTH}, got {first}")
     cells = Grid(grid)

@@ -18,10 +18,15 @@ def alternating_regret(learner: Perturbed | MMWU, trials: int, rng: np.random.Ge
     pairs = learner.T // 2
     edges = np.unique(np.geomspace(1, pairs + 1, _STRATA).round().astype(int)) - 1
     k = rng.integers(edges[:-1], edges[1:], (trials, len(edges) - 1))[..., None]
-    noise_squares = learner.noise_squares(np.broadcast_to([1.0, 1, learner.d - 2], (*k.shape[:2], 3)), rng).copy()
+    noise_squared_norms = learner.noise_squared_norms(
+        np.broadcast_to([1.0, 1, learner.d - 2], (*k.shape[:2], 3)), rng
+    ).copy()
 
     def share(spectrum: Array, rewarded: int) -> Array:
-        weights = learner.filter(spectrum.max(axis=-1, keepdims=True) - spectrum, noise_squares) ** 2 * noise_squares
+        weights = (
+            learner.filter(spectrum.max(axis=-1, keepdims=True) - spectrum, noise_squared_norms) ** 2
+            * noise_squared_norms
+        )
         return weights[..., rewarded] / weights.sum(axis=-1)  # type: ignore[no-any-return]
 
     losses = 1 - share(k * [1, 1, 0] + [0.5, 0, 0], 1) - share(k * [1, 1, 0] + [0.5, 1, 0], 0)

@@ -15,7 +15,7 @@ from itercast.algorithms.eigen.learner import MOST_D
 from itercast.algorithms.eigen.rewards import Factor, Reward
 from itercast.algorithms.eigen.spectra import eigh
 from itercast.data.arrays import real_array, require_finite
-from itercast.support.checks import Array, number, whole
+from itercast.support.checks import Array, checked_int, number
 
 
 class Stream(ABC):
@@ -26,7 +26,7 @@ class Stream(ABC):
     length: int | None = None  # This is the number of rounds, if the stream ends.
 
     def __init__(self, d: int) -> None:
-        self.d = whole(f"d for the {self.name} stream", d, 2, self.most_d)
+        self.d = checked_int(f"d for the {self.name} stream", d, 2, self.most_d)
 
     @abstractmethod
     def rewards(self, rng: np.random.Generator, last_play: Array) -> Iterator[Reward]:

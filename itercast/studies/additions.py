@@ -15,8 +15,8 @@ from itercast.data.places import is_as_written
 from itercast.support.checks import Array
 
 
-def carry_additions(old: Path, new: Path) -> None:
-    """Copy the attributes, variables and groups that `new` lacks. Values over `cell` follow their cell's settings.
+def copy_user_additions(old: Path, new: Path) -> None:
+    """Copy what a user added to the old results file into the new one, matching cells by their settings.
 
     Where something cannot be carried, such as an edited value or a note on a dropped cell, the old file is kept too.
     """

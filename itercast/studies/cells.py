@@ -92,7 +92,7 @@ class Cell:
         if self.rate.form == "tuned" and tuned:
             method = _tuned_method(_ByKey(self.key, self))
         elif self.rate.form in ("tuned", "usual", "none"):
-            method = method.usual(problem)
+            method = method.with_default_rate(problem)
         else:
             method = self.rate.given_to(method, steps)
         return checked_setting(problem, method, start, steps)

@@ -13,7 +13,7 @@ from itercast.problems.kinds import kind_taking
 from itercast.studies.cells import Cell, SharedOptions
 from itercast.studies.keys import BATCH_SIZES, LENGTHS, RATES, RATIOS, STARTS, StudyKeys
 from itercast.studies.rates import CellRate
-from itercast.support.checks import MAX_STEPS, whole
+from itercast.support.checks import MAX_STEPS, checked_int
 
 Kind: TypeAlias = type[AbstractProblem] | AbstractProblem | type[Method] | Method
 
@@ -134,7 +134,7 @@ def is_none(value: object) -> bool:
 def _problem(kind: type[AbstractProblem] | AbstractProblem, values: dict[str, Any]) -> AbstractProblem:
     """Build a problem of this class from these settings, or change them in this instance."""
     if "n_over_d" in values:
-        d = whole("with n_over_d, d", values.get("d", getattr(kind, "d", None)), 1)
+        d = checked_int("with n_over_d, d", values.get("d", getattr(kind, "d", None)), 1)
         values = dict(values)
         values["n"] = max(round(values.pop("n_over_d") * d), 1)
     return kind.from_settings(values) if isinstance(kind, type) else kind.with_settings(**values)
@@ -163,7 +163,7 @@ def _batch_size(problem: AbstractProblem, choice: _Choice) -> int:
     key, value = choice
     if key != "m":
         value = max(round(value * (_dimension(problem) if key == "m_over_d" else _rows(problem, key))), 1)
-    return whole(f"the batch size that {key} makes", value, 1)
+    return checked_int(f"the batch size that {key} makes", value, 1)
 
 
 def _steps(problem: AbstractProblem, method: Method, choice: _Choice) -> int:
@@ -176,7 +176,7 @@ def _steps(problem: AbstractProblem, method: Method, choice: _Choice) -> int:
         value *= (
             len(sampling.epoch(method.m)) if sampling.shuffle else _rows(problem, key) / method.m
         ) / method.batches
-    return whole(f"the steps that {key} makes", max(math.ceil(round(value, 6)), 1), 1, MAX_STEPS)
+    return checked_int(f"the steps that {key} makes", max(math.ceil(round(value, 6)), 1), 1, MAX_STEPS)
 
 
 def _rate(problem: AbstractProblem, method: Method, choice: _Choice) -> CellRate:

@@ -14,7 +14,7 @@ from itercast.problems.designs import DESIGNS
 from itercast.problems.kinds import problem_named
 from itercast.simulate.runs import ENGINES
 from itercast.studies.rates import CellRate
-from itercast.support.checks import MAX_STEPS, number, one_of, whole
+from itercast.support.checks import MAX_STEPS, number, one_of
 
 # The keys in each of these groups are different ways to give one setting, so their values add up to one axis.
 STARTS = "overlap", "start"
@@ -98,13 +98,13 @@ class StudyKeys(BaseModel):
 
     title: str = "Study"
     seed: Annotated[int, Field(ge=0, strict=True)] = 0
-    trials: Annotated[int, BeforeValidator(partial(whole, "it", low=32, high=10**6))] = 512
+    trials: Annotated[int, BeforeValidator(partial(checked_int, "it", low=32, high=10**6))] = 512
     engine: Annotated[str, AfterValidator(_name_among("engine", ENGINES))] = "auto"
     problem: Annotated[list[Any], _each(_as_problem)] = []
     method: Annotated[list[Any], _each(_as_method)] = [method_named("prox_linear")]
     design: Annotated[list[str], _each(_name_among("design", DESIGNS))] = ["gaussian"]
     n_over_d: _Ratios = []
-    m: Annotated[list[int], _each(partial(whole, "it", low=1))] = []
+    m: Annotated[list[int], _each(partial(checked_int, "it", low=1))] = []
     m_over_d: _Ratios = []
     m_over_n: _Ratios = []
     lam: _Ratios = []
@@ -113,7 +113,7 @@ class StudyKeys(BaseModel):
     schedule: Annotated[list[Any], _each(_passing(CellRate.from_schedule))] = []
     overlap: Annotated[list[float], _each(partial(number, "it", low=-1, high=1))] = []
     start: Annotated[list[Any], BeforeValidator(_as_starts)] = []
-    steps: Annotated[list[int], _each(partial(whole, "it", low=1, high=MAX_STEPS))] = []
+    steps: Annotated[list[int], _each(partial(checked_int, "it", low=1, high=MAX_STEPS))] = []
     samples_over_d: _Ratios = []
     epochs: _Ratios = []
 

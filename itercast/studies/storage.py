@@ -14,7 +14,7 @@ from itercast.data.places import is_stream, require_file
 from itercast.data.writing import remember, replacing
 from itercast.model import Quantity
 from itercast.results.curves import versions
-from itercast.studies.additions import carry_additions
+from itercast.studies.additions import copy_user_additions
 from itercast.studies.cells import Cell, Scalar, numerics
 from itercast.studies.migrations import FORMAT
 from itercast.studies.opening import open_dataset, reading
@@ -34,7 +34,7 @@ def write_results(path: Path, study: Study, cells: list[Cell], result_of: Callab
             _write(file, study, cells, result_of)
         if path.exists():
             with reading(path):
-                carry_additions(path, draft)
+                copy_user_additions(path, draft)
         remember(draft)
 
 

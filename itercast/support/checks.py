@@ -30,7 +30,7 @@ def number(name: str, value: object, low: float, high: float) -> float:
     return float(value)
 
 
-def whole(name: str, value: object, low: int, high: int = MAX_SIZE) -> int:
+def checked_int(name: str, value: object, low: int, high: int = MAX_SIZE) -> int:
     """Return the value as an int, or raise ValueError unless it is a whole number from `low` to `high`, as 1e6 is."""
     if isinstance(value, bool) or not isinstance(value, Real) or not low <= value <= high or value % 1:  # type: ignore[operator]
         raise ValueError(f"{name} must be a whole number from {low} to {high:,}, got {_show(value)}")

@@ -15,7 +15,7 @@ import psutil
 from itercast.progress import track
 from itercast.support import machine
 from itercast.support.blas import is_blas_limited, one_blas_thread
-from itercast.support.checks import Array, whole
+from itercast.support.checks import Array, checked_int
 
 __all__ = ["in_processes", "in_threads", "one_blas_thread", "worker_count"]
 
@@ -24,7 +24,7 @@ Outcome = TypeVar("Outcome")
 
 def worker_count(workers: int | None) -> int:
     """Check a number of workers. None stands for every core that this process may use."""
-    return machine.cores() if workers is None else whole("workers", workers, 1, 1024)
+    return machine.cores() if workers is None else checked_int("workers", workers, 1, 1024)
 
 
 def in_threads(

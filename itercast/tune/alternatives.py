@@ -11,7 +11,7 @@ from itercast.algorithms.kinds import method_named
 from itercast.model import Method
 from itercast.model.landscape import USUAL_PRECISION, landscape_of
 from itercast.progress import track
-from itercast.support.checks import whole
+from itercast.support.checks import checked_int
 from itercast.tune.budget import MOST_STEPS, Budget
 from itercast.tune.goal import Goal
 from itercast.tune.options import Option, best_within, cheapest_reaching
@@ -134,7 +134,7 @@ def _batch_sizes(goal: Goal, budget: Budget, method: Method, m: BatchSizes) -> l
         if budget.samples:  # Prefer sizes that leave no samples over.
             spaced = budget.samples / method.batches / np.ceil(budget.samples / method.batches / spaced)
         m = [m[max(int((size - m[0]) / m.step + 1e-9), 0)] for size in spaced]
-    sizes = sorted({whole("m", size, 1) for size in np.ravel(m)})
+    sizes = sorted({checked_int("m", size, 1) for size in np.ravel(m)})
     if not sizes:
         raise ValueError("m must hold at least one batch size")
     inside = [size for size in sizes if low <= size <= high or not (goal.proven and is_theorem)]

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 
 from itercast.model import AbstractProblem, Method
 from itercast.model.problem import Start
-from itercast.support.checks import number, whole
+from itercast.support.checks import checked_int, number
 from itercast.tune.cost import measure_cost
 
 MOST_STEPS = 10**7
@@ -26,9 +26,9 @@ class Budget:
     _step_seconds: dict[int, float] = field(default_factory=dict)
 
     def __post_init__(self) -> None:
-        self.samples = None if self.samples is None else whole("samples", self.samples, 1, 10**18)
-        self.steps = None if self.steps is None else whole("steps", self.steps, 1, MOST_STEPS)
-        self.epochs = None if self.epochs is None else whole("epochs", self.epochs, 1, MOST_STEPS)
+        self.samples = None if self.samples is None else checked_int("samples", self.samples, 1, 10**18)
+        self.steps = None if self.steps is None else checked_int("steps", self.steps, 1, MOST_STEPS)
+        self.epochs = None if self.epochs is None else checked_int("epochs", self.epochs, 1, MOST_STEPS)
         self.seconds = None if self.seconds is None else number("seconds", self.seconds, 1e-12, 1e12)
 
     @property

@@ -26,7 +26,7 @@ def measure_cost(problem: AbstractProblem, method: Method, start: Any = None) ->
     problem, method, start, _ = checked_setting(problem, method.scheduled(1.0), start, 1)
     what = f"timing a step at m = {method.m:,} and d = {problem.dimension:,}"
     require_memory(10.0 * method.m * problem.numbers_per_sample(start), what, "give the cost instead")
-    method = method.usual(problem)
+    method = method.with_default_rate(problem)
     rng = one_generator(problem)
     theta, truth = problem.begin(start, rng)
     batches = repeat(problem.draw(truth, method.m, rng))

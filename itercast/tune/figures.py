@@ -35,13 +35,17 @@ def plan_panels(setting: Setting, objective: str, prediction: xr.Dataset, runs: 
         values = predict(*setting._replace(method=each))[objective].values
         return Series("line", label, shown, values[shown], group=group)
 
-    usual = method.usual(problem)
-    usual_lam = usual.schedule(1)[0]
-    lams = np.geomspace(usual_lam, max(steps, 10 * usual_lam), 5)
+    usual = method.with_default_rate(problem)
+    rule_of_thumb_lam = usual.schedule(1)[0]
+    lams = np.geomspace(rule_of_thumb_lam, max(steps, 10 * rule_of_thumb_lam), 5)
     constants = [curve(method.scheduled(lam), f"learning rate {1 / lam:.2g}", i) for i, lam in enumerate(lams)]
     planned = Series("guide", "the plan", shown, prediction[objective].values[shown], group=-1)
     return [
-        replace(main, series=[*main.series, curve(usual, f"rule of thumb, a rate of {1 / usual_lam:.2g}", 3)], log="y"),
+        replace(
+            main,
+            series=[*main.series, curve(usual, f"rule of thumb, a rate of {1 / rule_of_thumb_lam:.2g}", 3)],
+            log="y",
+        ),
         _learning_rates(setting),
         Panel("constant learning rates", "step", main.ylabel, [*constants, planned], "y"),
         _map_of_constants(setting),

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
-from itercast.support.checks import MAX_STEPS, Array, whole
+from itercast.support.checks import MAX_STEPS, Array, checked_int
 from itercast.tune.handover import scheduler_for
 
 if TYPE_CHECKING:
@@ -58,8 +58,8 @@ class PlannedRates:
         knots = np.array([knot_steps, knot_rates], dtype=float)
         if not (knots.ndim == 2 and knots.size and np.isfinite(knots).all() and knots.min() >= 0):
             raise ValueError("its learning rates must be finite numbers that are not negative")
-        steps = whole("steps", steps, 1, MAX_STEPS)
-        return cls(steps, knots[0], knots[1], whole("steps_done", steps_done, 0, steps - 1))
+        steps = checked_int("steps", steps, 1, MAX_STEPS)
+        return cls(steps, knots[0], knots[1], checked_int("steps_done", steps_done, 0, steps - 1))
 
     def description(self) -> dict[str, Any]:
         """Return the fields, as a saved plan holds them."""

@@ -51,7 +51,7 @@ class MethodForecaster(Forecaster):
         self.offsets = np.zeros(len(self.settings))
         self._least_lam = goal.least_lam(method)
         self.largest_rate = 1 / self._least_lam
-        self.usual_rate = min(1 / method.usual(goal.problem).schedule(1)[0], self.largest_rate)
+        self.usual_rate = min(1 / method.with_default_rate(goal.problem).schedule(1)[0], self.largest_rate)
         self.start_size = goal.start_assessment.size
 
     @abstractmethod
@@ -223,7 +223,7 @@ def final_values_or_nan(setting: Setting, methods: Sequence[Method], trials: int
 
 
 def _seconds_per_candidate(setting: Setting) -> float:
-    usual = setting._replace(method=setting.method.usual(setting.problem))
+    usual = setting._replace(method=setting.method.with_default_rate(setting.problem))
     return seconds_per_trial(usual, methods=_SIDE_BY_SIDE) / _SIDE_BY_SIDE
 
 

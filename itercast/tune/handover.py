@@ -25,7 +25,7 @@ def scheduler_for(optimizer: "torch.optim.Optimizer", learning_rates: Array) -> 
     return PlanScheduler(optimizer, learning_rates)
 
 
-class HandOver:
+class TorchExport:
     """The part of a plan, new or read from a file, that sets up its run in PyTorch.
 
     The optimizer and the scheduler are right for PyTorch's own losses with their default mean, such as `MSELoss`,
@@ -58,7 +58,7 @@ class HandOver:
 
     @property
     def classes(self) -> tuple[str | float, ...]:
-        """A classifier's labels, in the order of their numbers."""
+        """A classifier's labels, ordered by class index."""
         return self._columns("classes").classes
 
     def model(self) -> "torch.nn.Linear":

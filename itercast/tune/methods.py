@@ -16,7 +16,7 @@ from itercast.progress import track
 from itercast.results import Panel, Result, Series
 from itercast.results.curves import spaced_steps
 from itercast.simulate.runs import simulate
-from itercast.support.checks import Array, whole
+from itercast.support.checks import Array, checked_int
 from itercast.support.seeds import Rng, as_seed, subseed
 from itercast.tune.alternatives import methods_from
 from itercast.tune.plan import Plan
@@ -72,11 +72,11 @@ def compare_methods(
     start = problem.checked_start(start)
     problem = problem.for_start(start).recording(objective, start)
     quantity = next(each for each in problem.quantities if each.name == (objective or problem.objective.name))
-    m, samples, trials = whole("m", m, 1), whole("samples", samples, 1), whole("trials", trials, 1)
+    m, samples, trials = checked_int("m", m, 1), checked_int("samples", samples, 1), checked_int("trials", trials, 1)
     seed = as_seed(rng)
     by_label = _by_label(_usual_methods(problem, start, m) if methods is None else methods)
 
-    entrants = []
+    contenders = []
     notes = [f"Problem: {problem}, {start_in_words(start)}."]
     for label, method in track(by_label.items(), len(by_label), "Comparing methods"):
         least, greatest = method.batch_range(problem)
@@ -85,20 +85,20 @@ def compare_methods(
             notes.append(f"There are too few samples for one step of {label}.")
             continue
         plan = tune(problem, start, m=size, samples=samples, method=method, objective=quantity.name)
-        entrants.append(_entrant(label, plan, trials, subseed(seed, label)))
-    if not entrants:
+        contenders.append(_evaluate_method(label, plan, trials, subseed(seed, label)))
+    if not contenders:
         raise ValueError(f"{samples:,} samples are too few for one step with m = {m:,}: raise samples, or lower m")
 
-    ranked = sorted(entrants, key=lambda each: each.plan.expected, reverse=quantity.maximise)
+    ranked = sorted(contenders, key=lambda each: each.plan.expected, reverse=quantity.maximise)
     ranking = ", ".join(f"{each.plan.expected:.3g} for {each.label}" for each in ranked)
-    notes += [note for each in entrants if each.scan for note in each.scan.notes(each.label)]
+    notes += [note for each in contenders if each.scan for note in each.scan.notes(each.label)]
     notes.append(f"Lines are predictions where a method has a theory, and marks are medians of up to {trials:,} runs.")
     return Result(
         title="The methods at equal samples",
         summary=f"From {samples:,} samples, the tuned {quantity.label} is {ranking}.",
         notes=notes,
-        figures=_panels(entrants, quantity, m, samples),
-        table=[_row(each) for each in entrants],
+        figures=_panels(contenders, quantity, m, samples),
+        table=[_row(each) for each in contenders],
         settings={"m": m, "samples": samples, "objective": quantity.name, "trials": trials, "seed": seed},
     )
 
@@ -127,7 +127,7 @@ def _by_label(given: Sequence[GivenMethod] | Mapping[str, GivenMethod]) -> dict[
     return by_label
 
 
-def _entrant(label: str, plan: Plan, trials: int, seed: int) -> _Entrant:
+def _evaluate_method(label: str, plan: Plan, trials: int, seed: int) -> _Entrant:
     """Run a tuned plan, and scan constant learning rates for its method."""
     steps = spaced_steps(plan.steps, 200)
     runs = simulate(*plan, trials=trials, rng=seed, keep=steps)
@@ -135,18 +135,18 @@ def _entrant(label: str, plan: Plan, trials: int, seed: int) -> _Entrant:
     return _Entrant(label, plan, steps, np.median(runs[plan.objective], axis=0), scan)
 
 
-def _row(entrant: _Entrant) -> dict[str, object]:
-    label, plan, _, medians, scan = entrant
+def _row(contender: _Entrant) -> dict[str, object]:
+    label, plan, _, medians, scan = contender
     row = {"method": label, "m": plan.method.m, "steps": plan.steps, "predicted": plan.expected}
     predicted, observed = scan.converging_rates() if scan else ("no rate", "no rate")
     return row | {"median run": medians[-1], "converges at rates": predicted, "in the runs": observed}
 
 
-def _panels(entrants: Sequence[_Entrant], quantity: Quantity, m: int, samples: int) -> list[Panel]:
+def _panels(contenders: Sequence[_Entrant], quantity: Quantity, m: int, samples: int) -> list[Panel]:
     """Draw the tuned curves against the samples used, and the final value against a constant learning rate."""
     curves: list[Series] = []
     scans: list[Series] = []
-    for group, (label, plan, steps, medians, scan) in enumerate(entrants):
+    for group, (label, plan, steps, medians, scan) in enumerate(contenders):
         used = np.array([Setting(*plan)._replace(steps=int(step)).samples for step in steps])
         if has_theory(Setting(*plan)):
             marks = slice(None, None, 1 + len(steps) // _MARKS)
@@ -156,7 +156,7 @@ def _panels(entrants: Sequence[_Entrant], quantity: Quantity, m: int, samples: i
             curves.append(Series("points", label, used, medians, group=group))
         if scan:
             scans += scan.series(label, group)
-    problem = entrants[0].plan.problem
+    problem = contenders[0].plan.problem
     if quantity == problem.objective and problem.least_error(1):
         drawn = np.geomspace(samples / 100, samples)
         curves.append(Series("guide", "Cramér–Rao limit", drawn, problem.least_error(drawn), group=-1))

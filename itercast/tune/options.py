@@ -68,6 +68,7 @@ def cheapest_reaching(goal: Goal, method: Method, most_steps: int) -> Option:
     if goal.quantity == goal.problem.objective and goal.target > 0:
         guess = max(guess, *(problem.least_error(samples_per_step) / goal.target for problem in problems))
     patience = max(_PATIENCE * problem.dimension * (1 + problem.noise**2) / method.m for problem in problems)
+    target_score = float(goal.score(goal.target))
     option_at = cache(lambda steps: best_within(goal, method, steps))
 
     def shortfall(steps: int) -> Shortfall:
@@ -80,7 +81,7 @@ def cheapest_reaching(goal: Goal, method: Method, most_steps: int) -> Option:
     def shortfall_by_theory(steps: int) -> Shortfall:
         score = best_schedule(TheoryForecaster(goal, method, steps), goal.schedule).score
         is_stuck = steps > patience and score >= goal.score(goal.start_assessment.saddle_error)
-        return Shortfall(score - float(goal.score(goal.target)), _ROUGHLY, bool(is_stuck))
+        return Shortfall(score - target_score, _ROUGHLY, bool(is_stuck))
 
     guess = min(round(max(guess, 1)), most_steps)
     if method.has_schedule and isinstance(_quickest_forecaster(goal, method, guess), TheoryForecaster):

@@ -27,7 +27,7 @@ from itercast.tune.curves import expected_curves
 from itercast.tune.figures import plan_panels
 from itercast.tune.fitted import PlannedRates
 from itercast.tune.forecast import Evidence
-from itercast.tune.handover import HandOver
+from itercast.tune.handover import TorchExport
 from itercast.tune.running import PlannedSetting
 
 
@@ -54,7 +54,7 @@ FORMAT = len(MIGRATIONS) + 1
 
 
 @dataclass(frozen=True, kw_only=True, repr=False, eq=False)
-class Plan(Result, HandOver):
+class Plan(Result, TorchExport):
     """Settings to run with. A plan unpacks into the first four arguments of other functions, as in `simulate(*plan)`.
 
     problem, method, start, steps: the setting. The method holds the batch size, the schedule and any other choices.

@@ -11,7 +11,7 @@ from itercast.model import AbstractProblem, Method
 from itercast.model.fields import field_names
 from itercast.model.landscape import landscape_of
 from itercast.model.problem import Start
-from itercast.support.checks import choose, number, one_of, whole
+from itercast.support.checks import checked_int, choose, number, one_of
 from itercast.support.seeds import Rng, as_seed
 from itercast.tune.advice import confirmed, make_plan
 from itercast.tune.alternatives import BatchSizes, Spending, best_of, methods_from, shorter_runs, tune_each
@@ -120,7 +120,7 @@ def tune(
         )
     minimise = minimise or ("seconds" if cost else "samples")
     spending = _spending(minimise, budget)
-    trials = 1000 if confirm is True else whole("confirm", confirm or 0, 0)
+    trials = 1000 if confirm is True else checked_int("confirm", confirm or 0, 0)
     seed = as_seed(rng) if trials else 0
 
     options = tune_each(goal, budget, methods, m, spending)

@@ -10,13 +10,13 @@ from numpy.typing import ArrayLike
 from itercast.model import Setting
 from itercast.simulate.carrying_out import UserRows, train
 from itercast.support.seeds import Rng, as_seed
-from itercast.tune.handover import HandOver
+from itercast.tune.handover import TorchExport
 
 _NOTICEABLE = 0.02  # A run gets a warning if more than this share of its loss could have been removed,
 _SURPRISE = 10.0  # and that is also more than this many times what the plan promised.
 
 
-class PlannedSetting(Setting, HandOver):
+class PlannedSetting(Setting, TorchExport):
     """What is needed to carry out a plan. It unpacks into the problem, the method, the start and the steps."""
 
     promise = math.inf  # This is the squared error that the plan expects at its end.

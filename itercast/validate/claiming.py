@@ -6,7 +6,7 @@ from functools import partial
 from inspect import cleandoc
 from typing import TypeAlias
 
-from itercast.support.checks import whole
+from itercast.support.checks import checked_int
 from itercast.support.seeds import subseed
 from itercast.validate.decision import ERROR_RATE, decide, stages
 from itercast.validate.evidence import Evidence
@@ -63,7 +63,7 @@ def claim(title: str, trials: int, family: str = "Your own claims", slow: bool =
     def define(look: Look) -> Look:
         name = look.__name__.replace("_", "-")
         statement = " ".join(cleandoc(look.__doc__ or title).split())
-        DEFINED[name] = Claim(name, title, statement, look, whole("trials", trials, 4), family, slow)
+        DEFINED[name] = Claim(name, title, statement, look, checked_int("trials", trials, 4), family, slow)
         return look
 
     return define

@@ -13,7 +13,7 @@ from itercast.predictions.theory import has_theory, theory_of
 from itercast.problems.designs import Design
 from itercast.results.curves import names_in, summary_of
 from itercast.simulate.runs import drawn_from, seconds_per_trial
-from itercast.support.checks import number, probability, require_memory, whole
+from itercast.support.checks import checked_int, number, probability, require_memory
 from itercast.support.seeds import Rng, as_seed
 from itercast.validate.decision import ERROR_RATE, decide, stages
 from itercast.validate.evidence import Evidence
@@ -96,10 +96,10 @@ def compare(
     """
     setting = checked_setting(problem, method, start, steps)
     drawn = drawn_from(setting, "gaussian", shuffle)
-    whole("steps", setting.steps, 1)
+    checked_int("steps", setting.steps, 1)
     margin = None if margin is None else number("margin", margin, 1e-9, 100)
     error_rate = probability("error_rate", error_rate)
-    max_trials = None if max_trials is None else whole("max_trials", max_trials, 32)
+    max_trials = None if max_trials is None else checked_int("max_trials", max_trials, 32)
     lab = Lab(as_seed(rng), workers)
     if sizes is not None:
         if any(each is not None for each in (theory, runs, trials)):
@@ -154,7 +154,7 @@ def _trial_counts(
 ) -> list[int]:
     """Return the number of trials at each stage, or raise ValueError if the last would not fit in memory."""
     affordable = int(np.clip(_BUDGET_SECONDS / seconds_per_trial(setting, engine, design), 64, MOST_TRIALS))
-    counts = stages(FIRST_TRIALS, max_trials or affordable) if trials is None else [whole("trials", trials, 32)]
+    counts = stages(FIRST_TRIALS, max_trials or affordable) if trials is None else [checked_int("trials", trials, 32)]
     numbers_per_trial = 3.0 * Entries(setting.problem, setting.start).count * len(judged_steps(setting))
     require_memory(counts[-1] * numbers_per_trial, f"{counts[-1]:,} trials", "run fewer")
     return counts

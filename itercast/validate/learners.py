@@ -15,7 +15,7 @@ from itercast.predictions.regret import mmwu_bound
 from itercast.results import Panel, Result, Series
 from itercast.simulate.games import play_game, require_room
 from itercast.simulate.streams import Stream
-from itercast.support.checks import Array, choose, number, whole
+from itercast.support.checks import Array, checked_int, choose, number
 from itercast.support.seeds import Rng, as_seed, subseed
 
 UNTESTED = (
@@ -65,7 +65,7 @@ def compare_learners(
     seed = as_seed(rng)
     epsilon = number("epsilon", epsilon, 1e-12, 1)
     d = stream.d
-    T = whole("rounds", (stream.length or 2000) if rounds is None else rounds, 1, stream.length or 10**8)
+    T = checked_int("rounds", (stream.length or 2000) if rounds is None else rounds, 1, stream.length or 10**8)
     require_room(stream, T)
     names = list(learners or (name for name in LEARNERS if name != "mmwu" or d <= _MMWU_BY_DEFAULT))
     kinds = {name: choose("learner", name.lower(), LEARNERS) for name in names}

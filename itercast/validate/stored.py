@@ -13,7 +13,7 @@ from numpy.typing import ArrayLike
 from itercast.data.arrays import real_array
 from itercast.model import Setting
 from itercast.results.curves import array_name, spaced_steps, split_arrays
-from itercast.support.checks import Array, probability, whole
+from itercast.support.checks import Array, checked_int, probability
 from itercast.validate.axes import Axis, checked_positions, resampled
 from itercast.validate.decision import ERROR_RATE, decide
 from itercast.validate.lab import MOST_STEPS, Runs, scalar_quantities
@@ -159,7 +159,7 @@ def stored_runs(given: Stored, setting: Setting) -> Runs:
     if positions is None and values.shape[1] != setting.steps + 1:
         raise ValueError(f"runs have {values.shape[1]:,} steps, but 0 to {setting.steps:,} makes {setting.steps + 1:,}")
     step = np.arange(values.shape[1]) if positions is None else positions
-    step = np.array([whole("each step of the runs", each, 0, setting.steps) for each in step.tolist()])
+    step = np.array([checked_int("each step of the runs", each, 0, setting.steps) for each in step.tolist()])
     first = problem.at_start(setting.start)[objective.name]
     if step[0] == 0 and not problem.is_random(setting.start) and not np.allclose(values[:, 0, -1], first, rtol=1e-3):
         raise ValueError(f"runs must begin at the start's {objective.label}, {first:.6g}, got {values[0, 0, -1]:.6g}")

@@ -11,7 +11,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from itercast.progress import showing
-from itercast.support.checks import Array, number, probability, require_memory, whole
+from itercast.support.checks import Array, checked_int, number, probability, require_memory
 from itercast.support.parallel import worker_count
 from itercast.support.pools import open_pool
 from itercast.support.seeds import Rng, as_seed
@@ -86,10 +86,10 @@ def check_theory(
     """
     deadline = math.inf if seconds is None else time.monotonic() + number("seconds", seconds, 1e-3, 1e9)
     dims = checked_sizes(np.ravel(sizes))
-    max_trials = None if max_trials is None else whole("max_trials", max_trials, FEWEST)
+    max_trials = None if max_trials is None else checked_int("max_trials", max_trials, FEWEST)
     workers = worker_count(workers)
     error_rate = probability("error_rate", error_rate)
-    batch = None if batch is None else whole("batch", batch, 1)
+    batch = None if batch is None else checked_int("batch", batch, 1)
     curves = [predicted_curve(theory, d) for d in dims]
     positions, common = _positions(axis, dims, curves)
     on_points = [resampled(curve, positions[d], common.points) for d, curve in zip(dims, curves, strict=True)]
@@ -112,7 +112,7 @@ def check_theory(
 
 def checked_sizes(sizes: Iterable[int]) -> list[int]:
     """Return the distinct sizes in increasing order, or raise ValueError if they lie too close to extrapolate from."""
-    dims = sorted({whole("each size", d, 1) for d in sizes})
+    dims = sorted({checked_int("each size", d, 1) for d in sizes})
     if len(dims) < 2 or dims[-1] < 2 * dims[0]:
         raise ValueError(f"sizes must span a factor of 2 or more, to show whether the gap shrinks, got {dims}")
     return dims

@@ -130,7 +130,7 @@ def test_the_erf_committee_follows_saad_and_sollas_equations():
 @pytest.mark.parametrize("link", ["square", "tanh"])
 def test_a_noiseless_runs_rate_of_decay_holds_down_to_1e_20(link, seed):
     problem = IndexModel(1000, link)
-    setting = problem, ProxLinear(100, landscape_of(problem).usual_lam(100)), START, 2500
+    setting = problem, ProxLinear(100, landscape_of(problem).rule_of_thumb_lam(100)), START, 2500
     theory = predict(*setting).sq_error.values
     ends = [np.argmax(theory < level) for level in (1e-15, 1e-20)]
     runs = np.log(simulate(*setting[:3], ends[1], trials=32, keep=ends, rng=seed).sq_error).mean("trial")

@@ -10,7 +10,7 @@ from itercast.algorithms.eigen.history import History
 from itercast.algorithms.eigen.matrix_functions import SOLVERS, Solver, apply_densely
 from itercast.algorithms.eigen.rewards import Reward, checked, frobenius_norm, times
 from itercast.algorithms.eigen.scale import RewardScale
-from itercast.support.checks import Array, number, one_of, whole
+from itercast.support.checks import Array, checked_int, number, one_of
 from itercast.support.seeds import Rng, as_seed
 
 MOST_D = 10**7
@@ -46,8 +46,8 @@ class Learner(ABC):
     def __init__(
         self, d: int, horizon: int | None = None, *, bound: float = 1.0, eta: float | None = None, rng: Rng = None
     ) -> None:
-        self.d = whole("d", d, 2, MOST_D)
-        self.horizon = None if horizon is None else whole("horizon", horizon, 1)
+        self.d = checked_int("d", d, 2, MOST_D)
+        self.horizon = None if horizon is None else checked_int("horizon", horizon, 1)
         self.bound = number("bound", bound, 1e-100, 1e100)
         self._eta = None if eta is None else number("eta", eta, 0, 1e100)
         self.rng = np.random.default_rng(as_seed(rng))
@@ -126,10 +126,10 @@ class Perturbed(Learner):
         self.noise = np.empty((self.d, 0))
 
     @abstractmethod
-    def filter(self, distance: Array, noise_squares: Array) -> Array:
+    def filter(self, distance: Array, noise_squared_norms: Array) -> Array:
         """Return f, up to a factor, at eigenvalues this far below the top, where the noise has this squared length."""
 
-    def noise_squares(self, multiplicity: Array, rng: np.random.Generator) -> Array:
+    def noise_squared_norms(self, multiplicity: Array, rng: np.random.Generator) -> Array:
         """Draw the noise's squared length in eigenspaces of these dimensions."""
         return rng.chisquare(self.columns * multiplicity)
 

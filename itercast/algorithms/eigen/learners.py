@@ -16,7 +16,7 @@ from itercast.algorithms.eigen.spectra import Spectrum, top_eigenpair
 from itercast.compiled import kernel
 from itercast.compiled.loops import norm, scale
 from itercast.data.arrays import real_array
-from itercast.support.checks import Array, number, whole
+from itercast.support.checks import Array, checked_int, number
 from itercast.support.seeds import Rng
 
 __all__ = ["FTCL", "FTPL", "LEARNERS", "MMWU", "Factor", "FollowTheLeader", "Learner", "Oja", "Sketch"]
@@ -57,11 +57,11 @@ class MMWU(Learner):
                 f"MMWU decomposes a d×d matrix, so d is limited to {MOST_EXACT_D:,}, got {self.d:,}: use Sketch or FTCL"
             )
 
-    def filter(self, distance: Array, noise_squares: Array) -> Array:
+    def filter(self, distance: Array, noise_squared_norms: Array) -> Array:
         """Return the square root of the weight of an eigenvector whose eigenvalue is this far below the top."""
         return np.exp(-self.eta / 2 * distance)
 
-    def noise_squares(self, multiplicity: Array, rng: np.random.Generator) -> Array:
+    def noise_squared_norms(self, multiplicity: Array, rng: np.random.Generator) -> Array:
         """Return the dimensions of eigenspaces, which weigh them here as the noise does in a `Perturbed` learner."""
         return multiplicity
 
@@ -89,7 +89,7 @@ class Sketch(Perturbed):
     name = "sketch"
     title = "sketch"
 
-    def filter(self, distance: Array, noise_squares: Array) -> Array:
+    def filter(self, distance: Array, noise_squared_norms: Array) -> Array:
         return np.exp(-self.eta / 2 * distance)
 
 
@@ -115,8 +115,8 @@ class FTPL(Perturbed):
         """The size of the perturbation in the current round."""
         return self.bound * math.sqrt(self._scale.rounds / self.d) if self._c is None else self._c
 
-    def filter(self, distance: Array, noise_squares: Array) -> Array:
-        return resolvent_power(distance, self.c * noise_squares, 1, 1)
+    def filter(self, distance: Array, noise_squared_norms: Array) -> Array:
+        return resolvent_power(distance, self.c * noise_squared_norms, 1, 1)
 
     def _mix_densely(self, S: Array) -> Array:
         return top_eigenpair(S + self.c * self.noise * self.noise.T)[1][None]
@@ -137,15 +137,15 @@ class FTCL(Perturbed):
         self, d: int, horizon: int | None = None, *, q: int | None = None, **options: Unpack[PerturbedOptions]
     ) -> None:
         super().__init__(d, horizon, **options)
-        self._q = None if q is None else whole("q", q, 1, 1000)
+        self._q = None if q is None else checked_int("q", q, 1, 1000)
 
     @property
     def q(self) -> int:
         """The power of the resolvent in the current round."""
         return self._q or 2 * math.ceil(math.log(self.d * self.T) / 2)
 
-    def filter(self, distance: Array, noise_squares: Array) -> Array:
-        return resolvent_power(self.eta * distance, noise_squares / 3, self.q, self.q / 2)
+    def filter(self, distance: Array, noise_squared_norms: Array) -> Array:
+        return resolvent_power(self.eta * distance, noise_squared_norms / 3, self.q, self.q / 2)
 
     def _rate(self, eta_star: float) -> float:
         return super()._rate(eta_star) / self.q

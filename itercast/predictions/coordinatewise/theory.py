@@ -87,8 +87,8 @@ class CoordinatewiseTheory(Theory[GaussianProblem, SGD | SignSGD | Adam]):
         if self._share_of_limit > 1 / 2:
             what = "turns unstable" if isinstance(self.method, SGD) and not self.method.clip else "stops learning"
             notes.append(
-                f"The learning rate exceeds half of {self.limiting_rate:.3g}, near which {self.method.title} {what}. "
-                "Runs can stray far from the curve there."
+                f"The learning rate exceeds half of {self.largest_useful_rate:.3g}, near which "
+                f"{self.method.title} {what}. Runs can stray far from the curve there."
             )
         if self.method.m > self.problem.dimension and not isinstance(self.method, SGD):
             notes.append("With a batch larger than d, runs can fall faster than the curve does.")
@@ -99,10 +99,10 @@ class CoordinatewiseTheory(Theory[GaussianProblem, SGD | SignSGD | Adam]):
         return 100 * super().rounding_floor
 
     @cached_property
-    def limiting_rate(self) -> float:
-        """The constant learning rate at which the method stops learning.
+    def largest_useful_rate(self) -> float:
+        """The constant learning rate above which the method no longer learns.
 
-        SGD turns unstable there. Adam and signSGD never do, since their steps have a fixed length. For them it is the
+        SGD turns unstable there. Adam and signSGD stay stable, since their steps are bounded. For them it is the
         rate at which the error that they settle at is, by a linear estimate, as large as the truth itself.
         """
         method = self.method
@@ -140,7 +140,7 @@ class CoordinatewiseTheory(Theory[GaussianProblem, SGD | SignSGD | Adam]):
 
     @cached_property
     def _share_of_limit(self) -> float:
-        return float(self.method.learning_rates(self.steps).max(initial=0) / self.limiting_rate)
+        return float(self.method.learning_rates(self.steps).max(initial=0) / self.largest_useful_rate)
 
     def _quantities(self, overlaps: Array) -> Curves:
         """Return the problem's quantities. The variance of α adds to the squared error, but it is no part of β."""

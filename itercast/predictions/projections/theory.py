@@ -22,7 +22,7 @@ from itercast.predictions.schedule_objective import ScheduleObjective
 from itercast.predictions.theory import NEVER, Curves, Theory, theory_for
 from itercast.problems import IndexModel, Problem, RandomStart
 from itercast.problems.gaussian import GaussianProblem, StartMoments
-from itercast.problems.geometry import has_four_coordinates
+from itercast.problems.geometry import has_four_dimensional_state
 from itercast.problems.links import ScaledErf
 from itercast.support.checks import Array, UnconvergedError
 from itercast.support.parallel import in_threads, worker_count
@@ -54,7 +54,7 @@ class ProjectionTheory(Theory[GaussianProblem, SGD | ProxLinear]):
 
     @classmethod
     def covers(cls, setting: Setting) -> bool:
-        return Chain.covers(setting) and not has_four_coordinates(setting) and setting.start != RandomStart()
+        return Chain.covers(setting) and not has_four_dimensional_state(setting) and setting.start != RandomStart()
 
     @property
     def is_proximal(self) -> bool:
@@ -141,17 +141,17 @@ class ProjectionTheory(Theory[GaussianProblem, SGD | ProxLinear]):
 
     def band(self, curves: Curves, level: float, stop: Array = NEVER) -> Curves:
         groups = bands.runs_for_band(self._seconds_per_run) // WIDTH
-        marks = bands.marked_steps(self.steps)
+        recorded = bands.marked_steps(self.steps)
         runs: dict[int, Array] = {}
 
         def simulate(part: range, interrupted: Array) -> None:
             for group in part:
-                runs[group] = self._chain.run(key_of(0), group, marks, interrupted if interrupted[0] else stop)
+                runs[group] = self._chain.run(key_of(0), group, recorded, interrupted if interrupted[0] else stop)
 
         in_threads(simulate, groups, 4, worker_count(None), "Finding the band", brief=False)
         edges = bands.edges_of(np.concatenate(list(runs.values()), axis=1), level)
         mean = curves.get("sq_error_mean", curves["sq_error"])
-        return bands.band_from_edges(self.setting, edges, marks, curves) | {"sq_error_mean": mean}
+        return bands.band_from_edges(self.setting, edges, recorded, curves) | {"sq_error_mean": mean}
 
     def schedule_objective(self, quantity: str) -> ScheduleObjective:
         starts = self.problem.start_moments(self.setting.start, _SEARCH_GROUPING)

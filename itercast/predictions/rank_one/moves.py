@@ -11,7 +11,11 @@ LinearForm: TypeAlias = tuple[float, float, float, float, float]  # These are co
 
 
 class Move(NamedTuple):
-    """The move of one step, in the units of the saddle function in `fluctuations`."""
+    """The update that one step makes to μ and ν, as five rescaled components which `apply_move` turns into a state.
+
+    Three lie in the span of the iterate and the truth, and two are squared norms across it. Their units are those of
+    the saddle function in `fluctuations`.
+    """
 
     along: float  # This is δ₀ = L̃δu + Lδũ, along the iterate, where δu : δũ = L̃ : L.
     towards: float  # This is δ₁ = L̃δw, towards the truth,

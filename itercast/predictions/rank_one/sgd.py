@@ -8,7 +8,7 @@ from itercast.problems.geometry import Point, Sizes
 
 @inner
 def mean_move(state: Point, lam: float, sizes: Sizes) -> Move:
-    """Return the mean move of a gradient step."""
+    """Return the expected update of a gradient step, as the five rescaled components of a `Move`."""
     rate = (state[0] ** 2 + state[1] ** 2) / lam
     rate_tilde = (state[2] ** 2 + state[3] ** 2) / lam
     e, k1, k2, k3 = residual(state)

@@ -11,7 +11,7 @@ from itercast.predictions.rank_one.scatter import SampledPath, path_of_merged_st
 from itercast.predictions.rank_one.variances import MeanAndVariance, band_of, variances_along
 from itercast.predictions.schedule_objective import ScheduleObjective
 from itercast.predictions.theory import NEVER, Curves, Expectation, Scatter, Theory, theory_for, theory_of
-from itercast.problems.geometry import has_four_coordinates
+from itercast.problems.geometry import has_four_dimensional_state
 from itercast.problems.sensing import RANK_ONE_QUANTITIES, Problem
 from itercast.support.checks import Array
 
@@ -29,7 +29,7 @@ class RankOneTheory(Theory[Problem, Method]):
 
     @classmethod
     def covers(cls, setting: Setting) -> bool:
-        return has_four_coordinates(setting)
+        return has_four_dimensional_state(setting)
 
     def path(self, stop: Array = NEVER) -> Array:
         """Return α, β, α̃, β̃ and the squared error, over (quantity, step)."""

@@ -61,7 +61,7 @@ class ReuseTheory(Theory[GaussianProblem, SGD | ProxLinear]):
         )
 
     def schedule_objective(self, quantity: str) -> ScheduleObjective:
-        return _OneSolution(self.setting, self._equations, quantity)
+        return _CommonRandomNumbersObjective(self.setting, self._equations, quantity)
 
     def caveats(self) -> list[str]:
         curves, standard_error = self._estimate(NEVER)
@@ -124,14 +124,14 @@ class ReuseTheory(Theory[GaussianProblem, SGD | ProxLinear]):
         return self._equations.design(1 / self.setting.schedule) if self.steps <= _MOST_STEPS else None
 
 
-class _OneSolution(ScheduleObjective):
+class _CommonRandomNumbersObjective(ScheduleObjective):
     """Scores every schedule by one solution on the same blocks and draws, so that the score is smooth."""
 
     def __init__(self, setting: Setting, equations: Equations, quantity: str) -> None:
         super().__init__(setting)
         self._equations = equations
         self._quantity = quantity
-        self._design = equations.design(1 / setting.method.usual(setting.problem).schedule(setting.steps))
+        self._design = equations.design(1 / setting.method.with_default_rate(setting.problem).schedule(setting.steps))
 
     def final_value(self, lam: Array) -> float:
         assert self._design is not None

@@ -35,35 +35,35 @@ def simulated_edges(setting: Setting, first_error: Array, steps: int, level: flo
     """Return the band's edges over (edge, quantity, step) for so many first steps, from runs on a fixed seed."""
     problem = setting.problem
     assert isinstance(problem, DataProblem)
-    marks = bands.marked_steps(steps) if problem.is_linear else spaced_steps(steps, _MOST_BILINEAR_MARKS)
-    runs = np.empty((len(problem.quantities), bands.runs_for_band(seconds_per_run(setting, steps)), len(marks)))
+    recorded = bands.marked_steps(steps) if problem.is_linear else spaced_steps(steps, _MOST_BILINEAR_MARKS)
+    runs = np.empty((len(problem.quantities), bands.runs_for_band(seconds_per_run(setting, steps)), len(recorded)))
 
     def simulate(part: range, interrupted: Array) -> None:
         rng = np.random.default_rng([0, part.start])
         with np.errstate(all="ignore"):  # An overflow is a result here.
             if problem.is_linear:
-                errors = _linear_errors(setting, first_error, len(part), rng, marks, stop)
+                errors = _linear_errors(setting, first_error, len(part), rng, recorded, stop)
                 values = {"sq_error": errors, "train_loss": errors + problem.table.least_loss}
             else:
-                values = dict(problem.measure(rows.bilinear_iterates(setting, len(part), rng, marks, stop), None))
+                values = dict(problem.measure(rows.bilinear_iterates(setting, len(part), rng, recorded, stop), None))
         runs[:, part.start : part.stop] = stacked_quantities(problem, values, "the problem")
 
     with one_blas_thread():
         in_threads(simulate, runs.shape[1], _TOGETHER, worker_count(None), "Finding the band", brief=False)
-    return np.apply_along_axis(bands.interpolated_in_logs, -1, bands.edges_of(np.fmin(runs, np.inf), level), marks)
+    return np.apply_along_axis(bands.interpolated_in_logs, -1, bands.edges_of(np.fmin(runs, np.inf), level), recorded)
 
 
 def _linear_errors(
-    setting: Setting, first_error: Array, trials: int, rng: np.random.Generator, marks: Array, stop: Array
+    setting: Setting, first_error: Array, trials: int, rng: np.random.Generator, recorded: Array, stop: Array
 ) -> Array:
-    """Return the squared errors of so many runs of a linear model, at the marked steps."""
+    """Return the squared errors of so many runs of a linear model, at the recorded steps."""
     assert isinstance(setting.problem, DataProblem)
     moments = setting.problem.table.moments()
     table = rows.rows_in_eigenbasis(moments)
-    lam = setting.schedule[: marks[-1]].copy()
-    errors = np.full((trials, len(marks)), first_error**2 @ moments.h)
+    lam = setting.schedule[: recorded[-1]].copy()
+    errors = np.full((trials, len(recorded)), first_error**2 @ moments.h)
     for row in errors:
-        rows.descend(setting, table, first_error, lam, rng, marks[1:], row[1:], stop)
+        rows.descend(setting, table, first_error, lam, rng, recorded[1:], row[1:], stop)
     return errors
 
 

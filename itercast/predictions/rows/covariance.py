@@ -42,11 +42,11 @@ def follow(dynamics: GradientDynamics, first: Array, lam: Array, tolerance: floa
     C = np.zeros((4 if momentum else 1, d, d))
     gains = np.empty((2, *C.shape))
     lam_variation = np.cumsum(np.abs(np.diff(np.log(lam), prepend=np.log(lam[:1]))))
-    marks: list[tuple[int, float, float]] = [(0, first**2 @ moments.h, 0.0)]
+    recorded: list[tuple[int, float, float]] = [(0, first**2 @ moments.h, 0.0)]
     noise: Array | None = None
     block_length = 1.0
     t = 0
-    while t < len(lam) and not stop[0] and marks[-1][1] < 1e250:
+    while t < len(lam) and not stop[0] and recorded[-1][1] < 1e250:
         feedback = dynamics.feedback(lam[t])
         # Feedback magnifies what a block gets wrong.
         block_tolerance = tolerance * max(1 - feedback, _LEAST_SHARE_OF_TOLERANCE)
@@ -81,17 +81,17 @@ def follow(dynamics: GradientDynamics, first: Array, lam: Array, tolerance: floa
                 noise = noise + _sum_noise_feedback(feedback_on_noise, noise - before, moments.roots)
             C += _covariance_added(ramp, noise - before, Q)
         t += count
-        marks.append((t, *_error_moments(moments.roots, mean[0], C[0])))
+        recorded.append((t, *_error_moments(moments.roots, mean[0], C[0])))
         changes = max(
             _log_change(np.sum(before.diagonal() / moments.h), np.sum(noise.diagonal() / moments.h)),
             _log_change(before.trace(), noise.trace()),
-            _log_change(marks[-2][1], marks[-1][1]) / _ERROR_CHANGE,
-            _departure_from_trend(marks[-3:]) / _DEPARTURE,
+            _log_change(recorded[-2][1], recorded[-1][1]) / _ERROR_CHANGE,
+            _departure_from_trend(recorded[-3:]) / _DEPARTURE,
         )
         block_length = max(
             min(1.5 * block_length, count * math.sqrt(tolerance * block_tolerance) / (changes + 1e-9)), 1.0
         )
-    return ErrorMoments(*map(np.array, zip(*marks, strict=True)))
+    return ErrorMoments(*map(np.array, zip(*recorded, strict=True)))
 
 
 def _covariance_added(gain: Array, noise: Array, Q: Array | None) -> Array:
@@ -121,9 +121,9 @@ def _log_change(before: float, after: float) -> float:
     return abs(math.log((abs(after) + 1e-200) / (abs(before) + 1e-200))) if math.isfinite(after) else math.inf
 
 
-def _departure_from_trend(marks: list[tuple[int, float, float]]) -> float:
+def _departure_from_trend(recorded: list[tuple[int, float, float]]) -> float:
     """Return how far the last log error lies from the line through the two before it, as momentum makes it do."""
-    if len(marks) < 3 or not all(0 < error < math.inf for _, error, _ in marks):
+    if len(recorded) < 3 or not all(0 < error < math.inf for _, error, _ in recorded):
         return 0.0
-    (t0, first, _), (t1, second, _), (t2, last, _) = marks
+    (t0, first, _), (t1, second, _), (t2, last, _) = recorded
     return abs(math.log(last / second) - math.log(second / first) * (t2 - t1) / (t1 - t0))

@@ -93,8 +93,8 @@ class RowsTheory(Theory[DataProblem, SGD | ProxLinear]):
     def curves(self, stop: Array = NEVER) -> Curves:
         dynamics = (ProximalDynamics if self.is_proximal else GradientDynamics)(self.moments, self.method)
         with np.errstate(all="ignore"):  # An overflow is a result here.
-            marks = self._error_moments = follow(dynamics, self.first_error, self.setting.schedule, TOLERANCE, stop)
-        errors = self._at_each_step(marks.mean)
+            recorded = self._error_moments = follow(dynamics, self.first_error, self.setting.schedule, TOLERANCE, stop)
+        errors = self._at_each_step(recorded.mean)
         curves = {"train_loss": errors + self.problem.table.least_loss, "sq_error": errors}
         if not self.problem.is_linear:
             for name, value in self.problem.at_start(self.setting.start).items():

@@ -37,13 +37,13 @@ class RowsLandscape(Landscape[DataProblem]):
         if problem.objective != SQ_ERROR:
             self.usual_method = "adam"
 
-    def usual_lam(self, m: int) -> float:
+    def rule_of_thumb_lam(self, m: int) -> float:
         if self._is_least_squares:
             return 4 / self.stability_limit(m, 0.0)
         return self.problem.table.mean_squared_length  # This bounds the Hessian's eigenvalues.
 
     def default_lam(self, m: int, least_safe: float) -> float:
-        return super().default_lam(m, least_safe) if self._is_least_squares else self.usual_lam(m)
+        return super().default_lam(m, least_safe) if self._is_least_squares else self.rule_of_thumb_lam(m)
 
     def stability_limit(self, m: int, momentum: float) -> float:
         return 1 / self.problem.table.moments().critical_lam(m, momentum) if self._is_least_squares else math.inf

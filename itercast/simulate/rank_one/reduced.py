@@ -17,7 +17,7 @@ from itercast.compiled import bind, inline
 from itercast.compiled.draws import open_stream
 from itercast.compiled.lanes import WIDTH, Lanes, aligned, as_rows, broadcast, lane, lane_numbers, where
 from itercast.model import Method, Setting
-from itercast.problems.geometry import Point, Sizes, has_four_coordinates, sizes_of
+from itercast.problems.geometry import Point, Sizes, has_four_dimensional_state, sizes_of
 from itercast.problems.sensing import Problem
 from itercast.problems.starts import sq_error
 from itercast.simulate.rank_one import alt_min, prox_linear, sgd
@@ -60,7 +60,7 @@ class RankOneSampler(Sampler[Problem, Method]):
 
     @classmethod
     def covers(cls, setting: Setting) -> bool:
-        return has_four_coordinates(setting)
+        return has_four_dimensional_state(setting)
 
     def seconds(self) -> float:
         k = self.iterations

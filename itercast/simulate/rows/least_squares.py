@@ -51,13 +51,13 @@ class LeastSquaresSampler(Sampler[DataProblem, SGD | ProxLinear]):
         rows = rows_in_eigenbasis(moments)
         first = self.problem.first_theta(self.setting.start) @ moments.basis - moments.solution
         lam = self.setting.schedule.copy()
-        marks = np.union1d(trials.kept, [0, self.steps])
-        columns = np.searchsorted(marks, trials.kept)
+        recorded = np.union1d(trials.kept, [0, self.steps])
+        columns = np.searchsorted(recorded, trials.kept)
 
         def work(part: range, stop: Array) -> None:
-            errors = np.full(len(marks), first**2 @ moments.h)
+            errors = np.full(len(recorded), first**2 @ moments.h)
             for trial in part:
-                descend(self.setting, rows, first, lam, trials.generator(trial), marks[1:], errors[1:], stop)
+                descend(self.setting, rows, first, lam, trials.generator(trial), recorded[1:], errors[1:], stop)
                 np.fmin(errors, np.inf, out=errors)
                 trials.out[-1, trial] = errors[columns]
                 trials.peak[trial] = errors.max()

@@ -47,26 +47,26 @@ def recorded_iterates(
     methods: Sequence[GradientMethod],
     theta: Array,
     orders: Sequence[RowOrder],
-    marks: Array,
+    recorded: Array,
     stop: Array,
 ) -> Iterator[Array]:
-    """Run each method from θ on each trial's order of rows, up to the last of `marks`, unless stop[0] gets set.
+    """Run each method from θ on each trial's order of rows, up to the last of `recorded`, unless stop[0] gets set.
 
-    Yield the iterates after the numbers of steps in `marks`, a few at a time, over (step, trial, method, coefficient).
+    Yield the iterates after the steps in `recorded`, a few at a time, over (step, trial, method, coefficient).
     """
-    steps = int(marks[-1])
+    steps = int(recorded[-1])
     runs: Runs
     if chains := compiled_chains(model.loss, methods):
         runs = CompiledRuns(model, chains, [method.learning_rates(steps) for method in methods], theta, len(orders))
     else:
         runs = NumpyRuns(model, [method.for_steps(steps) for method in methods], theta, len(orders))
-    if marks[0] == 0:
+    if recorded[0] == 0:
         yield np.broadcast_to(theta, (1, len(orders), len(methods), len(theta)))
     most_steps = max(PICKS // methods[0].m // len(orders), 1)
     most_marks = max(_RECORDED // (len(orders) * len(methods) * len(theta)), 1)
     done = 0
     while done < steps and not stop[0]:
-        coming = marks[np.searchsorted(marks, done, side="right") :][:most_marks]
+        coming = recorded[np.searchsorted(recorded, done, side="right") :][:most_marks]
         end = min(done + most_steps, int(coming[-1]))
         is_recorded = np.zeros(end - done, bool)
         is_recorded[coming[coming <= end] - done - 1] = True

@@ -59,7 +59,7 @@ class RowsSampler(Sampler[DataProblem, GradientMethod]):
 
     def prepare(self, trials: Trials, workers: int) -> tuple[Work, int]:
         require_memory(workers * self.numbers(), f"batches of {self.method.m:,} rows", "lower m")
-        marks = np.union1d(trials.kept, [self.steps])
+        recorded = np.union1d(trials.kept, [self.steps])
         size = self._trials_in_block(1)
 
         def work(part: range, stop: Array) -> None:
@@ -67,7 +67,7 @@ class RowsSampler(Sampler[DataProblem, GradientMethod]):
                 block = slice(first, min(first + size, part.stop))
                 trials.peak[block] = -np.inf
                 done = 0
-                for values in self._measured([self.method], trials, block, marks, stop):
+                for values in self._measured([self.method], trials, block, recorded, stop):
                     trials.peak[block] = np.maximum(trials.peak[block], values[-1, :, :, 0].max(axis=0))
                     kept = values[:, : len(trials.kept) - done, :, 0]  # The last step may not be among those kept.
                     trials.out[:, block, done : done + kept.shape[1]] = kept.mT
@@ -97,15 +97,15 @@ class RowsSampler(Sampler[DataProblem, GradientMethod]):
         return np.where(values[:, -1:] > self.setting.divergence_level, np.nan, values)
 
     def _measured(
-        self, methods: Sequence[GradientMethod], trials: Trials, block: slice, marks: Array, stop: Array
+        self, methods: Sequence[GradientMethod], trials: Trials, block: slice, recorded: Array, stop: Array
     ) -> Iterator[Array]:
-        """Run a block of trials. Yield the quantities a few marks at a time, over (quantity, mark, trial, method)."""
+        """Run a block of trials. Yield the quantities in stretches, over (quantity, step, trial, method)."""
         problem = self.problem
         generators = map(trials.generator, range(block.start, block.stop))
         orders = [RowOrder(problem.sampling, self.method.m, generator) for generator in generators]
         theta = problem.first_theta(self.setting.start)
         with np.errstate(all="ignore"):  # An overflow is a result here.
-            for iterates in recorded_iterates(linear_model(problem), methods, theta, orders, marks, stop):
+            for iterates in recorded_iterates(linear_model(problem), methods, theta, orders, recorded, stop):
                 yield stacked_quantities(problem, problem.measure(iterates, None), "DataProblem.measure")
 
     @cached_property
