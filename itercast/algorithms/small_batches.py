@@ -1,7 +1,7 @@
 """Prox-linear steps so small that BLAS and Python would spend their time on overhead.
 
-A `ScaledRows` is (X, rows, scale), and stands for X[rows]·scale. Its rows are read where they lie, since a copy of scattered
-rows would take longer than the step.
+`ScaledRows` is (X, rows, scale), and stands for X[rows]·scale. The rows are read where they lie, since a copy of
+scattered rows would take longer than the step.
 """
 
 import math

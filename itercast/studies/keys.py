@@ -14,7 +14,7 @@ from itercast.problems.designs import DESIGNS
 from itercast.problems.kinds import problem_named
 from itercast.simulate.runs import ENGINES
 from itercast.studies.rates import CellRate
-from itercast.support.checks import MAX_STEPS, number, one_of
+from itercast.support.checks import MAX_STEPS, checked_int, number, one_of
 
 # The keys in each of these groups are different ways to give one setting, so their values add up to one axis.
 STARTS = "overlap", "start"
