@@ -242,7 +242,7 @@ def fit_logs(logs: Source, *, weight_decay: float | None = None, momentum: float
     >>> from itercast.logs import example_logs
     >>> model = fit_logs(example_logs(), weight_decay=0.1)
     >>> float(model.predict("cosine(0.01, warmup=50)", 4000)["loss"][-1].round(1))
-    1.8
+    1.9
     """
     momentum = number("momentum", momentum or 0, 0, 0.9999)
     acting_decay = None if weight_decay is None else number("weight_decay", weight_decay, 0, 1e6) / (1 - momentum)

@@ -118,7 +118,11 @@ def _finished_cells(
         return
     processes = workers if scheduler else _process_count(cells, workers)
     parts = {cell.key: cell.parts() for cell in cells}
-    shared = workers // processes, numerics(), THEORIES.outside(), SAMPLERS.outside()
+    problems = {type(cell.base.problem) for cell in cells}  # A worker need not be able to import unrelated code.
+    theories, samplers = (
+        [each for each in pairs.outside() if each.problem in problems] for pairs in (THEORIES, SAMPLERS)
+    )
+    shared = workers // processes, numerics(), theories, samplers
     tasks = [CellPart(cell, part, *shared) for cell in cells for part in parts[cell.key]]
     waiting: dict[str, dict[int, Any]] = defaultdict(dict)
     with open_pool(processes, scheduler) as pool:

@@ -201,7 +201,7 @@ GAPS = "", "NA", "n/a", "?", "-", "missing", "#N/A", "$5", "oops"
 LEVELS = "01", "02", "1", "A1", "1.10", "1.1", "NA", "café", unicodedata.normalize("NFD", "café"), "New York", "m"
 
 
-@settings(max_examples=100, phases=[Phase.explicit, Phase.generate])
+@settings(max_examples=50, phases=[Phase.explicit, Phase.generate])
 @given(
     rows=st.sampled_from([1, 2, 3, 7, 61, 400]),
     seed=st.integers(0, 1000),

@@ -159,7 +159,7 @@ def test_a_pilot_says_how_sure_it_is_and_its_plan_holds_on_the_whole(seed):
     X = (X - X.mean(axis=0)) / X.std(axis=0)
     plan = tune(DataProblem(X[rows], y[rows], intercept=True, pilot=True), m=16, steps=500, method=SGD)
     assert "times its promise" in str(plan)
-    whole = predict(DataProblem(X, y, intercept=True), plan.method, None, 500).sq_error[-1]
+    whole = predict(DataProblem(X, y, intercept=True), plan.method.with_settings(clip=None), None, 500).sq_error[-1]
     assert 0.5 < whole / plan.sq_error < 2
 
 
@@ -218,7 +218,7 @@ def test_a_saved_plan_holds_no_rows(diabetes, tmp_path):
     [
         (lambda: DataProblem([[1, np.nan]], [1]), "X holds nan at row 0, column 1"),
         (lambda: DataProblem(TINY[0], [1, 2]), "same number of rows"),
-        (lambda: DataProblem(np.ones((2, 3000)), [1, 2]), "at most 2,000 columns"),
+        (lambda: DataProblem(np.ones((2, 9000)), [1, 2]), "at most 8,192 columns"),
         (lambda: predict(DataProblem(0 * TINY[0], TINY[1]), SGD(1, 1), None, 1), "every column is zero"),
         (lambda: predict(DataProblem(*TINY), SGD(1, 1), State(1, 0, 1, 0), 1), "start is None, or Vectors"),
     ],
@@ -283,8 +283,8 @@ def test_shuffling_is_said_and_done_wherever_it_was_asked_for(plain):
     y = signal + noise
     plan = tune(DataProblem(X, y, shuffle=True), m=16, steps=300, method=SGD)
     np.testing.assert_array_equal(plan.run(X, y, rng=0), plan.run(X, y, rng=0, shuffle=True))
-    assert "Shuffled epochs" in str(plan)
-    assert "Shuffled epochs" in str(compare(DataProblem(X, y), SGD(16, 5), None, 50, shuffle=True, trials=32, rng=0))
+    assert (plan.evidence, plan.samples) == ("runs", 15 * 300 + 15 * 16)
+    assert "shuffled epochs" in str(compare(DataProblem(X, y), SGD(16, 5), None, 50, shuffle=True, trials=32, rng=0))
 
 
 def test_levels_that_differ_only_in_case_are_named(itercast):

@@ -29,7 +29,7 @@ m_over_d = 0.1
 sigma = 0.1
 schedule = "free"
 steps = [20, 300]
-trials = 1200
+trials = 2000
 """
 FIXTURE = Path(__file__).with_name("format-1.nc")
 
@@ -103,16 +103,19 @@ def test_twenty_kills_at_random_moments_lose_nothing(tmp_path):
         xr.testing.assert_identical(numbers(folder), numbers(tmp_path / "undisturbed"))
 
 
-def test_a_full_disk_and_two_runs_at_once_corrupt_nothing(undisturbed, tmp_path):
+def test_a_full_disk_and_two_runs_at_once_corrupt_nothing(undisturbed, tmp_path, tmp_path_factory):
     def start(limit):
         code = (
-            f"import resource as r; r.setrlimit(r.RLIMIT_FSIZE, ({limit}, {limit})); from itercast.cli import main; "
-            "main()"
+            "from itercast.studies import Study, run_study; import resource as r; "
+            # The kernels are loaded first, since with a full disk they would have to be compiled again.
+            "run_study(Study(method=['prox_linear', 'sgd'], d=40, m=4, schedule='free', steps=20), 'warm'); "
+            f"r.setrlimit(r.RLIMIT_FSIZE, ({limit}, {limit})); from itercast.cli import main; main()"
         )
         return subprocess.Popen(
             [sys.executable, "-Bc", code, "run", undisturbed / "study.toml", "--out", tmp_path, "--workers", "1"],
             stderr=subprocess.PIPE,
             text=True,
+            cwd=tmp_path_factory.mktemp("process"),
         )
 
     shutil.copytree(undisturbed / "cells", tmp_path / "cells")

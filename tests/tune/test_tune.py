@@ -54,7 +54,7 @@ def test_a_plan_beats_greedy_and_its_runs_follow_it(case, seed):
 def test_from_a_poor_start_the_whole_schedule_beats_greedy_and_is_a_local_optimum():
     start = State.from_overlap(0.1)
     plan, greedy = (tune(PROBLEM, start, m=100, steps=60, schedule=kind) for kind in ("free", "greedy"))
-    assert plan.sq_error < 0.95 * greedy.sq_error
+    assert final(*plan) < 0.95 * final(*greedy)
     bounds = [(np.log(landscape_of(PROBLEM).least_proximal_lam(100)), 20)] * 60
     polished = minimize(
         lambda x: np.log(final(PROBLEM, ProxLinear(100, np.exp(x)), start, 60)),
@@ -62,7 +62,7 @@ def test_from_a_poor_start_the_whole_schedule_beats_greedy_and_is_a_local_optimu
         bounds=bounds,
         options={"eps": 1e-5},
     )
-    assert np.exp(polished.fun) > 0.99 * plan.sq_error
+    assert np.exp(polished.fun) > 0.99 * final(*plan)
 
 
 def test_the_best_constant_matches_a_simulated_search(seed):

@@ -74,6 +74,7 @@ FAULTS = {
     "linear-convergence": NOISIER,
     **dict.fromkeys(["spectrum", "rows", "index-models", "rank-two", "random-start"], scaled_lam(lambda _: 1.3)),
     **dict.fromkeys(["overfitting", "reused-sgd", "reused-prox-linear"], scaled_lam(lambda _: 1.3)),
+    **dict.fromkeys(["adam", "adam-spectrum", "clipping"], scaled_lam(lambda _: 1.3)),
     "leader-regret": (FollowTheLeader, "_mix", lambda self: np.eye(self.d)),
     "mmwu-regret": rate_times(MMWU, 100),
     "mmwu-alternating": (Learner, "_absorb", lambda self, reward: [self.history.add(reward) for _ in range(2)]),
