@@ -29,7 +29,7 @@ m_over_d = 0.1
 sigma = 0.1
 schedule = "free"
 steps = [20, 300]
-trials = 2000
+trials = 800
 """
 FIXTURE = Path(__file__).with_name("format-1.nc")
 
@@ -46,8 +46,9 @@ def undisturbed(tmp_path_factory):
     return folder
 
 
-def test_two_workers_and_a_dask_cluster_that_loses_one_give_the_same_numbers(undisturbed, tmp_path):
+def test_two_workers_and_a_dask_cluster_that_loses_one_give_the_same_numbers(undisturbed, tmp_path, monkeypatch):
     study = undisturbed / "study.toml"
+    monkeypatch.setattr("itercast.studies.cells._PART_SECONDS", 0.3)
     assert max(len(cell.parts()) for cell in read_study(study).cells()) > 1
     run_study(study, tmp_path / "two", workers=2)
     options = {

@@ -25,7 +25,7 @@ def in_the_engines(change, run=Sampler.fill):
 
 
 def scaled_lam(factor):
-    return in_the_engines(lambda setting: setting.varied({"lam": setting.method.lam * factor(setting)}))
+    return in_the_engines(lambda each: each.varied({"lam": np.minimum(each.method.lam * factor(each), 1e18)}))
 
 
 NOISIER = in_the_engines(lambda setting: setting.varied({"sigma": 1.3 * setting.problem.sigma + 1e-9}))
