@@ -4,7 +4,7 @@ import ast
 import re
 from dataclasses import replace
 from pathlib import Path
-from typing import Annotated, Any
+from typing import TYPE_CHECKING, Annotated, Any
 
 from typer import Argument, Option
 
@@ -12,7 +12,17 @@ from itercast.cli import options as o
 from itercast.cli.output import CSV, Output, print_json, print_table
 from itercast.cli.settings import METHOD_NAMES, ProblemOptions, with_options
 
+if TYPE_CHECKING:
+    from itercast.model import AbstractProblem
+
 _USUAL_EPOCHS = 10
+_USUAL_SAMPLES_PER_DIMENSION = 100
+_FEWEST_USUAL_SAMPLES = 30_000  # A small table then gets over 100 steps, even at the largest batch size that is tried.
+_MOST_USUAL_SAMPLES = 1_000_000  # This keeps tuning quick on a large table.
+_SAMPLES_HELP = (
+    "Budget of samples. With no budget, least squares on a table gets 10 passes' worth, from 30,000 to 1,000,000. "
+    "Any other loss on a table, several outputs or validation rows get 10 epochs, and a model gets 100d samples."
+)
 
 
 @with_options
@@ -30,7 +40,7 @@ def tune(
         str | None,
         Option("--m", "--batch-size", help="Batch size, a list 8,32,128 or a range 8:128.", show_default="any"),
     ] = None,
-    samples: Annotated[int | None, o.counted(help="Budget of samples. With no budget, 100d or 10 epochs.")] = None,
+    samples: Annotated[int | None, o.counted(help=_SAMPLES_HELP)] = None,
     steps: Annotated[int | None, o.counted(help="Budget of steps.")] = None,
     epochs: Annotated[int | None, o.counted(help="Budget of shuffled passes through the rows.")] = None,
     drop_last: Annotated[bool, Option("--drop-last", help="Leave out the short last batch of each epoch.")] = False,
@@ -68,8 +78,11 @@ def tune(
         problem = problem.with_settings(shuffle=True, drop_last=True)
     usual = landscape_of(problem).usual_method
     method = method or ("sgd" if momentum or (given.data and usual == "prox_linear") else usual)
-    if all(each is None for each in (samples, steps, epochs, seconds, target)):
-        samples, epochs = (None, _USUAL_EPOCHS) if usual == "adam" else (100 * problem.dimension, None)
+    has_no_budget = all(each is None for each in (samples, steps, epochs, seconds, target))
+    if has_no_budget and usual == "adam":
+        epochs = _USUAL_EPOCHS
+    elif has_no_budget:
+        samples = _usual_samples(problem, is_table=bool(given.data))
     ranges = {"sigma_range": sigma_range, "overlap_range": overlap_range}
     extra: dict[str, Any] = {name: o.numbers(name.replace("_", "-"), text) for name, text in ranges.items() if text}
     extra |= {"cost": Polynomial(o.numbers("cost", cost))} if cost else {}
@@ -100,8 +113,27 @@ def tune(
     if csv:
         plan.to_csv(csv)
     output.finish([plan], "Tuning", plan.settings.get("seed") if seed is None else None)
-    if plan.method.has_schedule and not (plan.formula or save or csv or as_json):
+    if as_json:
+        return
+    if has_no_budget:
+        budget = f"{epochs} epochs" if epochs else f"{samples:,} samples"
+        others = "--samples, --steps, --epochs" if problem.sampling.rows else "--samples, --steps"
+        print(f"No budget was given, so {budget} were allowed. For another, give {others} or --seconds.")
+    if save:
+        print(f"Wrote the plan to {save}")
+    if csv:
+        print(f"Wrote the schedule to {csv}")
+    if plan.method.has_schedule and not (plan.formula or save or csv):
         print("Add --csv FILE for the schedule, or --schedule simple for one that you can type.")
+
+
+def _usual_samples(problem: "AbstractProblem", is_table: bool) -> int:
+    """Return the number of samples that a plan may use when the command gives no budget."""
+    by_dimension = _USUAL_SAMPLES_PER_DIMENSION * problem.dimension
+    if not is_table:
+        return by_dimension
+    by_rows = _USUAL_EPOCHS * (problem.sampling.rows or 0)
+    return min(max(by_dimension, by_rows, _FEWEST_USUAL_SAMPLES), _MOST_USUAL_SAMPLES)
 
 
 def train(

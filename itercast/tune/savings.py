@@ -86,9 +86,13 @@ def _batch_size_note(goal: Goal, planned: _Run, shortest: _Run) -> str:
     if run is shortest:
         reason = "doubling it does not save a third of them" if can_go_on else "it cannot be doubled here"
         return f"The largest batch size that still saves steps is {run.method.m:,} or less: {reason}."
+    sampling = goal.problem.sampling
+    samples = sampling.samples_in(run.method.m, run.steps)
+    planned_samples = sampling.samples_in(planned.method.m, planned.steps)
     return (
         f"The largest batch size that still saves steps is {'about' if can_go_on else 'at least'} {run.method.m:,}. "
-        f"It can end at {run.value:.3g} in {run.steps:,} steps."
+        f"It can end at {run.value:.3g} in {run.steps:,} steps, which take {samples:,} samples where this plan takes "
+        f"{planned_samples:,}."
     )
 
 

@@ -139,7 +139,8 @@ class RowsTheory(Theory[DataProblem, SGD | ProxLinear]):
 
     def caveats(self) -> list[str]:
         margin = self.margins(np.array([self.steps]), np.array([_NONLINEAR_E_FOLDINGS]))[0]
-        notes = [f"On real rows, expect the runs' mean at {math.exp(-margin):.2f} to {math.exp(margin):.2f} of this."]
+        low, high = math.exp(-margin), math.exp(margin)
+        notes = [f"Expect the squared error of real runs to average {low:.2f} to {high:.2f} times the predicted one."]
         if not self.problem.is_linear:
             notes.append("The bilinear model is made linear at its solution, so the first steps can be further off.")
             if self.problem.at_start(self.setting.start)["sq_error"] > self.problem.noise**2:

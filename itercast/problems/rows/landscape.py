@@ -81,7 +81,10 @@ class RowsLandscape(Landscape[DataProblem]):
                 "These validation rows chose the plan, so the figure is not a test score, and new rows may do worse."
             )
         if self.problem.held_out is not None:
-            notes.append("The steps are counted for the training rows alone, which are X[~plan.problem.held_out].")
+            notes.append(
+                "The steps are counted for the training rows alone, without those held out for validation. In Python, "
+                "plan.problem.held_out marks the rows that were held out."
+            )
         if self._is_negligible(VALIDATION_LOSS.name, values):
             notes.append(
                 "The classes of the validation rows are separable, so these rows cannot show overconfidence. The plan "
