@@ -137,6 +137,8 @@ def tune(
         plan.to_csv(csv)
     data = plan.to_dict() | {"model": model.to_dict(), "left_out": model.left_out.to_dict()}
     output.finish([plan, model, model.left_out], "A plan from training logs", data=data)
+    for file in filter(None, [] if as_json else [save, csv]):
+        print(f"Wrote the plan to {file}")
     if not (plan.formula or save or csv or as_json):
         print("Add --csv FILE or --save FILE for the plan's own rates, or --schedule simple for the usual schedule.")
 

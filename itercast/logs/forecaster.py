@@ -68,7 +68,7 @@ class LogForecaster(Forecaster):
         """Return the best schedule of any shape."""
         rates = best_schedule(self).rates(self.times)
         return Candidate(
-            self._last_loss(rates), self._whole_run(self._knots, self._at_knots(rates)), *self._start(rates)
+            self._last_loss(rates), self._whole_run(self._knots, self._at_knots(rates)), *self._peak_and_warmup(rates)
         )
 
     def best_usual(self, name: str) -> Candidate:
@@ -91,13 +91,17 @@ class LogForecaster(Forecaster):
         rates = self._rates_of(schedule)
         length = self._opening.warmup + self.steps
         return Candidate(
-            self._last_loss(rates), self._whole_run(*_sampled(schedule, length)), *self._start(rates), schedule
+            self._last_loss(rates),
+            self._whole_run(*_sampled(schedule, length)),
+            *self._peak_and_warmup(rates),
+            schedule,
         )
 
     def _rates_of(self, schedule: Schedule) -> Array:
         return schedule.rates(self._opening.warmup + self.steps, self._opening.warmup + self.times)
 
-    def _start(self, rates: Array) -> tuple[float, int]:
+    def _peak_and_warmup(self, rates: Array) -> tuple[float, int]:
+        """Return a candidate's peak and warm-up length. `rates` follow the warm-up, so the first is the peak."""
         return float(rates[0]), self._opening.warmup
 
     def _at_knots(self, rates: Array) -> Array:

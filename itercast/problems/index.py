@@ -149,11 +149,11 @@ class IndexModel(GaussianProblem):
 
     @cached_property
     def is_even(self) -> bool:
-        return bool(self.link.has_parity(1))
+        return bool(self.link.has_parity(sign=1))
 
     @cached_property
     def is_odd(self) -> bool:
-        return bool(self.link.has_parity(-1))
+        return bool(self.link.has_parity(sign=-1))
 
     def checked_start(self, start: Start) -> Start:
         """Return the start. The usual one is zero if a single unit can learn from there, and else an overlap of 0.9."""

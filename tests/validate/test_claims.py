@@ -41,8 +41,8 @@ def shaken(engine, trials, workers, run=Sampler.fill):
 
 
 def rate_times(kind, factor):
-    rate = kind._rate
-    return kind, "_rate", lambda self, eta: factor * rate(self, eta)
+    rate = kind._default_rate
+    return kind, "_default_rate", lambda self, eta: factor * rate(self, eta)
 
 
 def every_other_round(self, reward, absorb=Oja._absorb):

@@ -64,7 +64,7 @@ class Learner(ABC):
     @property
     def eta(self) -> float:
         """The learning rate of the current round."""
-        return self._rate(self._scale.eta) if self._eta is None else self._eta
+        return self._default_rate(self._scale.eta) if self._eta is None else self._eta
 
     def play(self) -> Array:
         """Return this round's unit vector."""
@@ -97,9 +97,9 @@ class Learner(ABC):
         self.history.add(reward)
         self._scale.add(min(frobenius_norm(reward) / self.bound, 1.0))
 
-    def _rate(self, eta_star: float) -> float:
+    def _default_rate(self, unit_rate: float) -> float:
         """Return this learner's default η, given that of MMWU for rewards with a bound of 1."""
-        return eta_star / self.bound
+        return unit_rate / self.bound
 
 
 class Perturbed(Learner):

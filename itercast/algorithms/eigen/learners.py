@@ -147,8 +147,8 @@ class FTCL(Perturbed):
     def filter(self, distance: Array, noise_squared_norms: Array) -> Array:
         return resolvent_power(self.eta * distance, noise_squared_norms / 3, self.q, self.q / 2)
 
-    def _rate(self, eta_star: float) -> float:
-        return super()._rate(eta_star) / self.q
+    def _default_rate(self, unit_rate: float) -> float:
+        return super()._default_rate(unit_rate) / self.q
 
 
 class Oja(Learner):
