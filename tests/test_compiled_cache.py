@@ -71,6 +71,7 @@ def test_nothing_is_cached_beside_the_source_when_numba_would_fall_back_to_it(pr
     assert list(tmp_path.rglob("*.nbi")) == []
 
 
+@pytest.mark.slow
 def test_a_full_disk_costs_only_time(probe):
     full = (
         "import resource, sys; sys.dont_write_bytecode = True; resource.setrlimit(resource.RLIMIT_FSIZE, (2000, 2000))"
@@ -78,6 +79,7 @@ def test_a_full_disk_costs_only_time(probe):
     assert [probe(full), probe(), probe(full)] == [(9, "compiled")] * 3
 
 
+@pytest.mark.slow
 def test_two_kinds_of_processor_share_a_cache(probe):
     generic = {"NUMBA_CPU_NAME": "generic"}
     assert [probe(), probe(**generic)] == [(9, "compiled")] * 2

@@ -82,6 +82,7 @@ def test_what_the_user_fixes_is_used(seed):
 
 @pytest.mark.parametrize("d", [3, 140])
 @pytest.mark.parametrize("row", [0, 1, 31_234, 59_999])
+@pytest.mark.slow
 def test_one_far_value_among_many_rows_is_named(row, d, seed):
     X, Z, y, _ = planted(np.random.default_rng(seed), 60_000, d, 2, 1)
     X[row, 1] = 9999
@@ -138,6 +139,7 @@ def test_bad_data_is_named(spoil, message):
 
 
 @pytest.mark.parametrize("order", "CF")
+@pytest.mark.slow
 def test_memory_does_not_grow_with_memory_mapped_rows(tmp_path, order):
     def peak(rows):
         for name, array in zip("XZy", planted(np.random.default_rng(0), rows, 40, 40, 0.1), strict=False):

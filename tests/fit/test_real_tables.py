@@ -45,6 +45,7 @@ def test_shifting_and_rescaling_a_column_beside_a_constant_changes_no_prediction
 
 
 @pytest.mark.parametrize("noise", ["normal", "heavy", "uneven"])
+@pytest.mark.slow
 def test_the_error_and_the_intervals_hold_on_real_features(noise, seed):
     X, Z = tables.sides_of(tables.table("diabetes")[0])["halves"]
     X, Z = np.tile(X, (3, 1)), np.tile(Z, (3, 1))

@@ -46,6 +46,7 @@ def undisturbed(tmp_path_factory):
     return folder
 
 
+@pytest.mark.slow
 def test_two_workers_and_a_dask_cluster_that_loses_one_give_the_same_numbers(undisturbed, tmp_path, monkeypatch):
     study = undisturbed / "study.toml"
     monkeypatch.setattr("itercast.studies.cells._PART_SECONDS", 0.3)
@@ -96,6 +97,7 @@ while kills < 20:
 """
 
 
+@pytest.mark.slow
 def test_twenty_kills_at_random_moments_lose_nothing(tmp_path):
     subprocess.run([sys.executable, "-c", KILLED_AT_RANDOM, tmp_path], check=True)
     folders = list(tmp_path.glob("killed-*"))
@@ -104,6 +106,7 @@ def test_twenty_kills_at_random_moments_lose_nothing(tmp_path):
         xr.testing.assert_identical(numbers(folder), numbers(tmp_path / "undisturbed"))
 
 
+@pytest.mark.slow
 def test_a_full_disk_and_two_runs_at_once_corrupt_nothing(undisturbed, tmp_path, tmp_path_factory):
     def start(limit):
         code = (
@@ -195,6 +198,7 @@ def test_a_mistake_in_the_file_is_named(tmp_path, line, message):
 @pytest.mark.parametrize(
     "example", sorted(Path(__file__).parents[2].glob("reports/*.toml")), ids=lambda path: path.stem
 )
+@pytest.mark.slow
 def test_the_examples_run(example, tmp_path):
     keys = tomllib.loads(example.read_text(encoding="utf-8"))
     if "shuffle" in keys:  # The theory of reused samples takes seconds for each cell, so only the first is run.

@@ -39,6 +39,7 @@ def killing(d):
 
 
 @pytest.mark.parametrize("size", [1, 4])
+@pytest.mark.slow
 def test_single_thread_workers_do_the_work_and_give_the_same_numbers(size, tmp_path, monkeypatch):
     expected, client = run_study(STUDY, tmp_path / "here", workers=1), os.getpid()
     monkeypatch.setattr(runner, "work", lambda task: work.work(task) if os.getpid() != client else None)
@@ -48,6 +49,7 @@ def test_single_thread_workers_do_the_work_and_give_the_same_numbers(size, tmp_p
 
 
 @pytest.mark.parametrize("where", ["dask", "here"])
+@pytest.mark.slow
 def test_a_cell_that_keeps_killing_its_worker_is_named_and_no_other(where, tmp_path, monkeypatch):
     monkeypatch.setattr(runner, "work", killing(50))
     monkeypatch.setattr(runner, "_WORTH_PROCESSES", 0)
@@ -103,6 +105,7 @@ def test_a_lost_scheduler_is_not_a_disagreement(itercast, tmp_path, monkeypatch)
 
 
 @pytest.mark.parametrize("how", [signal.SIGTERM, signal.SIGKILL])
+@pytest.mark.slow
 def test_workers_end_with_the_command(how, tmp_path):
     (tmp_path / "s.toml").write_text("d = [400, 500, 600]\nm = 100\nsteps = 100000")
     command = psutil.Popen(

@@ -12,9 +12,10 @@ from itercast.simulate.rank_one import reduced
 from itercast.validate import assert_claim, catalogue, claims, verify
 
 BUILT_IN = [name for name, each in claims().items() if each.is_built_in]
+NAMES = [pytest.param(name, marks=[pytest.mark.slow] * name.startswith("reused-")) for name in BUILT_IN]
 
 
-@pytest.mark.parametrize("name", BUILT_IN)
+@pytest.mark.parametrize("name", NAMES)
 def test_the_claim_holds(name, seed):
     assert assert_claim(name, rng=seed).panels
 
@@ -88,7 +89,7 @@ FAULTS = {
 }
 
 
-@pytest.mark.parametrize("name", BUILT_IN)
+@pytest.mark.parametrize("name", NAMES)
 def test_the_claim_fails_with_a_fault_planted(name, monkeypatch, seed):
     monkeypatch.setattr(*FAULTS[name])
     assert verify(name, rng=seed)[0].status == "disagrees"
