@@ -2,6 +2,7 @@
 
 import math
 from dataclasses import dataclass
+from functools import lru_cache
 
 import numpy as np
 
@@ -74,11 +75,13 @@ class RowOrder:
 
     def take(self, batches: int) -> tuple[Array, Array]:
         """Return the row numbers of the next so many batches, end to end, and the size of each batch."""
-        sizes = np.full(batches, self._m)
+        sizes = _equal_sizes(batches, self._m)
+        count = batches * self._m
         if self._epoch[-1] != self._m:
+            sizes = sizes.copy()
             sizes[(-1 - self._batches_taken) % len(self._epoch) :: len(self._epoch)] = self._epoch[-1]
+            count = int(sizes.sum())
         self._batches_taken += batches
-        count = int(sizes.sum())
         if not self._sampling.shuffle:
             return self._rng.integers(self._rows, size=count, dtype=np.uint32), sizes
         rows_per_epoch = (len(self._epoch) - 1) * self._m + int(self._epoch[-1])
@@ -90,6 +93,12 @@ class RowOrder:
             order = np.append(order, epochs[:, :rows_per_epoch])
         self._rest_of_epoch = order[count:]
         return order[:count], sizes
+
+
+@lru_cache(4)
+def _equal_sizes(batches: int, m: int) -> Array:
+    """Return so many copies of m, which callers must not change. For m = 1, making them anew would slow a step."""
+    return np.full(batches, m)
 
 
 @kernel
