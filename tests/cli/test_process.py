@@ -23,7 +23,8 @@ def test_a_crash_is_not_a_disagreement(itercast, monkeypatch):
 
 
 @pytest.mark.parametrize("words", ["--help", "predict", "predict --json --steps 10000"])
-def test_a_closed_pipe_is_quiet_and_not_a_disagreement(words):
+def test_a_closed_pipe_is_quiet_and_not_a_disagreement(words, itercast):
+    itercast("predict")  # This compiles the kernels, which a first use would announce on standard error.
     reading, writing = os.pipe()
     os.close(reading)
     done = subprocess.run([*PROGRAM, *words.split()], stdout=writing, stderr=subprocess.PIPE)
